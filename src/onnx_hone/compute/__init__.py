@@ -1,0 +1,1 @@
+"""Compute one node on constant inputs."""

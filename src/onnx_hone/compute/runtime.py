@@ -1,0 +1,66 @@
+"""Run one node in ONNX Runtime, or ask whether it has a kernel for it."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnx_ir import Node
+
+from onnx_hone.errors import Unproved
+from onnx_hone.graph.nodes import inputs
+from onnx_hone.graph.schemas import signature_of
+from onnx_hone.shapes.facts import Array, dtype
+
+_IR_VERSION = 10
+
+
+def _one_node_model(node: Node) -> bytes:
+    proto = onnx.NodeProto(op_type=node.op_type, domain=node.domain)
+    proto.input.extend("" if value is None else f"in{index}" for index, value in enumerate(node.inputs))
+    proto.output.extend("" if value.name == "" else f"out{index}" for index, value in enumerate(node.outputs))
+    proto.attribute.extend(map(ir.serde.serialize_attribute, node.attributes.values()))
+    graph = onnx.GraphProto(name="node", node=[proto])
+    for name, value in zip(filter(None, proto.input), inputs(node), strict=True):
+        graph.input.append(onnx.helper.make_tensor_value_info(name, dtype(value), None))
+    graph.output.extend(onnx.ValueInfoProto(name=name) for name in proto.output if name)
+    signature = signature_of(node)
+    # The oldest opset with this form of the operator, since ONNX Runtime may lag behind the model's.
+    version = max(signature.since, 7) if signature and not node.domain else node.version or 1
+    imports = [onnx.helper.make_opsetid(node.domain, version)]
+    return onnx.ModelProto(ir_version=_IR_VERSION, opset_import=imports, graph=graph).SerializeToString()
+
+
+@functools.lru_cache(maxsize=256)
+def _session(model: bytes) -> Any:
+    import onnxruntime as ort
+
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.enable_cpu_mem_arena = False
+    options.log_severity_level = 4
+    try:
+        return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=0)
+    except Exception:  # Its exceptions share no base class.
+        return None
+
+
+def has_kernel(node: Node) -> bool:
+    """Whether ONNX Runtime can run this operator on these types."""
+    return _session(_one_node_model(node)) is not None
+
+
+def run_node(node: Node, arrays: list[Array]) -> list[Array]:
+    """The outputs that have a name, given the inputs that are present."""
+    session = _session(_one_node_model(node))
+    if session is None:
+        raise Unproved
+    feeds = {formal.name: np.asarray(a, order="C") for formal, a in zip(session.get_inputs(), arrays, strict=True)}
+    try:
+        return session.run(None, feeds)
+    except Exception as error:
+        raise Unproved from error

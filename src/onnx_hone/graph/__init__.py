@@ -1,0 +1,1 @@
+"""Read nodes and edges the same way at every opset."""

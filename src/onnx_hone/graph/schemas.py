@@ -1,0 +1,77 @@
+"""What the ONNX standard says about an operator at an opset."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import onnx
+from onnx_ir import AttributeType, DataType, Node
+
+MICROSOFT = "com.microsoft"
+NEWEST_OPSET = onnx.defs.onnx_opset_version()
+OLDEST_OPSET = 7  # Before it, broadcasting was spelled with attributes.
+
+_TYPES = {f"tensor({name.lower()})": DataType(number) for name, number in onnx.TensorProto.DataType.items()
+          if number in DataType._value2member_map_}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Signature:
+    schema: onnx.defs.OpSchema
+    since: int
+    inputs: dict[str, int]
+    input_counts: range
+    input_types: list[frozenset[DataType]]
+    attributes: dict[str, AttributeType]
+    required: frozenset[str]
+    defaults: dict[str, Any]
+    # For each output: its only possible type, or the index of an input of its type, or None.
+    output_types: list[DataType | int | None]
+
+
+@functools.cache
+def signature(op_type: str, version: int, domain: str = "") -> Signature | None:
+    try:
+        schema = onnx.defs.get_schema(op_type, version, domain)
+    except onnx.defs.SchemaError:
+        return None
+    inputs, attributes = schema.inputs, schema.attributes
+    type_names = [formal.type_str for formal in inputs]
+
+    def output_type(formal: onnx.defs.OpSchema.FormalParameter) -> DataType | int | None:
+        if formal.type_str in type_names and formal.is_homogeneous:
+            return type_names.index(formal.type_str)
+        return _TYPES.get(next(iter(formal.types))) if len(formal.types) == 1 else None
+
+    defaults = {name: a.default_value for name, a in attributes.items()}
+    return Signature(
+        schema,
+        schema.since_version,
+        inputs={formal.name: index for index, formal in enumerate(inputs)},
+        input_counts=range(schema.min_input, schema.max_input + 1),
+        input_types=[frozenset(_TYPES[name] for name in formal.types if name in _TYPES) for formal in inputs],
+        attributes={name: AttributeType(int(a.type)) for name, a in attributes.items()},
+        required=frozenset(name for name, a in attributes.items() if a.required),
+        defaults={name: _plain(default) for name, default in defaults.items() if default.type},
+        output_types=[output_type(formal) for formal in schema.outputs],
+    )
+
+
+def _plain(default: onnx.AttributeProto) -> Any:
+    value = onnx.helper.get_attribute_value(default)
+    if isinstance(value, list):
+        return tuple(item.decode() if isinstance(item, bytes) else item for item in value)
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def signature_of(node: Node) -> Signature | None:
+    """The node's signature. ONNX Runtime's Q and DQ take that of the standard ones, which they follow."""
+    if node.domain == MICROSOFT and node.op_type in ("QuantizeLinear", "DequantizeLinear"):
+        return signature(node.op_type, 21)
+    return signature(node.op_type, node.version, node.domain) if node.version else None
+
+
+def first_opset_with(op_type: str, after: int) -> int | None:
+    return next((version for version in range(after + 1, NEWEST_OPSET + 1) if signature(op_type, version)), None)

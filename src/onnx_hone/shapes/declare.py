@@ -1,0 +1,25 @@
+"""Write what is proved about shapes into the model, for viewers and runtimes to read."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+from onnx_ir import Value
+
+from onnx_hone.graph.nodes import walk
+from onnx_hone.shapes import dims
+from onnx_hone.shapes.facts import maybe_shape
+
+
+def declare_shapes(model: ir.Model) -> None:
+    """The interface keeps its declarations, and so does a value of whose shape nothing is proved."""
+    interface = {*model.graph.inputs, *model.graph.outputs}
+    for node in walk(model.graph):
+        for value in node.outputs:
+            if value not in interface and maybe_shape(value) is not None and value.type is not None:
+                value.shape = proved_shape(value)
+
+
+def proved_shape(value: Value) -> ir.Shape | None:
+    """The proved sizes that a file can state: numbers, and the names of input dimensions."""
+    sizes = maybe_shape(value)
+    return None if sizes is None else ir.Shape([s if isinstance(s, int) else dims.name_of(s) for s in sizes])

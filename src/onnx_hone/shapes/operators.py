@@ -1,0 +1,339 @@
+"""The output shapes of the standard operators whose sizes need symbolic arithmetic. onnx infers the rest."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+from onnx_ir import Node, Value
+
+from onnx_hone.errors import require
+from onnx_hone.graph import kinds
+from onnx_hone.graph.nodes import (
+    DQ,
+    Q,
+    attribute,
+    axis_of,
+    inputs,
+    ints,
+    maybe_input,
+    op,
+    operand,
+    padding,
+    permutation,
+    positive,
+    positives,
+    reduced_axes,
+    sizes,
+    windows,
+)  # fmt: skip
+from onnx_hone.shapes import dims
+from onnx_hone.shapes.dims import Dim, Shape
+from onnx_hone.shapes.facts import constant, elements, facts, is_constant, maybe_shape, rank, shape, static_shape
+from onnx_hone.shapes.reshape import resolve_target
+from onnx_hone.shapes.windows import kernel_positions, slice_length
+
+Sizes: TypeAlias = Sequence[Dim | None]  # None is a size that is not known.
+Handler: TypeAlias = Callable[[Node], Sequence[Sizes | None]]
+HANDLERS: dict[str, Handler] = {}
+
+
+def shapes_of(*ops: str) -> Callable[[Handler], Handler]:
+    """Register a function that gives the shape of each output."""
+
+    def register(handler: Handler) -> Handler:
+        HANDLERS.update(dict.fromkeys(ops, handler))
+        return handler
+
+    return register
+
+
+def shape_of(*ops: str) -> Callable[[Callable[[Node], Sizes]], Handler]:
+    """Register a function that gives the shape that all outputs have."""
+    return lambda handler: shapes_of(*ops)(lambda node: [handler(node)] * len(node.outputs))
+
+
+def broadcast_shapes(*shapes: Sequence[Dim]) -> Shape:
+    if all(other == shapes[0] for other in shapes):
+        return tuple(shapes[0])
+    columns = list(itertools.zip_longest(*map(reversed, shapes), fillvalue=1))
+    require(all(len({size for size in column if isinstance(size, int)} - {1}) <= 1 for column in columns))
+    return tuple(functools.reduce(dims.broadcast, column) for column in reversed(columns))
+
+
+def _agreed(candidates: Iterable[Dim]) -> Dim:
+    """The most telling of several sizes that must be equal for the node to run."""
+    return min(candidates, key=lambda size: (not isinstance(size, int), dims.name_of(size) is None))
+
+
+def _as_shape(value: Value | None) -> list[Dim]:
+    return elements(value).ravel().tolist()
+
+
+@shape_of(*kinds.UNARY, Q, DQ, "CastLike", "CumSum", "Dropout", "Hardmax", "InstanceNormalization", "LogSoftmax",
+          "LpNormalization", "LRN", "GroupNormalization", "MeanVarianceNormalization", "RandomNormalLike",
+          "RandomUniformLike", "Bernoulli", "RMSNormalization", "ScatterElements", "ScatterND", "Softmax", "Trilu",
+          "ReverseSequence", "EyeLike")  # fmt: skip
+def _same(node: Node) -> Sizes:
+    return shape(node.inputs[0])
+
+
+@shape_of(*kinds.BROADCASTING)
+def _broadcast(node: Node) -> Sizes:
+    return broadcast_shapes(*map(shape, node.inputs))
+
+
+@shapes_of("BatchNormalization")
+def _batch_normalization(node: Node) -> list[Sizes]:
+    return [shape(node.inputs[0])] + [shape(node.inputs[1])] * (len(node.outputs) - 1)
+
+
+@shapes_of("LayerNormalization")
+def _layer_normalization(node: Node) -> list[Sizes]:
+    x, axis = shape(node.inputs[0]), axis_of(node)
+    return [x] + [x[:axis] + (1,) * (len(x) - axis)] * 2
+
+
+@shapes_of("DynamicQuantizeLinear")
+def _dynamic_quantize(node: Node) -> list[Sizes | None]:
+    return [maybe_shape(node.inputs[0]), (), ()]
+
+
+@shape_of("Shape")
+def _shape(node: Node) -> Sizes:
+    if maybe_shape(node.inputs[0]) is None:
+        return [None]
+    return [len(shape(node.inputs[0])[attribute(node, "start", 0) : attribute(node, "end", None)])]
+
+
+@shape_of("Reshape")
+def _reshape(node: Node) -> Sizes:
+    return resolve_target(maybe_shape(node.inputs[0]), _as_shape(node.inputs[1]), attribute(node, "allowzero", 0))
+
+
+@shape_of("Flatten")
+def _flatten(node: Node) -> Sizes:
+    x, axis = shape(node.inputs[0]), attribute(node, "axis")
+    require(-len(x) <= axis <= len(x))
+    return dims.product(x[:axis]), dims.product(x[axis:])
+
+
+@shapes_of("Squeeze")
+def _squeeze(node: Node) -> list[Sizes | None]:
+    x, named = shape(node.inputs[0]), ints(node, "axes", None)
+    if not named:
+        # Runtimes disagree on whether an empty list of axes means all or none.
+        if any(dims.lower(size) <= 1 for size in x if not isinstance(size, int)) or (named is not None and 1 in x):
+            return [None]
+        return [[size for size in x if size != 1]]
+    axes = positives(named, len(x))
+    if any(isinstance(x[axis], int) and x[axis] != 1 for axis in axes):
+        return [None]
+    return [[size for axis, size in enumerate(x) if axis not in axes]]
+
+
+@shape_of("Unsqueeze")
+def _unsqueeze(node: Node) -> Sizes:
+    result, axes = list(shape(node.inputs[0])), ints(node, "axes")
+    for axis in sorted(positives(axes, len(result) + len(axes))):
+        result.insert(axis, 1)
+    return result
+
+
+@shape_of("Transpose")
+def _transpose(node: Node) -> Sizes:
+    x, perm = maybe_shape(node.inputs[0]), permutation(node)
+    require(x is None or len(x) == len(perm))
+    return [None if x is None else x[axis] for axis in perm]
+
+
+@shapes_of("Concat")
+def _concat(node: Node) -> list[Sizes | None]:
+    known = [sizes for sizes in map(maybe_shape, node.inputs) if sizes is not None]
+    if len({len(sizes) for sizes in known}) != 1:
+        return [None]
+    axis = positive(attribute(node, "axis"), len(known[0]))
+    result: list[Dim | None] = [_agreed(column) for column in zip(*known, strict=True)]
+    result[axis] = sum(sizes[axis] for sizes in known) if len(known) == len(node.inputs) else None
+    return [result]
+
+
+@shapes_of("Split")
+def _split(node: Node) -> list[Sizes]:
+    x, axis, count = shape(node.inputs[0]), axis_of(node), len(node.outputs)
+    parts = sizes(node, "split", None)
+    if not parts:
+        most = dims.floor_divide(x[axis] + (count - 1), count) if "num_outputs" in node.attributes else None
+        each = dims.floor_divide(x[axis], count) if most is None else most
+        parts = [each] * (count - 1) + [each if most is None else x[axis] - each * (count - 1)]
+    total = sum(parts)
+    require(len(parts) == count and (total == x[axis] or not (isinstance(total, int) and isinstance(x[axis], int))))
+    return [(*x[:axis], part, *x[axis + 1 :]) for part in parts]
+
+
+@shape_of("Slice")
+def _slice(node: Node) -> Sizes:
+    x, cuts = shape(node.inputs[0]), windows(node)
+    return [slice_length(size, *cuts[axis]) if axis in cuts else size for axis, size in enumerate(x)]
+
+
+@shape_of("Gather")
+def _gather(node: Node) -> Sizes:
+    x, axis = shape(node.inputs[0]), axis_of(node)
+    return x[:axis] + shape(node.inputs[1]) + x[axis + 1 :]
+
+
+@shape_of("Expand")
+def _expand(node: Node) -> Sizes:
+    return broadcast_shapes(shape(node.inputs[0]), [dims.as_size(size) for size in _as_shape(node.inputs[1])])
+
+
+@shape_of("ConstantOfShape")
+def _constant_of_shape(node: Node) -> Sizes:
+    return _as_shape(node.inputs[0])
+
+
+@shape_of("Tile")
+def _tile(node: Node) -> Sizes:
+    x, repeats = shape(node.inputs[0]), _as_shape(node.inputs[1])
+    require(len(x) == len(repeats))
+    return [size * times for size, times in zip(x, repeats, strict=True)]
+
+
+@shape_of("Pad")
+def _pad(node: Node) -> Sizes:
+    return [size + before + after for size, (before, after) in zip(shape(node.inputs[0]), padding(node), strict=True)]
+
+
+@shape_of("Range")
+def _range(node: Node) -> Sizes:
+    if not operand(node).dtype or not operand(node).dtype.is_integer():  # type: ignore[union-attr]
+        return [None]  # The count of a float range depends on the precision that it is computed in.
+    start, limit, step = (_as_shape(value)[0] for value in node.inputs)
+    if not isinstance(step, int) or step == 0:
+        return [None]
+    span = dims.maximum(limit - start if step > 0 else start - limit, 0)
+    return [dims.floor_divide(span + (abs(step) - 1), abs(step))]
+
+
+@shape_of(*kinds.REDUCTIONS, "ArgMax", "ArgMin")
+def _reduce(node: Node) -> Sizes:
+    x, axes = shape(node.inputs[0]), reduced_axes(node) if op(node) in kinds.REDUCTIONS else [axis_of(node)]
+    keep = attribute(node, "keepdims")
+    return [1 if axis in axes else size for axis, size in enumerate(x) if keep or axis not in axes]
+
+
+@shape_of("MatMul", "MatMulInteger", "QLinearMatMul")
+def matmul_shape(node: Node) -> Sizes:
+    a, b = shape(node.inputs[0]), shape(node.inputs[3 if op(node) == "QLinearMatMul" else 1])
+    require(a and b)
+    return broadcast_shapes(a[:-2], b[:-2]) + a[-2:-1] + (b[-1:] if len(b) > 1 else ())
+
+
+@shape_of("Gemm")
+def _gemm(node: Node) -> Sizes:
+    a, b = (maybe_shape(value) or (None, None) for value in node.inputs[:2])
+    require(len(a) == len(b) == 2)
+    return a[1 if attribute(node, "transA") else 0], b[0 if attribute(node, "transB") else 1]
+
+
+def _spatial(node: Node, name: str, default: int, count: int) -> Sequence[int]:
+    found = attribute(node, name, None) or [default] * count
+    require(len(found) == count)
+    return found
+
+
+def _input_of_rank(node: Node, count: int) -> Shape:
+    """The first input's shape, for an operator that only takes this rank."""
+    known = facts(node.inputs[0])
+    x = known.shape or tuple(facts(node.outputs[0]).unknown(("input", axis)) for axis in range(count))
+    require(len(x) == count)
+    return x
+
+
+def _slide(node: Node, x: Shape, kernel: Sequence[int]) -> list[Dim | None]:
+    count, mode = len(kernel), attribute(node, "auto_pad")
+    strides, dilations = _spatial(node, "strides", 1, count), _spatial(node, "dilations", 1, count)
+    require(min(strides) > 0)
+    if mode.startswith("SAME"):
+        if max(dilations) > 1:  # ONNX Runtime's pooling pads for the undilated kernel.
+            return [None] * count
+        return [dims.floor_divide(size + (stride - 1), stride) for size, stride in zip(x[2:], strides, strict=True)]
+    pads = [0] * 2 * count if mode == "VALID" else _spatial(node, "pads", 0, 2 * count)
+    ceil = attribute(node, "ceil_mode", 0)
+    if ceil and mode == "VALID":
+        return [None] * count
+    return [
+        kernel_positions(x[2 + i], (kernel[i] - 1) * dilations[i] + 1, strides[i], pads[i], pads[count + i], ceil)
+        for i in range(count)
+    ]
+
+
+@shape_of("Conv", "ConvInteger", "QLinearConv")
+def _conv(node: Node) -> Sizes:
+    weight = static_shape(node.inputs[3 if op(node) == "QLinearConv" else 1])
+    require(len(weight) > 2)
+    x = _input_of_rank(node, len(weight))
+    return [x[0], weight[0], *_slide(node, x, weight[2:])]
+
+
+@shape_of("AveragePool", "LpPool", "MaxPool")
+def _pool(node: Node) -> Sizes:
+    kernel = attribute(node, "kernel_shape")
+    x = _input_of_rank(node, len(kernel) + 2)
+    return [*x[:2], *_slide(node, x, kernel)]
+
+
+@shape_of("ConvTranspose")
+def _conv_transpose(node: Node) -> Sizes:
+    weight = static_shape(node.inputs[1])
+    x, count = _input_of_rank(node, len(weight)), len(weight) - 2
+    result: list[Dim | None] = [x[0], weight[1] * attribute(node, "group")]
+    if "output_shape" in node.attributes or attribute(node, "auto_pad") != "NOTSET":
+        return result + list(attribute(node, "output_shape", [None] * count))[-count:]
+    strides, dilations = _spatial(node, "strides", 1, count), _spatial(node, "dilations", 1, count)
+    extra, pads = _spatial(node, "output_padding", 0, count), _spatial(node, "pads", 0, 2 * count)
+    for i in range(count):
+        reach = (weight[2 + i] - 1) * dilations[i] + 1
+        result.append((x[2 + i] - 1) * strides[i] + (extra[i] + reach - pads[i] - pads[count + i]))
+    return result
+
+
+@shape_of("Resize", "Upsample")
+def _resize(node: Node) -> Sizes:
+    x = shape(node.inputs[0])
+    axes = positives(attribute(node, "axes", range(len(x))), len(x))
+    wanted, scales = maybe_input(node, "sizes"), maybe_input(node, "scales")
+    new: list[Dim | None] = [None] * len(axes)
+    if wanted is not None and maybe_shape(wanted) != (0,):
+        if attribute(node, "keep_aspect_ratio_policy", "stretch") == "stretch" and maybe_shape(wanted) == (len(axes),):
+            new = list(_as_shape(wanted))
+    elif attribute(node, "coordinate_transformation_mode", "") != "tf_crop_and_resize":
+        factors = constant(scales).tolist() if is_constant(scales) else attribute(node, "scales", ())
+        if len(factors) == len(axes):
+            new = [_scaled(x[axis], factor) for axis, factor in zip(axes, factors, strict=True)]
+    return [new[axes.index(axis)] if axis in axes else size for axis, size in enumerate(x)]
+
+
+def _scaled(size: Dim, factor: float) -> Dim | None:
+    if not math.isfinite(factor):
+        return None
+    if not isinstance(size, int):
+        return size * int(factor) if factor == int(factor) else dims.opaque("scaled", (size, factor))
+    in_float32 = int(np.float32(size) * np.float32(factor))
+    return in_float32 if in_float32 == int(size * factor) else None
+
+
+@shape_of("NonZero")
+def _non_zero(node: Node) -> Sizes:
+    return rank(node.inputs[0]) or None, None
+
+
+@shape_of("TopK")
+def _top_k(node: Node) -> Sizes:
+    x, axis = shape(node.inputs[0]), axis_of(node)
+    return *x[:axis], _as_shape(node.inputs[1])[0] if len(inputs(node)) > 1 else attribute(node, "k"), *x[axis + 1 :]
