@@ -1,0 +1,1 @@
+"""Load and save models. Weights stay on disk until a rule reads them."""

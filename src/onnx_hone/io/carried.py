@@ -1,0 +1,103 @@
+"""Carry what onnx-ir has no place for, in disguise: sparse tensors, map types and training information."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import onnx
+import onnx_ir as ir
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TypeProto
+
+CARRIED = "onnx_hone.carried"
+_SPARSE_ATTRIBUTES = (AttributeProto.SPARSE_TENSOR, AttributeProto.SPARSE_TENSORS)
+
+
+def deserialize(proto: ModelProto) -> ir.Model:
+    """The model of a proto, which is changed in the process."""
+    aside = ModelProto(training_info=proto.training_info)
+    disguised = False
+    for scope in _scopes(proto):
+        disguised |= _disguise(scope, aside if scope is proto.graph else None)
+    model = ir.serde.deserialize_model(proto)
+    if disguised or aside.ByteSize():
+        model.meta[CARRIED] = aside
+    return model
+
+
+def serialize(model: ir.Model) -> ModelProto:
+    proto = ir.serde.serialize_model(model)
+    if CARRIED in model.meta:
+        for scope in _scopes(proto):
+            _unmask(scope)
+        proto.MergeFrom(model.meta[CARRIED])
+    return proto
+
+
+def has_training_info(model: ir.Model) -> bool:
+    return CARRIED in model.meta and bool(model.meta[CARRIED].training_info)
+
+
+def names_set_aside(model: ir.Model) -> list[str]:
+    """Of the sparse initializers that no node of the main graph stands for."""
+    return [t.values.name for t in model.meta[CARRIED].graph.sparse_initializer] if CARRIED in model.meta else []
+
+
+def _scopes(proto: ModelProto) -> list[GraphProto | onnx.FunctionProto]:
+    found: list[GraphProto | onnx.FunctionProto] = [proto.graph, *proto.functions]
+    for scope in found:
+        for node in scope.node:
+            for attribute in node.attribute:
+                if attribute.type == AttributeProto.GRAPH:
+                    found.append(attribute.g)
+                elif attribute.type == AttributeProto.GRAPHS:
+                    found.extend(attribute.graphs)
+    return found
+
+
+def _types(scope: GraphProto | onnx.FunctionProto) -> Iterator[TypeProto]:
+    interface = [*scope.input, *scope.output] if isinstance(scope, GraphProto) else []
+    return (info.type for info in (*interface, *scope.value_info))
+
+
+def _is_plain(type_: TypeProto) -> bool:
+    kind = type_.WhichOneof("value")
+    if kind in ("sequence_type", "optional_type"):
+        inner = getattr(type_, kind).elem_type
+        return inner.WhichOneof("value") is not None and _is_plain(inner)
+    return kind != "map_type"
+
+
+def _disguise(scope: GraphProto | onnx.FunctionProto, aside: ModelProto | None) -> bool:
+    odd_types = [type_ for type_ in _types(scope) if not _is_plain(type_)]
+    for type_ in odd_types:
+        type_.CopyFrom(TypeProto(opaque_type=TypeProto.Opaque(domain=CARRIED, name=type_.SerializeToString().hex())))
+    sparse = [a for node in scope.node for a in node.attribute if a.type in _SPARSE_ATTRIBUTES]
+    for attribute in sparse:
+        attribute.CopyFrom(onnx.helper.make_attribute(attribute.name, attribute.SerializeToString().hex(), CARRIED))
+    if not isinstance(scope, GraphProto) or not scope.sparse_initializer:
+        return bool(odd_types or sparse)
+    read = {name for inner in _scopes(ModelProto(graph=scope)) for node in inner.node for name in node.input}
+    read = read.union(info.name for info in scope.output).difference(info.name for info in scope.input)
+    for tensor in reversed(scope.sparse_initializer):
+        if aside is not None and tensor.values.name not in read:
+            aside.graph.sparse_initializer.insert(0, tensor)
+        else:
+            node = NodeProto(op_type="SparseInitializer", domain=CARRIED, output=[tensor.values.name])
+            node.attribute.append(onnx.helper.make_attribute("tensor", tensor.SerializeToString().hex()))
+            scope.node.insert(0, node)
+    return True
+
+
+def _unmask(scope: GraphProto | onnx.FunctionProto) -> None:
+    for type_ in _types(scope):
+        if type_.opaque_type.domain == CARRIED:
+            type_.ParseFromString(bytes.fromhex(type_.opaque_type.name))
+    for node in list(scope.node):
+        if node.domain == CARRIED and isinstance(scope, GraphProto):
+            tensor = onnx.SparseTensorProto.FromString(bytes.fromhex(node.attribute[0].s.decode()))
+            tensor.values.name = node.output[0]
+            scope.sparse_initializer.append(tensor)
+            scope.node.remove(node)
+        for attribute in node.attribute:
+            if attribute.doc_string == CARRIED:
+                attribute.ParseFromString(bytes.fromhex(attribute.s.decode()))

@@ -1,0 +1,79 @@
+"""Mend what exporters get wrong without changing what a model means, and refuse what has no meaning."""
+
+from __future__ import annotations
+
+import graphlib
+
+import onnx_ir as ir
+from onnx_ir import DataType, Graph, Node
+
+from onnx_hone.errors import HoneError
+from onnx_hone.graph.nodes import graphs, label, op, walk
+from onnx_hone.graph.schemas import NEWEST_OPSET, signature_of
+from onnx_hone.io.carried import CARRIED
+from onnx_hone.rewrite.names import Names
+from onnx_hone.rewrite.tidy import sort
+
+_TYPE_ATTRIBUTES = ("to", "output_dtype")
+
+
+def repair(model: ir.Model) -> None:
+    imports = model.opset_imports
+    if "ai.onnx" in imports:
+        imports.setdefault("", imports.pop("ai.onnx"))
+    scopes = graphs(model.graph)
+    node_names = Names(node.name for node in walk(model.graph))
+    for graph in scopes:
+        graph.name = graph.name or ("main" if graph is model.graph else "body")
+        _check_outputs(graph)
+        seen = set()
+        for node in graph:
+            node.version = imports.get(node.domain)
+            _check_node(node)
+            if node.name and node.name in seen:  # ONNX Runtime refuses two nodes of one name.
+                node.name = node_names.fresh(node.name)
+            seen.add(node.name)
+    try:
+        sort(model.graph)
+    except ValueError as error:
+        raise HoneError(f"the graph has a cycle, through node '{label(_on_a_cycle(model.graph))}'") from error
+
+
+def _check_outputs(graph: Graph) -> None:
+    for value in graph.outputs:
+        if value.producer() is None and not value.is_graph_input() and not value.is_initializer():
+            raise HoneError(f"no node of graph '{graph.name}' makes its output '{value.name}'")
+
+
+def _check_node(node: Node) -> None:
+    if not isinstance(node.op_type, str) or not isinstance(node.name, str) or not isinstance(node.domain, str):
+        raise HoneError("a node's name or operator is not valid UTF-8")
+    for value in node.inputs:
+        if value is not None and value.producer() is None and not (value.is_graph_input() or value.is_initializer()):
+            raise HoneError(f"node '{label(node)}' reads '{value.name}', which nothing makes")
+    signature = signature_of(node)
+    if signature is None or (node.version or 0) > NEWEST_OPSET:
+        return
+    fault = None
+    if len(node.inputs) not in signature.input_counts:
+        fault = f"has {len(node.inputs)} inputs, which that operator does not allow"
+    elif not node.outputs:
+        fault = "has no output"
+    elif missing := signature.required.difference(node.attributes.data):
+        fault = f"lacks the attribute '{min(missing)}'"
+    for name, attr in node.attributes.data.items():
+        if attr.is_ref() or (signature.attributes.get(name, attr.type) != attr.type and attr.doc_string != CARRIED):
+            fault = f"has an attribute '{name}' of the wrong type"
+        elif name in _TYPE_ATTRIBUTES and isinstance(attr.value, int) and attr.value not in list(DataType):
+            fault = f"names the unknown type {attr.value}"
+    if fault:
+        raise HoneError(f"node '{label(node)}' ({op(node)}) {fault}")
+
+
+def _on_a_cycle(main: Graph) -> Node:
+    needs = {node: [p for inner in walk([node]) for p in inner.predecessors()] for node in walk(main)}
+    try:
+        graphlib.TopologicalSorter(needs).prepare()
+    except graphlib.CycleError as error:
+        return error.args[1][0]
+    return main[0]
