@@ -1,0 +1,1 @@
+"""Quantization parameters, node units, and the rules on Q and DQ."""

@@ -1,0 +1,142 @@
+"""The parameters of a Q or a DQ, as one value for both domains, every type and every granularity."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from onnx_ir import DataType, Node, Value
+
+from onnx_hone.errors import require
+from onnx_hone.graph.nodes import DQ, Q, attribute, maybe_input, op, operand, positive
+from onnx_hone.shapes.facts import Array, constant, dtype, is_constant, maybe_shape, static_shape
+
+if TYPE_CHECKING:
+    from onnx_hone.rewrite.builder import Builder
+
+_CODE_BITS_THAT_SURVIVE = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Quantization:
+    """value = (code - zero_point) * scale. Equal instances map codes to values alike, however they are spelled."""
+
+    code_type: DataType
+    scale_value: Value
+    zero_point_value: Value | None
+    axis: int | None = None  # None per tensor. Counted from the front where the rank is known.
+    block_size: int = 0
+    domain: str = ""
+    # What else the node says, such as `saturate`, `precision` and a DQ's `output_dtype`.
+    extras: dict[str, Any] = field(default_factory=dict)
+
+    @staticmethod
+    def of(node: Node) -> Quantization:
+        """The parameters of a Q or a DQ, which must be constants."""
+        require(op(node) in (Q, DQ))
+        scale, zero_point = operand(node, 1), maybe_input(node, 2)
+        require(is_constant(scale) and (zero_point is None or is_constant(zero_point)))
+        code_type = dtype(node.outputs[0] if op(node) == Q else node.inputs[0])
+        block_size, axis = attribute(node, "block_size", 0), None
+        if block_size or static_shape(scale) not in ((), (1,)):
+            axis, sizes = attribute(node, "axis", 1), maybe_shape(node.inputs[0])
+            axis = axis if sizes is None else positive(axis, len(sizes))
+        extras: dict[str, Any] = {}
+        if op(node) == Q and not code_type.is_integer() and not attribute(node, "saturate", 1):
+            extras["saturate"] = 0
+        if attribute(node, "precision", 0) not in (0, dtype(scale)):
+            extras["precision"] = attribute(node, "precision")
+        real = node.inputs[0] if op(node) == Q else node.outputs[0]
+        if real is not None and real.dtype not in (None, dtype(scale)):
+            extras["real_type"] = real.dtype
+        return Quantization(code_type, scale, zero_point, axis, block_size, node.domain, extras)
+
+    @staticmethod
+    def per_tensor(g: Builder, scale: float, zero_point: int, like: Quantization) -> Quantization:
+        """New parameters with the types and the domain of `like`."""
+        values = g.constant(scale, dtype(like.scale_value)), g.constant(zero_point, like.code_type)
+        return Quantization(like.code_type, *values, domain=like.domain)
+
+    @property
+    def scale(self) -> Array:
+        return constant(self.scale_value)
+
+    @property
+    def zero_point(self) -> Array:
+        if self.zero_point_value is None:
+            return np.zeros(self.scale.shape, self.code_type.numpy())
+        return constant(self.zero_point_value)
+
+    @property
+    def is_per_tensor(self) -> bool:
+        return self.axis is None
+
+    @property
+    def is_increasing(self) -> bool:
+        """Whether a larger code always means a larger value."""
+        scale = self.scale.astype(np.float64)
+        return bool(((scale > 0) & np.isfinite(scale)).all())
+
+    @property
+    def code_range(self) -> tuple[float, float]:
+        return self.code_type.min, self.code_type.max
+
+    @property
+    def value_range(self) -> tuple[Array, Array]:
+        """The least and the greatest value, for each scale."""
+        scale, zero_point = self.scale.astype(np.float64), self.zero_point.astype(np.float64).reshape(self.scale.shape)
+        a, b = ((float(code) - zero_point) * scale for code in self.code_range)
+        return np.minimum(a, b), np.maximum(a, b)
+
+    @property
+    def keeps_codes(self) -> bool:
+        """Whether DQ and then Q give every code back. A float16 scale, for one, cannot tell 16-bit codes apart."""
+        if self.extras or not self.code_type.is_integer() or self.code_type.bitwidth > _CODE_BITS_THAT_SURVIVE:
+            return False
+        real = dtype(self.scale_value)
+        if real not in (DataType.FLOAT, DataType.FLOAT16, DataType.BFLOAT16):
+            return False
+        zero_point = self.zero_point.astype(np.float64)
+        steps = np.maximum(self.code_range[1] - zero_point, zero_point - self.code_range[0]).max(initial=0)
+        scale = np.abs(self.scale.astype(np.float64))
+        # The product and the quotient each round once, which together must stay below half a step.
+        in_range = (scale >= float(real.tiny)) & (scale * steps <= float(real.max))
+        return bool(steps * float(real.eps) < 0.5 and in_range.all())
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Quantization):
+            return NotImplemented
+        form = (self.code_type, self.axis, self.block_size, self.extras)
+        if form != (other.code_type, other.axis, other.block_size, other.extras):
+            return False
+        if self.scale_value is other.scale_value and self.zero_point_value is other.zero_point_value:
+            return True
+        return (
+            self.scale.dtype == other.scale.dtype
+            and (self.is_per_tensor or self.scale.shape == other.scale.shape)
+            and self.scale.tobytes() == other.scale.tobytes()
+            and self.zero_point.tobytes() == other.zero_point.tobytes()
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.code_type, self.axis, self.block_size))
+
+    def along(self, axis: int) -> Quantization:
+        return replace(self, axis=axis)
+
+    def quantize(self, g: Builder, value: Value) -> Value:
+        """A new Q with these parameters."""
+        options = {name: self.extras[name] for name in ("saturate", "precision") if name in self.extras}
+        zero_point = self.zero_point_value
+        if zero_point is None and self.code_type != DataType.UINT8:
+            zero_point = g.constant(self.zero_point)
+        return g.op(Q, value, self.scale_value, zero_point, domain=self.domain, **self._granularity(), **options)
+
+    def dequantize(self, g: Builder, codes: Value) -> Value:
+        """A new DQ with these parameters."""
+        options = {"output_dtype": self.extras.get("real_type"), **self._granularity()}
+        return g.op(DQ, codes, self.scale_value, self.zero_point_value, domain=self.domain, **options)
+
+    def _granularity(self) -> dict[str, Any]:
+        return {"axis": self.axis, "block_size": self.block_size or None}

@@ -1,0 +1,1 @@
+"""The rule decorator, the worklist driver, and the one class that edits graphs."""

@@ -1,0 +1,72 @@
+"""Make constants, and find the one among equal constants that stands for all."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir import DataType, TensorProtocol, Value
+
+from onnx_hone.io.tensors import ComputedTensor, leading_bytes
+from onnx_hone.shapes.facts import SMALL_BYTES, Array, constant, facts, set_constant
+
+_MOST_DEFERRED_STEPS = 16
+
+
+def new_constant(tensor: TensorProtocol) -> Value:
+    value = Value(const_value=tensor)
+    set_constant(value, tensor)
+    return value
+
+
+def array_tensor(array: Array) -> TensorProtocol:
+    # A view would keep all of a large base array alive.
+    return ir.Tensor(np.array(array, order="C", copy=None if array.base is None else True))
+
+
+def computed_tensor(
+    function: Callable[..., Array], sources: Sequence[Value], dtype: DataType, shape: Sequence[int]
+) -> TensorProtocol:
+    """A large result is computed each time that it is read, which for a weight is once, when it is written."""
+    tensors = [tensor for value in sources if (tensor := facts(value).tensor) is not None]
+    deferred = ComputedTensor(function, tensors, dtype, shape)
+    if math.prod(shape) * dtype.itemsize > SMALL_BYTES and deferred.steps <= _MOST_DEFERRED_STEPS:
+        return deferred
+    return array_tensor(deferred.numpy())
+
+
+class ConstantPool:
+    def __init__(self) -> None:
+        self._first: dict[Value, Value] = {}
+        self._small: dict[Hashable, Value] = {}
+        self._large: defaultdict[Hashable, dict[bytes | None, Value]] = defaultdict(dict)
+
+    def first_equal(self, value: Value) -> Value:
+        """The first constant seen that has the type, shape and bytes of this one."""
+        found = self._first.get(value)
+        if found is None:
+            found = self._first[value] = self._look_up(value)
+        return found
+
+    def _look_up(self, value: Value) -> Value:
+        tensor = facts(value).tensor
+        if tensor is None or tensor.dtype == DataType.STRING or isinstance(tensor, ComputedTensor):
+            return value
+        form = (tensor.dtype, facts(value).shape)
+        if tensor.nbytes <= SMALL_BYTES:
+            return self._small.setdefault((*form, constant(value).tobytes()), value)
+        # A weight is read whole only if another begins with the same bytes.
+        alike = self._large[*form, leading_bytes(tensor)]
+        if not alike:
+            return alike.setdefault(None, value)
+        if unread := alike.pop(None, None):
+            alike[_digest(unread)] = unread
+        return alike.setdefault(_digest(value), value)
+
+
+def _digest(value: Value) -> bytes:
+    return hashlib.sha256(np.ascontiguousarray(constant(value)).view(np.uint8)).digest()

@@ -1,0 +1,124 @@
+"""The worklist: visit nodes in order, and after each edit go back to the nodes around it."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+
+from onnx_ir import Node
+
+from onnx_hone.errors import HoneError
+from onnx_hone.graph.edges import sole_reader, use_count
+from onnx_hone.graph.kinds import CONTROL_FLOW
+from onnx_hone.graph.nodes import label, op
+from onnx_hone.rewrite.rewriter import Edit, Rewriter
+from onnx_hone.rewrite.rule import ANY, Rule
+from onnx_hone.shapes.facts import facts
+from onnx_hone.shapes.infer import infer
+
+_REWRITES_PER_NODE = 50
+_SPARE_REWRITES = 5000
+
+
+def run(g: Rewriter, rules: Sequence[Rule]) -> bool:
+    """Apply the rules until none fires. Returns whether any did.
+
+    A rule may look further than the neighbours that an edit queues, so the last sweep is one without an edit.
+    """
+    if not rules:
+        return False
+    start = len(g.journal.rewrites)
+    cap = start + _REWRITES_PER_NODE * len(g.begin_sweep()) + _SPARE_REWRITES
+    by_op = _RulesByOp(rules)
+    while _Sweep(g, by_op, cap).run():
+        pass
+    return len(g.journal.rewrites) > start
+
+
+class _RulesByOp(dict[str, list[Rule]]):
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        self._rules = rules
+
+    def __missing__(self, name: str) -> list[Rule]:
+        self[name] = [rule for rule in self._rules if name in rule.ops or ANY in rule.ops]
+        return self[name]
+
+
+class _Sweep:
+    def __init__(self, g: Rewriter, by_op: _RulesByOp, cap: int) -> None:
+        self._g, self._by_op, self._cap = g, by_op, cap
+        nodes = g.begin_sweep()
+        # The earliest node always comes first, so a change of facts runs through the graph once.
+        self._places = {node: (position, 0) for position, node in enumerate(nodes)}
+        self._heap = [(place, node) for node, place in self._places.items() if by_op[op(node)]]
+        self._queued = {node for _, node in self._heap}
+        self._stale: set[Node] = set()
+        self._serial = itertools.count(1)
+
+    def run(self) -> bool:
+        g, before = self._g, len(self._g.journal.rewrites)
+        while self._heap and not g.journal.is_exhausted:
+            _, node = heapq.heappop(self._heap)
+            self._queued.remove(node)
+            if node not in g.erased:
+                self._visit(node)
+        return len(g.journal.rewrites) > before
+
+    def _visit(self, node: Node) -> None:
+        if node in self._stale:
+            self._renew_facts(node)
+        for rule in self._by_op[op(node)]:
+            try:
+                edit = self._g.attempt(rule, node)
+            except (HoneError, MemoryError):
+                raise
+            except Exception as error:  # The node is left as it is, which is always right.
+                failure = f"rule {rule.name} failed on node '{label(node)}' and left it: {error!r}"
+                if failure not in self._g.journal.failures:
+                    self._g.journal.failures.append(failure)
+                continue
+            if edit is not None:
+                return self._follow(node, edit)
+        return None
+
+    def _renew_facts(self, node: Node) -> None:
+        self._stale.remove(node)
+        if op(node) in CONTROL_FLOW:  # Its body may be out of order until the next sweep.
+            return
+        before = _summary(node)
+        infer(node)
+        if _summary(node) != before:
+            for value in node.outputs:
+                for reader in value.consumers():
+                    self._queue(reader, stale=True)
+
+    def _follow(self, node: Node, edit: Edit) -> None:
+        rewrites = self._g.journal.rewrites
+        if len(rewrites) > self._cap:
+            names = [name for name, _ in Counter(rewrite.rule.name for rewrite in rewrites[-200:]).most_common(4)]
+            raise HoneError(f"these rules undo each other without end: {', '.join(names)}. Try --skip {names[0]}")
+        for born in edit.born:
+            self._places[born] = (self._places[node][0], next(self._serial))
+            self._queue(born)
+        for reader in edit.readers:
+            self._queue(reader, stale=True)
+        self._queue(node)
+        for value in edit.touched:
+            if use_count(value) == 1 and value.producer() is not None:
+                self._queue(sole_reader(value))
+
+    def _queue(self, node: Node | None, stale: bool = False) -> None:
+        if node is None or node not in self._places or node in self._g.erased:
+            return
+        if stale:
+            self._stale.add(node)
+        if node not in self._queued:
+            self._queued.add(node)
+            heapq.heappush(self._heap, (self._places[node], node))
+
+
+def _summary(node: Node) -> list[object]:
+    known = map(facts, node.outputs)
+    return [(f.shape, None if f.elements is None else f.elements.tolist()) for f in known]

@@ -1,0 +1,86 @@
+"""The two conditions that hold for every rule, so that no rule has to check them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+
+from onnx_ir import Node, Value
+
+from onnx_hone.graph.edges import sole_reader
+from onnx_hone.graph.kinds import CONTROL_FLOW, ELEMENTWISE, MOVEMENT
+from onnx_hone.graph.nodes import DQ, Q, inputs, op, subgraphs
+from onnx_hone.qdq.units import is_unit, runs_in_float
+from onnx_hone.shapes.facts import is_float
+
+_STEPS = frozenset(("Ceil", "Equal", "Floor", "Mod", "Range", "Round", "Sign"))
+_KEEP_LAST_BIT = ELEMENTWISE | MOVEMENT | {"CastLike", "Concat", "Dropout", "Pad", "ReduceMax", "ReduceMin"}
+
+
+class RoundingGuard:
+    """Knows the values whose last bit matters, as in Floor((1 / 41) * 41)."""
+
+    def __init__(self, nodes: Iterable[Node]) -> None:
+        self._delicate: set[Value] = set()
+        self.note(nodes)
+
+    def note(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            name = op(node)
+            if name in _STEPS or (name in ("Cast", "CastLike") and not is_float(node.outputs[0])):
+                self._mark(inputs(node))
+
+    def note_replacement(self, old: Value, new: Value) -> None:
+        if old in self._delicate:
+            self._mark([new])
+
+    def allows(self, replaced: Iterable[Value]) -> bool:
+        return self._delicate.isdisjoint(replaced)
+
+    def _mark(self, pending: list[Value]) -> None:
+        while pending:
+            value = pending.pop()
+            if value in self._delicate or not (is_float(value) or value.type is None):
+                continue
+            self._delicate.add(value)
+            node = value.producer()
+            if node is not None and op(node) in _KEEP_LAST_BIT:
+                pending.extend(inputs(node))
+            elif node is not None and op(node) in CONTROL_FLOW:
+                pending.extend([*inputs(node), *(result for body in subgraphs(node) for result in body.outputs)])
+
+
+class UnitGuard:
+    """Knows the node units, and refuses an edit that breaks one or that leaves more operators in float."""
+
+    def __init__(self, nodes: Collection[Node]) -> None:
+        self.is_active = any(op(node) in (Q, DQ) for node in nodes)
+        self._units = set(filter(is_unit, nodes)) if self.is_active else set()
+
+    def affected(self, readers: Iterable[Node], touched: Iterable[Value]) -> set[Node]:
+        """The nodes whose standing can change when these get other inputs and those values other readers."""
+        nodes = set(readers)
+        for value in touched:
+            producer = value.producer()
+            if producer is not None:
+                nodes.add(producer)
+        for node in list(nodes):  # A unit reaches over a clamp, and a Q's parameters are its producer's concern.
+            while op(node) in ("Relu", "Clip", Q) and sole_reader(node.inputs[0]) is node:
+                node = node.inputs[0].producer()  # type: ignore[union-attr, assignment]
+                if node is None or node in nodes:
+                    break
+                nodes.add(node)
+        return nodes
+
+    def allows(self, survivors: Collection[Node], born: Collection[Node], dead: Collection[Node]) -> bool:
+        """Asked while the edit is in place."""
+        if any(node in self._units and not is_unit(node) for node in survivors):
+            return False
+        lost = [node for node in dead if node in self._units]
+        if not lost:
+            return True
+        in_float = sum(runs_in_float(node) for node in born if op(node) != "Identity")
+        return in_float == 0
+
+    def note(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            (self._units.add if is_unit(node) else self._units.discard)(node)

@@ -1,0 +1,267 @@
+"""The one class that edits graphs. An edit is made, shown to the guards, and then kept or undone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+from onnx_ir import Graph, Node, Value
+
+from onnx_hone.errors import Unproved
+from onnx_hone.graph import edges
+from onnx_hone.graph.nodes import inputs, label, op, values, walk
+from onnx_hone.io.carried import names_set_aside
+from onnx_hone.options import Options
+from onnx_hone.rewrite.builder import Builder, Draft
+from onnx_hone.rewrite.guards import RoundingGuard, UnitGuard
+from onnx_hone.rewrite.journal import Journal, Rewrite
+from onnx_hone.rewrite.names import Names
+from onnx_hone.rewrite.rule import ROUNDING, Replacement, Rule
+from onnx_hone.rewrite.tidy import register_constants, sort
+from onnx_hone.shapes.facts import SMALL_BYTES, byte_size, constant, is_constant
+from onnx_hone.shapes.infer import infer_model
+
+
+@dataclass
+class Edit:
+    replaced: dict[Value, Value]
+    moved_uses: list[tuple[Node, int, Value]] = field(default_factory=list)
+    moved_outputs: list[tuple[Graph, int, Value]] = field(default_factory=list)
+    born: list[Node] = field(default_factory=list)
+    dead: dict[Node, None] = field(default_factory=dict)
+    # Values that gained or lost a reader.
+    touched: list[Value] = field(default_factory=list)
+
+    @property
+    def readers(self) -> list[Node]:
+        return [node for node, _, _ in self.moved_uses if node not in self.dead]
+
+
+class Rewriter(Builder):
+    def __init__(self, model: ir.Model, options: Options, journal: Journal) -> None:
+        infer_model(model)
+        super().__init__(model, options, journal)
+        self.value_names = Names([*(value.name for value in values(model.graph)), *names_set_aside(model)])
+        self.node_names = Names(node.name for node in walk(model.graph))
+        self.erased: dict[Node, None] = {}
+        self._is_settled = True
+        self._nodes: list[Node] | None = None
+        self._rounding, self._units = RoundingGuard([]), UnitGuard([])
+
+    def begin_sweep(self) -> list[Node]:
+        """All nodes in the order to visit them, with fresh facts."""
+        self.settle()
+        if self._nodes is None:
+            self._nodes = list(walk(self.model.graph))
+            self._rounding, self._units = RoundingGuard(self._nodes), UnitGuard(self._nodes)
+        self._memos.clear()
+        return self._nodes
+
+    def settle(self) -> None:
+        """Do what edits put off: take erased nodes out, restore the order, register constants, renew the facts."""
+        if self._is_settled:
+            return
+        by_graph: dict[Graph, list[Node]] = {}
+        for node in self.erased:
+            if node.graph is not None:
+                by_graph.setdefault(node.graph, []).append(node)
+        for graph, nodes in by_graph.items():
+            graph.remove(nodes)
+        self.erased.clear()
+        register_constants(self.model.graph, self.value_names)
+        sort(self.model.graph)
+        infer_model(self.model)
+        self._is_settled, self._nodes = True, None
+
+    def attempt(self, rule: Rule, node: Node) -> Edit | None:
+        """Ask the rule about the node, and make its edit if the guards allow."""
+        self._visited = node
+        try:
+            replaced = _pairs(node, rule.function(node, self))
+        except Unproved:
+            replaced = None
+        except BaseException:
+            self._discard_drafts()
+            raise
+        if replaced is not None and (rule.exactness != ROUNDING or self._rounding.allows(replaced)):
+            edit = self._apply(node, replaced)
+            if edit is not None and self._is_allowed(rule, edit):
+                self.journal.rewrites.append(Rewrite(rule, label(node), op(node)))
+                self._keep(node, edit)
+                return edit
+            if edit is not None:
+                self._undo(edit)
+        if self._drafts:
+            self._discard_drafts()
+        return None
+
+    def _discard_drafts(self) -> None:
+        for node in walk(draft.node for draft in self._drafts):
+            edges.detach(node)
+        self._drafts.clear()
+
+    def _apply(self, node: Node, replaced: dict[Value, Value]) -> Edit | None:
+        edit = Edit(replaced)
+        drafted = set(walk(draft.node for draft in self._drafts))
+        carriers = self._output_carriers(node, replaced)
+        if carriers is None:
+            return None
+        drafted.update(draft.node for draft in self._drafts)
+        for old, new in replaced.items():
+            for reader, index in old.uses():
+                if reader not in drafted:  # A rule may wrap the value that it replaces.
+                    edges.set_input(reader, index, new)
+                    edit.moved_uses.append((reader, index, old))
+            if old in carriers:
+                graph = old.graph
+                assert graph is not None
+                for _ in range(graph.outputs.count(old)):
+                    index = graph.outputs.index(old)
+                    graph.outputs[index] = carriers[old]
+                    edit.moved_outputs.append((graph, index, old))
+        self._erase_unread([node, *(old.producer() for old in replaced), *(d.node for d in self._drafts)], edit)
+        edit.born = [draft.node for draft in self._drafts if draft.node not in edit.dead]
+        edit.touched += [*replaced, *replaced.values(), *(value for born in edit.born for value in inputs(born))]
+        return edit if edit.moved_uses or edit.moved_outputs or node in edit.dead else self._undo(edit)
+
+    def _output_carriers(self, node: Node, replaced: dict[Value, Value]) -> dict[Value, Value] | None:
+        """For each replaced graph output, a value that can take its name. None if the edit would gain nothing."""
+        carriers: dict[Value, Value] = {}
+        for old, new in replaced.items():
+            if not old.is_graph_output():
+                continue
+            producer = new.producer()
+            is_local = producer is not None and (producer.graph or node.graph) is old.graph
+            if is_local and not new.is_graph_output() and new not in carriers.values():
+                carriers[old] = new
+            elif op(old.producer()) == "Constant" or old.graph is not node.graph or old.producer() is None:
+                return None
+            elif (
+                is_constant(new) and new.const_value is not None and (new.name is None or byte_size(new) <= SMALL_BYTES)
+            ):
+                tensor = new.const_value if new.name is None else ir.tensor(constant(new), new.dtype)
+                carriers[old] = self._carrier("Constant", [], [ir.AttrTensor("value", tensor)])
+            elif op(old.producer()) == "Identity" and old.producer().inputs[0] is new:  # type: ignore[union-attr]
+                return None
+            else:
+                carriers[old] = self._carrier("Identity", [new], [])
+        return carriers
+
+    def _carrier(self, op_type: str, operands: list[Value], attributes: list[ir.Attr]) -> Value:
+        node = Node("", op_type, operands, attributes, version=self.opset or None)
+        self._drafts.append(Draft(node))
+        return node.outputs[0]
+
+    def _erase_unread(self, candidates: Iterable[Node | None], edit: Edit) -> None:
+        pending = list(candidates)
+        while pending:
+            node = pending.pop()
+            if node is None or node in edit.dead or not node.outputs or any(map(edges.use_count, node.outputs)):
+                continue
+            for gone in walk([node]):
+                if gone not in edit.dead and gone not in self.erased:
+                    edit.dead[gone] = None
+                    edges.detach(gone)
+                    edit.touched.extend(inputs(gone))
+                    pending.extend(value.producer() for value in inputs(gone))
+
+    def _is_allowed(self, rule: Rule, edit: Edit) -> bool:
+        if not self._units.is_active:
+            return True
+        nearby = {node for node in self._units.affected(edit.readers, edit.touched) if node not in edit.dead}
+        if rule.keeps_units and not self._units.allows(nearby, edit.born, edit.dead):
+            return False
+        self._units.note(nearby.union(edit.born))
+        return True
+
+    def _undo(self, edit: Edit) -> None:
+        for node in edit.dead:
+            edges.attach(node)
+        for graph, index, old in edit.moved_outputs:
+            graph.outputs[index] = old
+        for reader, index, old in reversed(edit.moved_uses):
+            edges.set_input(reader, index, old)
+
+    def _keep(self, node: Node, edit: Edit) -> None:
+        self._is_settled = False
+        self.erased.update(edit.dead)
+        self._name_values(node, edit)
+        self._name_nodes(node, edit)
+        node.prepend(edit.born)
+        for born in edit.born:
+            if born.version and born.domain not in self.model.opset_imports:
+                self.model.opset_imports[born.domain] = born.version
+        self._drafts.clear()
+        self._rounding.note(edit.born)
+        for old, new in edit.replaced.items():
+            self._rounding.note_replacement(old, new)
+
+    def _name_values(self, node: Node, edit: Edit) -> None:
+        for draft in self._drafts:  # Inlined from a subgraph.
+            for value in draft.node.outputs:
+                if value.name:
+                    value.name = self.value_names.for_outer_scope(value.name)
+        for graph, index, old in edit.moved_outputs:
+            new = graph.outputs[index]
+            if graph.outputs.index(new) == index:
+                _hand_over(old, new, self.value_names.fresh(f"{old.name}_before"))
+                new.type, new.shape = old.type or new.type, old.shape
+        outputs = {old for _, _, old in edit.moved_outputs}
+        for old, new in edit.replaced.items():
+            new.type = new.type or old.type
+            if new.name is None and old.name and old not in outputs and old.producer() in edit.dead:
+                _hand_over(old, new, old.name)
+        for draft in self._drafts:
+            for index, value in enumerate(draft.node.outputs):
+                if value.name is None and draft.node not in edit.dead:
+                    origin = draft.origin.outputs[index] if draft.origin else _subject(node, edit)
+                    value.name = self.value_names.fresh(_derived(origin.name, draft.node))
+
+    def _name_nodes(self, node: Node, edit: Edit) -> None:
+        heirs = {new.producer(): old.producer() for old, new in edit.replaced.items()}
+        taken: set[Node] = set()
+        for draft in sorted(self._drafts, key=lambda draft: draft.origin is None):
+            new, origin = draft.node, draft.origin or heirs.get(draft.node)
+            if new in edit.dead:
+                continue
+            if new.name:
+                new.name = self.node_names.for_outer_scope(new.name)
+            elif origin is not None and origin in edit.dead and origin not in taken:
+                taken.add(origin)
+                new.name, new.doc_string = origin.name, origin.doc_string
+                new.metadata_props.update(origin.metadata_props)
+            elif new.name is None:
+                new.name = self.node_names.fresh(_derived(node.name, new)) if node.name else ""
+
+
+_LONGEST_STEM = 120
+
+
+def _subject(node: Node, edit: Edit) -> Value:
+    """A value whose name says where the edit took place."""
+    return next((new for new in edit.replaced.values() if new.name and new.producer() in edit.born), node.outputs[0])
+
+
+def _derived(stem: str | None, node: Node) -> str:
+    return f"{(stem or '')[:_LONGEST_STEM]}_{node.op_type}"
+
+
+def _hand_over(old: Value, new: Value, old_name: str) -> None:
+    """The new value takes the old one's name and notes."""
+    new.name, old.name = old.name, old_name
+    new.doc_string = old.doc_string or new.doc_string
+    new.metadata_props.update(old.metadata_props)
+
+
+def _pairs(node: Node, answer: Replacement) -> dict[Value, Value] | None:
+    if answer is None:
+        return None
+    if isinstance(answer, Mapping):
+        return {old: new for old, new in answer.items() if old is not new}
+    news = [answer] if isinstance(answer, Value) else list(answer)
+    news += [None] * (len(node.outputs) - len(news))
+    pairs = list(zip(node.outputs, news, strict=True))
+    if any(new is None and edges.use_count(old) for old, new in pairs):
+        return None
+    return {old: new for old, new in pairs if new is not None and old is not new and edges.use_count(old)}

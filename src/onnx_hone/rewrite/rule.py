@@ -1,0 +1,66 @@
+"""What a rule is, and the decorator that makes one from a function."""
+
+from __future__ import annotations
+
+import enum
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from types import ModuleType
+from typing import TYPE_CHECKING, TypeAlias
+
+from onnx_ir import Node, Value
+
+if TYPE_CHECKING:
+    from onnx_hone.rewrite.builder import Builder
+
+
+class Exactness(enum.StrEnum):
+    EXACT = "exact"
+    ROUNDING = "rounding"
+    LOSSY = "lossy"
+
+
+EXACT, ROUNDING, LOSSY = Exactness
+ANY = "*"
+
+# The new value of the node's first output, or of each of its outputs, or of any values of the graph.
+Replacement: TypeAlias = Value | Sequence[Value | None] | Mapping[Value, Value] | None
+RuleFunction: TypeAlias = Callable[[Node, "Builder"], Replacement]
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    summary: str
+    ops: frozenset[str]
+    function: RuleFunction
+    exactness: Exactness
+    level: int
+    keeps_units: bool
+    group: str = "custom"
+
+
+def rule(*ops: str, exactness: Exactness, level: int = 1, keeps_units: bool = True) -> Callable[[RuleFunction], Rule]:
+    """Make a rule of a function that looks at one node of these operators and returns its replacement or None.
+
+    The function's name is the rule's, and the first paragraph of its docstring says what it does. Unless
+    `keeps_units` is False, a replacement that would break a node unit is dropped.
+    """
+
+    def make(function: RuleFunction) -> Rule:
+        summary = " ".join(inspect.cleandoc(function.__doc__ or "").split("\n\n")[0].split("\n"))
+        return Rule(function.__name__, summary, frozenset(ops), function, Exactness(exactness), level, keeps_units)
+
+    return make
+
+
+def group(name: str, *members: ModuleType | Rule) -> list[Rule]:
+    """These rules, and those that these modules define, in order, under one name for `--skip` and `--only`."""
+    return [replace(found, group=name) for member in members for found in _rules_in(member)]
+
+
+def _rules_in(member: ModuleType | Rule) -> Iterable[Rule]:
+    if isinstance(member, Rule):
+        return [member]
+    return [r for r in vars(member).values() if isinstance(r, Rule) and r.function.__module__ == member.__name__]

@@ -1,0 +1,58 @@
+"""Restore what a valid graph needs and single edits leave undone: registered constants and the order of nodes."""
+
+from __future__ import annotations
+
+from onnx_ir import Graph, Node, Value
+
+from onnx_hone.graph.edges import use_count
+from onnx_hone.graph.nodes import graphs, subgraphs
+from onnx_hone.graph.schemas import signature_of
+from onnx_hone.rewrite.names import Names
+
+
+def register_constants(main: Graph, names: Names) -> None:
+    """Make new constants initializers of the main graph, where every subgraph sees them. Drop the unread ones."""
+    scopes = graphs(main)
+    for graph in scopes:
+        for name, value in list(graph.initializers.items()):
+            if not use_count(value) and not value.is_graph_input():
+                del graph.initializers[name]
+    for graph in scopes:
+        for node in graph:
+            for index, operand in enumerate(node.inputs):
+                if operand is None or operand.const_value is None or operand.producer() or operand.is_graph_input():
+                    continue
+                if operand.graph is not main and operand.graph is not graph:
+                    _hoist(operand, node, index, main, names)
+
+
+def _hoist(value: Value, reader: Node, index: int, main: Graph, names: Names) -> None:
+    if value.is_graph_output():  # Of an enclosing subgraph: such a constant is never shared with another scope.
+        return
+    if value.graph is not None and value.name:
+        del value.graph.initializers[value.name]
+    value.name = names.for_outer_scope(value.name) if value.name else names.fresh(_name_after(reader, index))
+    main.initializers.add(value)
+
+
+def _name_after(reader: Node, index: int) -> str:
+    signature = signature_of(reader)
+    formals = list(signature.inputs) if signature else []
+    return f"{reader.outputs[0].name}_{formals[index] if index < len(formals) else index}"
+
+
+def sort(main: Graph) -> None:
+    """Order the nodes so that each follows its inputs. Raises ValueError on a cycle."""
+    if not _is_sorted(main, set()):
+        main.sort()
+
+
+def _is_sorted(graph: Graph, seen: set[Node | None]) -> bool:
+    seen.add(None)
+    for node in graph:
+        if any(value is not None and value.producer() not in seen for value in node.inputs):
+            return False
+        if node.attributes.data and not all(_is_sorted(body, seen) for body in subgraphs(node)):
+            return False
+        seen.add(node)
+    return True
