@@ -1,0 +1,103 @@
+"""`--dim`, `--denotation` and `--input-shape`: give free dimensions a size."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Iterator, Sequence
+
+import onnx_ir as ir
+from onnx_ir import Value
+
+from onnx_hone.errors import HoneError
+from onnx_hone.graph.nodes import values
+from onnx_hone.options import Options
+from onnx_hone.rewrite.journal import Journal
+from onnx_hone.shapes.dims import LARGEST_SIZE
+from onnx_hone.shapes.facts import maybe_shape
+from onnx_hone.shapes.infer import declared_size, infer_model
+
+# A dimension that has a name is known by it, and any other by its value and axis.
+Key = str | tuple[Value, int]
+
+
+def sets_sizes(options: Options) -> bool:
+    return bool(options.dims or options.denotations or options.input_shapes)
+
+
+def fix_sizes(model: ir.Model, options: Options, journal: Journal) -> None:
+    if not sets_sizes(options):
+        return
+    chosen: dict[Key, tuple[int, str]] = {}
+    for value, axis, size, flag in _requests(model, options):
+        if not isinstance(size, numbers.Integral) or not 0 <= size <= LARGEST_SIZE:
+            raise HoneError(f"{flag}: a size must be a whole number from 0 to {LARGEST_SIZE}")
+        declared = _declared(value)[axis]
+        if isinstance(declared, int):
+            if declared != size:
+                raise HoneError(f"{flag} contradicts '{value.name}', whose axis {axis} has the fixed size {declared}")
+            continue
+        earlier, earlier_flag = chosen.setdefault(declared or (value, axis), (int(size), flag))
+        if earlier != size:
+            raise HoneError(f"{earlier_flag} and {flag} disagree on axis {axis} of '{value.name}'")
+    for value in values(model.graph):
+        for axis, declared in enumerate(_declared(value)):
+            if not isinstance(declared, int) and (choice := chosen.get(declared or (value, axis))):
+                _set_size(value, axis, choice[0])
+    journal.changes.append(
+        f"Fixed sizes: {' '.join(dict.fromkeys(flag for _, flag in chosen.values())) or 'none was free'}"
+    )
+
+
+def _declared(value: Value) -> list[int | str | None]:
+    return [declared_size(size) for size in value.shape or ()]
+
+
+def _set_size(value: Value, axis: int, size: int) -> None:
+    assert value.shape is not None
+    value.shape = value.shape.copy()
+    value.shape[axis] = size
+
+
+def _requests(model: ir.Model, options: Options) -> Iterator[tuple[Value, int, int, str]]:
+    """Each axis of an input that a flag speaks of, with the size and the flag."""
+    inputs = {value.name or "": value for value in model.graph.inputs}
+    for name, sizes in options.input_shapes.items():
+        flag = f"--input-shape {name}={','.join(map(str, sizes))}"
+        _require_known(name, list(inputs), flag, "input", "inputs")
+        value = inputs[name]
+        value.shape = ir.Shape([None] * len(sizes)) if value.shape is None else value.shape
+        if len(value.shape) != len(sizes):
+            raise HoneError(f"{flag}: that input has {len(value.shape)} axes: {value.shape}")
+        yield from ((value, axis, size, flag) for axis, size in enumerate(sizes))
+    axes = [(value, axis) for value in inputs.values() for axis in range(len(value.shape or ()))]
+    names = [size if isinstance(size := _declared(value)[axis], str) else "" for value, axis in axes]
+    for name, size in options.dims.items():
+        flag = f"--dim {name}={size}"
+        _require_known(name, names, flag, "free input dimension", "free dimensions")
+        yield from ((*place, size, flag) for place, found in zip(axes, names, strict=True) if found == name)
+    denotations = [((value.shape and value.shape.get_denotation(axis)) or "").upper() for value, axis in axes]
+    for name, size in options.denotations.items():
+        flag = f"--denotation {name}={size}"
+        _require_known(name.upper(), denotations, flag, "input dimension with the denotation", "denotations")
+        yield from (
+            (*place, size, flag) for place, found in zip(axes, denotations, strict=True) if found == name.upper()
+        )
+
+
+def _require_known(name: str, known: Sequence[str], flag: str, one: str, many: str) -> None:
+    if not name or name not in known:
+        listed = ", ".join(filter(None, dict.fromkeys(known))) or "none"
+        raise HoneError(f"{flag}: the model has no {one} '{name}'. Its {many}: {listed}")
+
+
+def narrow_outputs(model: ir.Model) -> None:
+    """Declare the output sizes that follow from the fixed inputs."""
+    infer_model(model)
+    for value in model.graph.outputs:
+        proved = maybe_shape(value)
+        if proved is None or (value.shape is not None and len(value.shape) != len(proved)):
+            continue
+        value.shape = ir.Shape([None] * len(proved)) if value.shape is None else value.shape
+        for axis, size in enumerate(proved):
+            if isinstance(size, int):
+                _set_size(value, axis, size)

@@ -1,0 +1,89 @@
+"""Compute now what does not depend on the inputs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from onnx_ir import DataType, Node, Value
+
+from onnx_hone.compute.arithmetic import numpy_function
+from onnx_hone.compute.movement import MOVED, data_count, mover
+from onnx_hone.compute.runtime import run_node
+from onnx_hone.errors import require
+from onnx_hone.graph.edges import is_read_only_by, use_count
+from onnx_hone.graph.kinds import CONTROL_FLOW, is_deterministic
+from onnx_hone.graph.nodes import DQ, inputs, op
+from onnx_hone.graph.schemas import signature_of
+from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.constants import new_constant
+from onnx_hone.rewrite.rule import ANY, EXACT, Replacement, rule
+from onnx_hone.shapes.facts import Array, byte_size, constant, dtype, facts, is_constant, maybe_shape, static_shape
+
+# A DQ's constant input is a quantized weight, which must stay one.
+_NEVER_FOLDED = frozenset(("Constant", DQ, *CONTROL_FLOW))
+# The size of their output depends on the data, but never exceeds a small multiple of the input's.
+_BOUNDED_OUTPUT = frozenset(("Compress", "NonZero", "Unique"))
+_LONGEST_FLOAT_RANGE = 1 << 20
+
+
+@rule("Constant", exactness=EXACT)
+def constant_to_initializer(node: Node, g: Builder) -> Replacement:
+    """A Constant node becomes an initializer."""
+    tensor = facts(node.outputs[0]).tensor
+    if tensor is None or node.outputs[0].is_graph_output():
+        return None
+    return g.constants.first_equal(new_constant(tensor))
+
+
+@rule(ANY, exactness=EXACT)
+def fold_known_sizes(node: Node, g: Builder) -> Replacement:
+    """A shape computation whose result is the same at every size becomes a constant."""
+    known = {}
+    for value in node.outputs:
+        found = facts(value).elements
+        if found is not None and use_count(value) and all(isinstance(element, int) for element in found.flat):
+            known[value] = g.constant(found.astype(dtype(value).numpy()))
+    return known or None
+
+
+@rule(ANY, exactness=EXACT)
+def fold_constants(node: Node, g: Builder) -> Replacement:
+    """A node whose inputs are all constants becomes its result, unless that is random or too large."""
+    operands = inputs(node)
+    if not all(map(is_constant, operands)) or op(node) in _NEVER_FOLDED:
+        return None
+    require(signature_of(node) is not None and is_deterministic(node))
+    results = [value for value in node.outputs if value.name != ""]
+    require(all(dtype(value) != DataType.STRING for value in (*operands, *results)))
+    freed = sum(byte_size(value) for value in set(operands) if is_read_only_by(value, node))
+    if not _is_bounded(node):
+        require(sum(byte_size(value) for value in results if use_count(value)) - freed <= g.growth_limit)
+    if op(node) in MOVED:
+        return [_moved(node, index, g) if use_count(value) else None for index, value in enumerate(node.outputs)]
+    if function := numpy_function(node):
+        return _computed(function, operands, results[0], g)
+    arrays = run_node(node, [constant(value) for value in operands])
+    require(
+        all(isinstance(a, np.ndarray) and a.dtype == dtype(v).numpy() for a, v in zip(arrays, results, strict=True))
+    )
+    require(sum(array.nbytes for array in arrays) - freed <= g.growth_limit)
+    return {value: g.constant(array) for value, array in zip(results, arrays, strict=True)}
+
+
+def _is_bounded(node: Node) -> bool:
+    """Whether it is safe to compute the node although its output's size is not known beforehand."""
+    if op(node) == "Range" and dtype(node.outputs[0]).is_floating_point():
+        start, limit, step = (float(constant(value).item()) for value in node.inputs)
+        return step != 0 and math.isfinite(limit - start) and abs((limit - start) / step) < _LONGEST_FLOAT_RANGE
+    return op(node) in _BOUNDED_OUTPUT and maybe_shape(node.inputs[0]) is not None
+
+
+def _moved(node: Node, output: int, g: Builder) -> Value:
+    move = mover(node, output)
+    return _computed(lambda *data: move(list(data)), inputs(node)[: data_count(node)], node.outputs[output], g)
+
+
+def _computed(function: Callable[..., Array], sources: Sequence[Value], like: Value, g: Builder) -> Value:
+    return g.computed(function, *sources, dtype=dtype(like), shape=static_shape(like))

@@ -1,0 +1,100 @@
+"""Compute and store each thing once, and nothing that is not needed."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from onnx_ir import Attr, AttributeType, Node, Value
+
+from onnx_hone.graph.edges import sole_reader, use_count
+from onnx_hone.graph.kinds import COMMUTATIVE, CONTROL_FLOW, is_deterministic, is_random
+from onnx_hone.graph.nodes import DQ, Q, inputs, op
+from onnx_hone.graph.schemas import signature_of
+from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.rule import ANY, EXACT, Replacement, rule
+from onnx_hone.shapes.facts import is_constant
+
+_PLAIN = frozenset((AttributeType.INT, AttributeType.INTS, AttributeType.STRING, AttributeType.STRINGS))
+_DEEPEST_UNIT = 2  # A Q, a clamp, an operator.
+
+
+@rule(ANY, exactness=EXACT)
+def dead_node(node: Node, g: Builder) -> Replacement:
+    """A node whose outputs nothing reads goes."""
+    return None if any(map(use_count, node.outputs)) else {}
+
+
+@rule(ANY, exactness=EXACT)
+def share_constants(node: Node, g: Builder) -> Replacement:
+    """Equal constants become one."""
+    shared = {}
+    for value in inputs(node):
+        if value.producer() is None and is_constant(value) and not value.is_graph_output():
+            first = g.constants.first_equal(value)
+            if first is not value:
+                shared[value] = first
+    return shared or None
+
+
+@rule(ANY, exactness=EXACT)
+def common_subexpression(node: Node, g: Builder) -> Replacement:
+    """Two nodes that compute the same from the same inputs become one. In a quantized graph, two such units do."""
+    if op(node) in (DQ, "Constant", *CONTROL_FLOW) or not _is_pure(node):
+        return None
+    seen: dict[Hashable, Node] = g.memo("subexpressions", dict)
+    key = (node.graph, _key(node))
+    twin = seen.setdefault(key, node)
+    if twin is node:
+        return None
+    if not any(map(use_count, twin.outputs)) or (twin.graph, _key(twin)) != key:  # It was edited or erased since.
+        seen[key] = node
+        return None
+    return twin.outputs
+
+
+def _is_pure(node: Node) -> bool:
+    if op(node) in (Q, DQ) or not node.domain:
+        return signature_of(node) is not None and not is_random(node) and not node.overload
+    return is_deterministic(node)
+
+
+def _key(node: Node, depth: int = _DEEPEST_UNIT) -> Hashable:
+    operands = [_value_key(value) for value in node.inputs]
+    if depth and op(node) in (Q, "Relu", "Clip") and (op(node) == Q or depth < _DEEPEST_UNIT):
+        operands[0] = _unit_key(node, depth) or operands[0]
+    attributes = frozenset(map(_attribute_key, node.attributes.data.values()))
+    outputs = tuple(value.name == "" for value in node.outputs)
+    return (
+        node.domain,
+        node.op_type,
+        frozenset(operands) if op(node) in COMMUTATIVE else (*operands,),
+        attributes,
+        outputs,
+    )
+
+
+def _unit_key(reader: Node, depth: int) -> Hashable:
+    """An operator that only a Q reads cannot be shared without that Q, so it is part of the Q's key."""
+    value = reader.inputs[0]
+    node = value.producer() if value is not None and sole_reader(value) is reader else None
+    if value is None or node is None or op(node) in (DQ, "Constant", *CONTROL_FLOW) or not _is_pure(node):
+        return None
+    return _key(node, depth - 1), value.index()
+
+
+def _value_key(value: Value | None) -> Hashable:
+    """Equal DQs stay apart, since some back ends need one for each reader, but they count as one value."""
+    node = value.producer() if value is not None else None
+    if node is None or op(node) != DQ:
+        return value
+    return node.domain, node.inputs, frozenset(map(_attribute_key, node.attributes.data.values()))
+
+
+def _attribute_key(attr: Attr) -> Hashable:
+    if attr.type in _PLAIN:
+        return attr.name, attr.value
+    if attr.type in (AttributeType.FLOAT, AttributeType.FLOATS):
+        return attr.name, repr(attr.value)  # 0.0 is not -0.0.
+    if attr.type == AttributeType.TENSOR and attr.value.size == 1:
+        return attr.name, attr.value.dtype, repr(attr.value.numpy().tolist())
+    return id(attr)

@@ -1,0 +1,28 @@
+"""What a back end's folder says about it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from onnx_hone.options import Options
+from onnx_hone.rewrite.journal import Journal
+from onnx_hone.rewrite.rule import Rule
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    name: str
+    # These run from the first stage on, before other rules can disturb their patterns.
+    early_rules: Sequence[Rule] = ()
+    # These join in the last stage.
+    rules: Sequence[Rule] = ()
+    # Rules and groups that would undo the target's own, or that make what it refuses.
+    skips: Sequence[str] = ()
+    repairs_masks: bool = False
+    quantizes_weights: bool = False
+    # Both get a model with fresh facts. The first runs before any rule and may refuse it; the second runs last.
+    admit: Callable[[ir.Model, Options, Journal], None] | None = None
+    review: Callable[[ir.Model, Options, Journal], None] | None = None
