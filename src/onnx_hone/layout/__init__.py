@@ -1,6 +1,7 @@
 """Leave the fewest possible Transposes."""
 
-from onnx_hone.rewrite.rule import Rule
+from onnx_hone.layout import products, transposes
+from onnx_hone.rewrite.rule import Rule, group
 
-RULES: list[Rule] = []
+RULES = group("layout", transposes, products)
 SOLVER_RULES: list[Rule] = []
