@@ -1,0 +1,90 @@
+"""Reshape, Flatten, Squeeze and Unsqueeze, which keep the elements in their order."""
+
+from __future__ import annotations
+
+from onnx_ir import Node, Value
+
+from onnx_hone.errors import Unproved, require
+from onnx_hone.graph.kinds import RESHAPES
+from onnx_hone.graph.nodes import attribute, maybe_input, op, operand, sizes
+from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.match import producer
+from onnx_hone.rewrite.rule import EXACT, Replacement, rule
+from onnx_hone.shapes import dims
+from onnx_hone.shapes.dims import Dim, Shape
+from onnx_hone.shapes.facts import is_constant, maybe_shape, shape
+from onnx_hone.shapes.reshape import constant_target
+
+
+@rule(*RESHAPES, exactness=EXACT)
+def reshape_chain(node: Node, g: Builder) -> Replacement:
+    """Two of Reshape, Flatten, Squeeze and Unsqueeze in a row become one."""
+    inner = producer(operand(node), *RESHAPES)
+    x = operand(inner)
+    try:
+        return reshaped(g, x, shape(node.outputs[0]), [*_nonzero_sizes(node), *_nonzero_sizes(inner)])
+    except Unproved:
+        return g.like(node, x) if op(node) == "Reshape" and _means_the_same_for(node, x) else None
+
+
+@rule("Reshape", exactness=EXACT)
+def constant_reshape_target(node: Node, g: Builder) -> Replacement:
+    """A Reshape's computed target becomes a constant, in which 0 and -1 stand for the free sizes."""
+    x, wanted, nonzero = operand(node), shape(node.outputs[0]), _nonzero_sizes(node)
+    require(not is_constant(operand(node, 1)))
+    target = constant_target(maybe_shape(x), wanted, nonzero)
+    return reshaped(g, x, wanted) if target is None else g.Reshape(x, shape=target)
+
+
+def reshaped(g: Builder, x: Value, wanted: Shape, nonzero: list[Dim] | None = None) -> Value:
+    """The elements of `x` in another shape, by at most one node that reads no computed size."""
+    source = maybe_shape(x)
+    if source == wanted:
+        return x
+    if source is not None and (axes := _added_ones(source, wanted)):
+        return g.Unsqueeze(x, axes=axes)
+    if source is not None and (axes := _added_ones(wanted, source)):
+        return g.Squeeze(x, axes=axes)
+    if (target := constant_target(source, wanted, nonzero or ())) is not None:
+        return g.Reshape(x, shape=target)
+    for axis in range(len(source) + 1) if source is not None else ():
+        if wanted == (dims.product(shape(x)[:axis]), dims.product(shape(x)[axis:])):
+            return g.Flatten(x, axis=axis)
+    raise Unproved
+
+
+def _added_ones(short: Shape, long: Shape) -> list[int]:
+    """The axes of size 1 without which `long` is `short`, or none if it is not."""
+    axes: list[int] = []
+    for axis, size in enumerate(long):
+        place = axis - len(axes)
+        if short[place : place + 1] != (size,):
+            axes.append(axis)
+    return axes if len(short) + len(axes) == len(long) and all(long[axis] == 1 for axis in axes) else []
+
+
+def _target(node: Node) -> list[Dim]:
+    known = op(node) == "Reshape" and maybe_input(node, 1) is not None
+    try:
+        return sizes(node, "shape") if known else []
+    except Unproved:
+        return []
+
+
+def _nonzero_sizes(node: Node) -> list[Dim]:
+    """The sizes next to a -1, which the node cannot resolve if one of them is 0."""
+    target, result = _target(node), maybe_shape(node.outputs[0])
+    if -1 not in target or result is None:
+        return []
+    return [size for size, entry in zip(result, target, strict=True) if entry != -1]
+
+
+def _means_the_same_for(reshape: Node, other: Value) -> bool:
+    """Whether each entry of the target that may be 0, and so copy a size, finds the same size in another input."""
+    if attribute(reshape, "allowzero", 0):
+        return True
+    now, then = maybe_shape(operand(reshape)) or (), maybe_shape(other) or ()
+    return all(
+        entry == -1 or dims.lower(entry) > 0 or (axis < min(len(now), len(then)) and now[axis] == then[axis])
+        for axis, entry in enumerate(sizes(reshape, "shape"))
+    )
