@@ -1,0 +1,49 @@
+"""Recognize spelled-out activation functions."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from onnx_ir import Node, Value
+
+from onnx_hone.errors import Unproved, require
+from onnx_hone.graph.nodes import op
+from onnx_hone.rules.algebra.patterns.terms import only, terms_in, terms_of, two
+from onnx_hone.rules.algebra.patterns.view import PLAIN, View
+
+_TANH_SLOPE = math.sqrt(2 / math.pi)
+_TANH_CUBIC = 0.044715
+
+
+@dataclass(frozen=True)
+class Gelu:
+    x: Value
+    approximate: Literal["none", "tanh"]
+
+
+def gelu(node: Node, view: View = PLAIN) -> Gelu:
+    """x/2 * (1 + erf(x / sqrt(2))), or the same with its approximation by tanh. Its anchors are Erf and Tanh."""
+    linear, gated = two(terms_of(node, view))
+    require(len(linear.values()) == 1)
+    x = linear.values()[0]
+    curve = next((value for value in gated.values() if value is not x), x)
+    require(linear.is_product(0.5, x) and gated.is_product(0.5, x, curve))
+    function = view.producer(curve, "Erf", "Tanh")
+    argument = terms_in(view.operand(function), view)
+    if op(function) == "Erf":
+        require(only(argument).is_product(math.sqrt(0.5), x))
+        return Gelu(x, "none")
+    slope, cubic = two(argument)
+    require(slope.is_product(_TANH_SLOPE, x) and cubic.is_product(_TANH_SLOPE * _TANH_CUBIC, x, x, x))
+    return Gelu(x, "tanh")
+
+
+def gated(node: Node, gate_op: str, view: View = PLAIN) -> tuple[Value, Node]:
+    """x and the gate of `x * gate(...)`, where nothing else reads the gate."""
+    require(op(node) == "Mul")
+    for x, gate in view.operand_orders(node):
+        if op(gate.producer()) == gate_op and not view.is_shared(gate):
+            return x, view.producer(gate, gate_op)
+    raise Unproved
