@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from onnx_ir import DataType, Node, Value
 
-from onnx_hone.errors import require
+from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.nodes import DQ, Q, attribute, maybe_input, op, operand, positive
 from onnx_hone.shapes.facts import Array, constant, dtype, is_constant, maybe_shape, static_shape
 
 if TYPE_CHECKING:
     from onnx_hone.rewrite.builder import Builder
 
-_CODE_BITS_THAT_SURVIVE = 16
+_REAL_TYPES = (DataType.FLOAT, DataType.FLOAT16, DataType.BFLOAT16)
+_FINITE_FLOAT8 = (DataType.FLOAT8E4M3FN, DataType.FLOAT8E4M3FNUZ, DataType.FLOAT8E5M2FNUZ)
+_LEAST_FLOAT8 = 2.0**-17
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,29 +82,69 @@ class Quantization:
 
     @property
     def code_range(self) -> tuple[float, float]:
-        return self.code_type.min, self.code_type.max
+        return float(self.code_type.min), float(self.code_type.max)
 
     @property
     def value_range(self) -> tuple[Array, Array]:
         """The least and the greatest value, for each scale."""
         scale, zero_point = self.scale.astype(np.float64), self.zero_point.astype(np.float64).reshape(self.scale.shape)
-        a, b = ((float(code) - zero_point) * scale for code in self.code_range)
+        a, b = ((code - zero_point) * scale for code in self.code_range)
         return np.minimum(a, b), np.maximum(a, b)
 
     @property
     def keeps_codes(self) -> bool:
         """Whether DQ and then Q give every code back. A float16 scale, for one, cannot tell 16-bit codes apart."""
-        if self.extras or not self.code_type.is_integer() or self.code_type.bitwidth > _CODE_BITS_THAT_SURVIVE:
-            return False
+        return self.code_type != DataType.FLOAT8E5M2 and self.keeps_finite_codes
+
+    @property
+    def keeps_finite_codes(self) -> bool:
+        """The same for the codes that a saturating Q makes, which leaves out the infinities of float8 E5M2."""
         real = dtype(self.scale_value)
-        if real not in (DataType.FLOAT, DataType.FLOAT16, DataType.BFLOAT16):
+        if self.extras or real not in _REAL_TYPES:
             return False
-        zero_point = self.zero_point.astype(np.float64)
-        steps = np.maximum(self.code_range[1] - zero_point, zero_point - self.code_range[0]).max(initial=0)
-        scale = np.abs(self.scale.astype(np.float64))
-        # The product and the quotient each round once, which together must stay below half a step.
-        in_range = (scale >= float(real.tiny)) & (scale * steps <= float(real.max))
-        return bool(steps * float(real.eps) < 0.5 and in_range.all())
+        scale, zero_point = np.abs(self.scale.astype(np.float64)), self.zero_point.astype(np.float64)
+        if self.code_type.is_integer():
+            least, most = (
+                1.0,
+                np.maximum(self.code_range[1] - zero_point, zero_point - self.code_range[0]).max(initial=0),
+            )
+            # The product and the quotient each round once, which together must stay below half a step.
+            is_precise = most * float(real.eps) < 0.5
+        else:
+            least, most = _LEAST_FLOAT8, self.code_range[1]
+            is_precise = self.code_type in (*_FINITE_FLOAT8, DataType.FLOAT8E5M2) and not zero_point.any()
+        return bool(is_precise and ((scale * least >= float(real.tiny)) & (scale * most <= float(real.max))).all())
+
+    def to_values(self, codes: Array) -> Array:
+        """What a DQ computes."""
+        scale, zero_point = self._spread_over(codes.shape)
+        wide = np.int64 if self.code_type.is_integer() else np.float32
+        with np.errstate(all="ignore"):
+            values = (codes.astype(wide) - zero_point.astype(wide)).astype(np.float32) * scale
+            return np.asarray(values).astype(self.extras.get("real_type", dtype(self.scale_value)).numpy())
+
+    def to_codes(self, values: Array) -> Array:
+        """What a Q computes."""
+        scale, zero_point = self._spread_over(values.shape)
+        with np.errstate(all="ignore"):
+            steps = values.astype(np.float32) / scale
+            if self.code_type.is_integer():
+                steps = np.rint(steps).astype(np.float64) + zero_point.astype(np.float64)
+            if self.extras.get("saturate", 1):
+                steps = np.clip(steps, *self.code_range)
+            return np.asarray(steps).astype(self.code_type.numpy())
+
+    def _spread_over(self, sizes: tuple[int, ...]) -> tuple[Array, Array]:
+        """The scale and the zero point in a shape that broadcasts over a tensor."""
+
+        def spread(array: Array) -> Array:
+            if self.axis is None:
+                return array.reshape(())
+            if self.block_size:
+                return array.take(np.arange(sizes[self.axis]) // self.block_size, self.axis)
+            return array.reshape(-1, *[1] * (len(sizes) - 1 - self.axis % len(sizes)))
+
+        return spread(self.scale.astype(np.float32)), spread(self.zero_point)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Quantization):
@@ -140,3 +182,19 @@ class Quantization:
 
     def _granularity(self) -> dict[str, Any]:
         return {"axis": self.axis, "block_size": self.block_size or None}
+
+
+def quantized_constant(value: Value | None) -> tuple[Value, Quantization]:
+    """The codes and the parameters of the DQ of a constant that makes the value."""
+    dq = value.producer() if value is not None else None
+    if dq is None or op(dq) != DQ or not is_constant(dq.inputs[0]):
+        raise Unproved
+    return operand(dq), Quantization.of(dq)
+
+
+def real_constant(value: Value | None) -> Array:
+    """The contents of a constant, or of the DQ of one."""
+    if is_constant(value):
+        return constant(value)
+    codes, quantization = quantized_constant(value)
+    return quantization.to_values(constant(codes))

@@ -9,32 +9,39 @@ import math
 
 from onnx_ir import DataType, Node, Value
 
-from onnx_hone.errors import Unproved
+from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.edges import sole_reader, use_count
 from onnx_hone.graph.kinds import CONTROL_FLOW
-from onnx_hone.graph.nodes import DQ, Q, attribute, inputs, number, op
-from onnx_hone.qdq.quantization import Quantization
-from onnx_hone.shapes.facts import is_constant, is_float
+from onnx_hone.graph.nodes import DQ, Q, attribute, inputs, maybe_input, op
+from onnx_hone.qdq.quantization import Quantization, real_constant
+from onnx_hone.shapes.facts import dtype, is_constant, is_float, size
 
 # These run on the codes as they are, so input and output must have equal parameters.
 KEEP_PARAMETERS = frozenset((
     "DepthToSpace", "Expand", "Flatten", "Gather", "GatherElements", "MaxPool", "Reshape", "Slice", "SpaceToDepth",
-    "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze",
+    "Split", "Squeeze", "Tile", "TopK", "Transpose", "Unsqueeze",
 ))  # fmt: skip
-# Their later float inputs are parameters, which need no DQ.
-_ONE_DATA_INPUT = frozenset(("Clip", "Dropout", "Pad", "Resize", "Upsample"))
+# How many of the first inputs are data. The later ones are parameters, which need no DQ.
+_DATA_INPUTS = {"BatchNormalization": 3, "CastLike": 1, "Clip": 1, "Dropout": 1, "Pad": 1, "Resize": 1, "Upsample": 1}
 # Their later inputs are weights, which may have a type of their own.
 _WEIGHTED = frozenset((
     "BatchNormalization", "Conv", "ConvTranspose", "Einsum", "Gemm", "InstanceNormalization", "LayerNormalization",
     "MatMul", "RMSNormalization", "SimplifiedLayerNormalization",
 ))  # fmt: skip
+_PRODUCTS = frozenset(("Conv", "ConvTranspose", "Gemm", "MatMul"))
+_INT32_BIAS = frozenset(("Conv", "ConvTranspose", "Gemm", "InstanceNormalization", "LayerNormalization"))
 _NO_ARITHMETIC = frozenset((Q, DQ, "Constant", "Shape", "Size", *CONTROL_FLOW))
+_ALMOST_HALF = 0.49
 
 
 def data_inputs(node: Node) -> list[Value]:
     """The float inputs that must come from a DQ."""
-    present = inputs(node)
-    return [value for value in (present[:1] if op(node) in _ONE_DATA_INPUT else present) if is_float(value)]
+    return [value for value in inputs(node)[: _DATA_INPUTS.get(op(node))] if is_float(value)]
+
+
+def data_outputs(node: Node) -> list[Value]:
+    """The float outputs that must go to a Q."""
+    return [value for value in node.outputs if is_float(value) and use_count(value)]
 
 
 def is_float_operator(node: Node) -> bool:
@@ -66,41 +73,68 @@ def is_redundant_clamp(clamp: Node) -> bool:
     if reader is None or op(reader) != Q:
         return False
     try:
-        quantization = Quantization.of(reader)
-        low, high = (0, None) if op(clamp) == "Relu" else (number(clamp, "min", None), number(clamp, "max", None))
+        quantization, (low, high) = Quantization.of(reader), clamp_bounds(clamp)
     except Unproved:
         return False
     if not quantization.code_type.is_integer() or not quantization.is_increasing or quantization.extras:
         return False
     least, greatest = quantization.value_range
-    slack = 0.25 * quantization.scale.astype(float)  # A bound this close to the last code rounds to it.
-    low, high = -math.inf if low is None else low, math.inf if high is None else high
-    if quantization.scale.dtype.itemsize < 4:  # The quotient is too coarse to be trusted with any slack.
-        return low in (0, -math.inf) and high == math.inf and bool((low <= least).all())
-    return bool((low <= least + slack).all() and (high >= greatest - slack).all())
+    # A bound rounds to the last code from almost half a step away, less the error of dividing it by the scale.
+    step, error = quantization.scale.astype(float), float(dtype(quantization.scale_value).eps)
+    return bool(
+        (low <= least + _ALMOST_HALF * step - error * abs(least)).all()
+        and (high >= greatest - _ALMOST_HALF * step + error * abs(greatest)).all()
+    )
+
+
+def clamp_bounds(clamp: Node) -> tuple[float, float]:
+    """The bounds of a Relu or a Clip, which may be quantized constants."""
+
+    def bound(name: str, default: float) -> float:
+        value = maybe_input(clamp, name)
+        if value is None:
+            return attribute(clamp, name, default)
+        require(size(value) == 1)
+        return float(real_constant(value).item())
+
+    return (0, math.inf) if op(clamp) == "Relu" else (bound("min", -math.inf), bound("max", math.inf))
 
 
 def why_not_unit(node: Node) -> str | None:
     """Why this float operator is no node unit, or None if it is one."""
-    name, data = op(node), data_inputs(node)
-    sources = [dequantizer(value) for value in data]
+    return why_not_enclosed(node) or why_mismatched(node)
+
+
+def why_not_enclosed(node: Node) -> str | None:
+    """Which DQ or Q this float operator lacks, or None if it has them all."""
+    data = data_inputs(node)
     if not data:
         return "it has no quantized input"
-    for value, source in zip(data, sources, strict=True):
-        if source is None:
+    for value in data:
+        if dequantizer(value) is None:
             return f"its {'constant' if is_constant(value) else 'input'} '{value.name}' is float and has no DQ"
-    sinks = []
-    for value in node.outputs:
-        if is_float(value) and use_count(value):
-            sink = quantizer(value)
-            if sink is None or not _has_constant_parameters(sink):
-                return f"its output '{value.name}' is not read by exactly one Q"
-            sinks.append(sink)
-    activations = [source for source in (sources[:1] if name in _WEIGHTED else sources) if source is not None]
-    types = {_code_type(source) for source in activations} | {sink.outputs[0].dtype for sink in sinks}
-    if len(types) > 1:
+    for value in data_outputs(node):
+        sink = quantizer(value)
+        if sink is None or not _has_constant_parameters(sink):
+            return f"its output '{value.name}' is not read by exactly one Q"
+    return None
+
+
+def why_mismatched(node: Node) -> str | None:
+    """What is wrong with the types or parameters of an operator that has all its DQs and Qs, or None."""
+    name = op(node)
+    sources = [source for source in map(dequantizer, data_inputs(node)) if source is not None]
+    sinks = [sink for sink in map(quantizer, data_outputs(node)) if sink is not None]
+    types = [_code_type(source) for source in sources]
+    if len({*(types[:1] if name in _WEIGHTED else types), *(sink.outputs[0].dtype for sink in sinks)}) > 1:
         return "its activations have different integer types"
-    if keeps_parameters(node) and not all(_same_parameters(activations[0], sink) for sink in sinks):
+    if name in _PRODUCTS and types[0] == DataType.INT8 and types[1:2] == [DataType.UINT8]:
+        return "its input is int8 and its weight is uint8"
+    if name in _INT32_BIAS and types[2:] not in ([], [DataType.INT32]):
+        return "its bias is not int32"
+    if name == "Gemm" and types[2:] and attribute(node, "beta") != 1:
+        return "it scales its bias by beta"
+    if keeps_parameters(node) and not all(has_same_parameters(sources[0], sink) for sink in sinks):
         return "it only moves data, but its input and output have different scales or zero points"
     return None
 
@@ -113,7 +147,8 @@ def _code_type(dq: Node) -> DataType | None:
     return dq.inputs[0].dtype if dq.inputs[0] is not None else None
 
 
-def _same_parameters(dq: Node, q: Node) -> bool:
+def has_same_parameters(dq: Node, q: Node) -> bool:
+    """Whether both have one scale and zero point for the whole tensor, and the same ones."""
     try:
         before, after = Quantization.of(dq), Quantization.of(q)
     except Unproved:
