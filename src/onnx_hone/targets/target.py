@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
 from onnx_hone.options import Options
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.rule import Rule
+
+if TYPE_CHECKING:
+    from onnx_hone.targets.placement import Placement
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,3 +31,7 @@ class Target:
     # Both get a model with fresh facts. The first runs before any rule and may refuse it; the second runs last.
     admit: Callable[[ir.Model, Options, Journal], None] | None = None
     review: Callable[[ir.Model, Options, Journal], None] | None = None
+    # Why this node would stay on the CPU, or None if the NPU takes it. The node's model has fresh facts.
+    refusal: Callable[[ir.Node, Options], str | None] | None = None
+    # Asks the real compiler about a model file. Raises HoneError if it is not installed, crashes or hangs.
+    compile: Callable[[Path, Options], Placement] | None = None

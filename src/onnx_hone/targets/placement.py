@@ -1,0 +1,98 @@
+"""Which nodes run on the NPU and which on the CPU, and into how many partitions that cuts the graph."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+import onnx_ir as ir
+from onnx_ir import Node, Value
+
+from onnx_hone.graph.kinds import CONTROL_FLOW, is_deterministic
+from onnx_hone.graph.nodes import DQ, Q, inputs, label, op, walk
+from onnx_hone.options import Options
+from onnx_hone.shapes.facts import is_constant, maybe_shape
+from onnx_hone.targets.target import Target
+
+
+@dataclass(frozen=True)
+class CpuNode:
+    label: str
+    op: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Q and DQ go with the operators that they belong to, and are listed only where they are refused themselves."""
+
+    source: Literal["predicted", "compiler"]
+    # The labels of the nodes in each NPU partition.
+    partitions: tuple[tuple[str, ...], ...]
+    cpu_nodes: tuple[CpuNode, ...]
+    # The stretches that run one after another: whether on the NPU, and how many nodes.
+    segments: tuple[tuple[bool, int], ...]
+
+    @property
+    def is_all_on_npu(self) -> bool:
+        return len(self.partitions) == 1 and not self.cpu_nodes
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "source": self.source,
+            "partitions": [{"nodes": len(labels)} for labels in self.partitions],
+            "cpu_nodes": [asdict(node) for node in self.cpu_nodes],
+            "segments": [{"on_npu": on_npu, "nodes": count} for on_npu, count in self.segments],
+        }
+
+
+def predict(model: ir.Model, target: Target, options: Options) -> Placement | None:
+    """Where the target would put the nodes of a model with fresh facts, or None if it does not say."""
+    refusal = target.refusal
+    return None if refusal is None else place(model, lambda node: refusal(node, options))
+
+
+def place(model: ir.Model, refusal: Callable[[Node], str | None]) -> Placement:
+    """Cut the graph as ONNX Runtime does: a partition takes all that it can before the CPU gets a turn.
+
+    Turns alternate: the CPU has the even ones and the NPU the odd ones.
+    """
+    turns: dict[Value, int] = {}
+    partitions: defaultdict[int, list[str]] = defaultdict(list)
+    counts: Counter[int] = Counter()
+    cpu_nodes = []
+    for node in _running_nodes(model):
+        turn = max((turns.get(value, 0) for inner in walk([node]) for value in inputs(inner)), default=0)
+        reason = refusal(node)
+        if reason is not None:
+            turn += turn % 2
+            cpu_nodes.append(CpuNode(label(node), node.op_type, reason))
+            counts[turn] += 1
+        elif op(node) not in (Q, DQ):
+            turn |= 1
+            partitions[turn].append(label(node))
+            counts[turn] += 1
+        turns.update(dict.fromkeys(node.outputs, turn))
+    segments = tuple((bool(turn % 2), counts[turn]) for turn in sorted(counts))
+    return Placement("predicted", tuple(tuple(partitions[t]) for t in sorted(partitions)), tuple(cpu_nodes), segments)
+
+
+def _running_nodes(model: ir.Model) -> Iterable[Node]:
+    """The nodes that are left when the runtime has loaded the model, folded its constants and dropped dead ends."""
+    known: set[Value] = set()
+    for node in model.graph:
+        if op(node) in ("Shape", "Size"):
+            sizes = maybe_shape(node.inputs[0])
+            is_folded = sizes is not None and all(isinstance(size, int) for size in sizes)
+        else:
+            is_folded = op(node) not in (DQ, *CONTROL_FLOW) and all(v in known or is_constant(v) for v in inputs(node))
+        if is_folded and is_deterministic(node):
+            known.update(node.outputs)
+    needed, running = set(model.graph.outputs), []
+    for node in reversed(model.graph):
+        if not needed.isdisjoint(node.outputs) and known.isdisjoint(node.outputs):
+            running.append(node)
+            needed.update(value for inner in walk([node]) for value in inputs(inner))
+    return reversed(running)

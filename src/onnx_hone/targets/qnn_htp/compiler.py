@@ -1,0 +1,88 @@
+"""`--compile`: ask Qualcomm's compiler where it puts each node."""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from onnx_ir import Node
+
+from onnx_hone.errors import HoneError
+from onnx_hone.graph.nodes import DQ, Q, op
+from onnx_hone.io.load import load
+from onnx_hone.options import Options
+from onnx_hone.shapes.infer import infer_model
+from onnx_hone.targets.placement import CpuNode, Placement, place
+from onnx_hone.targets.qnn_htp.chips import chip_of
+from onnx_hone.targets.qnn_htp.refusals import refusal
+
+WORKER = Path(__file__).with_name("worker.py")
+TIME_LIMIT_SECONDS = 1800
+_NO_REASON = "the compiler refuses it"
+
+
+def compile_model(path: Path, options: Options) -> Placement:
+    parts = _ask(path, options)
+    partitions = tuple(_operators(nodes) for on_npu, nodes in parts if on_npu)
+    on_cpu = [(name, op_type) for on_npu, nodes in parts if not on_npu for name, op_type in nodes]
+    on_cpu = [(name, op_type) for name, op_type in on_cpu if op_type not in (Q, DQ)] or on_cpu
+    segments = (*((True, len(labels)) for labels in partitions), *[(False, len(on_cpu))] * bool(on_cpu))
+    if not on_cpu:
+        return Placement("compiler", partitions, (), segments)
+    traced = _retrace(path, options, set(on_cpu))
+    reasons = {node.label: node.reason for node in traced.cpu_nodes}
+    by_op = {node.op: node.reason for node in traced.cpu_nodes}
+    cpu_nodes = tuple(
+        CpuNode(name or op_type, op_type, (reasons.get(name) if name else by_op.get(op_type)) or _NO_REASON)
+        for name, op_type in on_cpu
+    )
+    agrees = (len(traced.partitions), len(traced.cpu_nodes)) == (len(partitions), len(cpu_nodes))
+    return Placement("compiler", partitions, cpu_nodes, traced.segments if agrees else segments)
+
+
+def _operators(nodes: list[tuple[str, str]]) -> tuple[str, ...]:
+    return tuple(name or op_type for name, op_type in nodes if op_type not in (Q, DQ))
+
+
+def _retrace(path: Path, options: Options, on_cpu: set[tuple[str, str]]) -> Placement:
+    """The compiler gives neither reasons nor an order, so both come from the model."""
+
+    def why(node: Node) -> str | None:
+        if (node.name or "", node.op_type) not in on_cpu:
+            return None
+        return refusal(node, options) or (_NO_REASON if node.name and op(node) not in (Q, DQ) else None)
+
+    model = load(path).model
+    infer_model(model)
+    return place(model, why)
+
+
+def _ask(path: Path, options: Options) -> Any:
+    chip = chip_of(options)
+    if importlib.util.find_spec("onnxruntime_qnn") is None:
+        raise HoneError('--compile needs Qualcomm\'s compiler: pip install "onnx-hone[qnn]"')
+    libraries = [os.fspath(Path(library).absolute()) for library in options.custom_ops]
+    # The compiler leaves files in its working folder, and a crashed one may still hold them on Windows.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        answer = Path(scratch, "answer.json")
+        arguments = [WORKER, Path(path).absolute(), answer, chip.soc_model, chip.architecture, *libraries]
+        try:
+            run = subprocess.run(
+                [sys.executable, "-P", *map(str, arguments)], cwd=scratch, stdin=subprocess.DEVNULL,
+                capture_output=True, timeout=TIME_LIMIT_SECONDS, check=False,
+            )  # fmt: skip
+        except subprocess.TimeoutExpired:
+            raise HoneError(f"Qualcomm's compiler did not finish within {TIME_LIMIT_SECONDS} seconds") from None
+        if not answer.exists():
+            last_words = run.stderr.decode(errors="replace").strip().splitlines()[-1:]
+            raise HoneError(": ".join([f"Qualcomm's compiler crashed with exit status {run.returncode}", *last_words]))
+        result = json.loads(answer.read_text(encoding="utf-8"))
+    if "error" in result:
+        raise HoneError(f"Qualcomm's compiler cannot load the model: {result['error'].strip()}")
+    return result["parts"]

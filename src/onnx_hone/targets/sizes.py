@@ -1,0 +1,27 @@
+"""NPU compilers need every size to be fixed."""
+
+from __future__ import annotations
+
+import shlex
+
+import onnx_ir as ir
+
+from onnx_hone.shapes.infer import declared_size
+
+
+def free_sizes(model: ir.Model) -> str | None:
+    """A sentence that names the free dimensions of the inputs and the flags that fix them, or None if none is free."""
+    flags: dict[str, str] = {}
+    for value in model.graph.inputs:
+        if type(value.type) is not ir.TensorType or value.is_initializer():
+            continue
+        sizes = [declared_size(size) for size in value.shape or ()]
+        if value.shape is None or None in sizes:
+            pattern = ",".join(str(size) if isinstance(size, int) else "N" for size in sizes) or "N,..."
+            flags[f"the shape of '{value.name}'"] = f"--input-shape {shlex.quote(f'{value.name}={pattern}')}"
+        else:
+            flags |= {f"'{size}'": f"--dim {shlex.quote(f'{size}=N')}" for size in sizes if isinstance(size, str)}
+    if not flags:
+        return None
+    verb = "is" if len(flags) == 1 else "are"
+    return f"{', '.join(flags)} {verb} free. Pass {' '.join(flags.values())}, with a size for each N"
