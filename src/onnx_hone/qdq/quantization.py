@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -34,9 +35,10 @@ class Quantization:
     extras: dict[str, Any] = field(default_factory=dict)
 
     @staticmethod
-    def of(node: Node) -> Quantization:
+    def of(node: Node | None) -> Quantization:
         """The parameters of a Q or a DQ, which must be constants."""
-        require(op(node) in (Q, DQ))
+        if node is None or op(node) not in (Q, DQ):
+            raise Unproved
         scale, zero_point = operand(node, 1), maybe_input(node, 2)
         require(is_constant(scale) and (zero_point is None or is_constant(zero_point)))
         code_type = dtype(node.outputs[0] if op(node) == Q else node.inputs[0])
@@ -166,6 +168,25 @@ class Quantization:
 
     def along(self, axis: int) -> Quantization:
         return replace(self, axis=axis)
+
+    def transposed(self, g: Builder, perm: Sequence[int]) -> Quantization:
+        """The parameters of the tensor after a Transpose."""
+        if self.axis is None:
+            return self
+        moved = self.along(perm.index(self.axis % len(perm)))
+        if not self.block_size:
+            return moved
+
+        def turned(blocks: Value) -> Value:
+            sizes = [static_shape(blocks)[axis] for axis in perm]
+            return g.computed(lambda array: array.transpose(perm), blocks, dtype=dtype(blocks), shape=sizes)
+
+        zero_point = self.zero_point_value and turned(self.zero_point_value)
+        return replace(moved, scale_value=turned(self.scale_value), zero_point_value=zero_point)
+
+    def round_trip(self, g: Builder, value: Value) -> Value:
+        """A new Q and a new DQ with these parameters."""
+        return self.dequantize(g, self.quantize(g, value))
 
     def quantize(self, g: Builder, value: Value) -> Value:
         """A new Q with these parameters."""

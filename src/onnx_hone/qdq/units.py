@@ -5,6 +5,7 @@ It follows ONNX Runtime's `qdq_selectors.cc`. Targets add their own conditions o
 
 from __future__ import annotations
 
+import enum
 import math
 
 from onnx_ir import DataType, Node, Value
@@ -32,6 +33,12 @@ _PRODUCTS = frozenset(("Conv", "ConvTranspose", "Gemm", "MatMul"))
 _INT32_BIAS = frozenset(("Conv", "ConvTranspose", "Gemm", "InstanceNormalization", "LayerNormalization"))
 _NO_ARITHMETIC = frozenset((Q, DQ, "Constant", "Shape", "Size", *CONTROL_FLOW))
 _ALMOST_HALF = 0.49
+
+
+class Standing(enum.IntEnum):
+    FLOAT = 0
+    ENCLOSED = 1  # It has all its DQs and Qs, but their types or parameters do not match.
+    UNIT = 2
 
 
 def data_inputs(node: Node) -> list[Value]:
@@ -162,8 +169,14 @@ def is_unit(node: Node) -> bool:
 
 def runs_in_float(node: Node) -> bool:
     """Whether it is a float operator that is neither a unit nor a clamp inside of one."""
-    if not is_float_operator(node) or why_not_unit(node) is None:
-        return False
-    if op(node) in ("Relu", "Clip") and node.inputs[0] is not None and (owner := node.inputs[0].producer()):
-        return not is_unit(owner)
-    return True
+    return standing(node) not in (None, Standing.UNIT)
+
+
+def standing(node: Node) -> Standing | None:
+    """How near to a unit a float operator is. None for other nodes, and for a clamp inside of a unit."""
+    if not is_float_operator(node):
+        return None
+    if why_not_enclosed(node) is None:
+        return Standing.ENCLOSED if why_mismatched(node) else Standing.UNIT
+    owner = node.inputs[0].producer() if op(node) in ("Relu", "Clip") and node.inputs[0] is not None else None
+    return None if owner is not None and is_unit(owner) else Standing.FLOAT

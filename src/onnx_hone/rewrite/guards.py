@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Iterable
 
 from onnx_ir import Node, Value
@@ -9,11 +10,12 @@ from onnx_ir import Node, Value
 from onnx_hone.graph.edges import sole_reader
 from onnx_hone.graph.kinds import CONTROL_FLOW, ELEMENTWISE, MOVEMENT
 from onnx_hone.graph.nodes import DQ, Q, inputs, op, subgraphs
-from onnx_hone.qdq.units import is_unit, runs_in_float
+from onnx_hone.qdq.units import Standing, standing
 from onnx_hone.shapes.facts import is_float
 
 _STEPS = frozenset(("Ceil", "Equal", "Floor", "Mod", "Range", "Round", "Sign"))
 _KEEP_LAST_BIT = ELEMENTWISE | MOVEMENT | {"CastLike", "Concat", "Dropout", "Pad", "ReduceMax", "ReduceMin"}
+_Census = Counter[tuple[str, Standing]]
 
 
 class RoundingGuard:
@@ -50,11 +52,17 @@ class RoundingGuard:
 
 
 class UnitGuard:
-    """Knows the node units, and refuses an edit that breaks one or that leaves more operators in float."""
+    """Knows the node units, and refuses an edit that breaks one or that leaves more operators in float.
+
+    Back ends differ in the types that they take, so an operator that has all its DQs and Qs keeps them even if it
+    is no unit by ONNX Runtime's conditions.
+    """
 
     def __init__(self, nodes: Collection[Node]) -> None:
         self.is_active = any(op(node) in (Q, DQ) for node in nodes)
-        self._units = set(filter(is_unit, nodes)) if self.is_active else set()
+        self._standings: dict[Node, Standing | None] = {}
+        if self.is_active:
+            self.note(nodes)
 
     def affected(self, readers: Iterable[Node], touched: Iterable[Value]) -> set[Node]:
         """The nodes whose standing can change when these get other inputs and those values other readers."""
@@ -73,14 +81,23 @@ class UnitGuard:
 
     def allows(self, survivors: Collection[Node], born: Collection[Node], dead: Collection[Node]) -> bool:
         """Asked while the edit is in place."""
-        if any(node in self._units and not is_unit(node) for node in survivors):
-            return False
-        lost = [node for node in dead if node in self._units]
-        if not lost:
+        for node in survivors:
+            before = self._standings.get(node)
+            if before and (standing(node) or Standing.FLOAT) < before:
+                return False
+        lost = Counter((op(node), found) for node in dead if (found := self._standings.get(node)) is not None)
+        if not any(found for _, found in lost):
             return True
-        in_float = sum(runs_in_float(node) for node in born if op(node) != "Identity")
-        return in_float == 0
+        made = Counter((op(node), found) for node in born if (found := standing(node)) is not None)
+        return all(self._succeeds(name, found, made, lost) for name, found in made)
+
+    @staticmethod
+    def _succeeds(name: str, found: Standing, made: _Census, lost: _Census) -> bool:
+        """Whether new operators that are no units only take the place of their like, and swallow no unit."""
+        if found == Standing.UNIT or name == "Identity":
+            return True
+        keeps_units = name in MOVEMENT or made[name, Standing.UNIT] >= lost[name, Standing.UNIT]
+        return keeps_units and made[name, found] <= lost[name, found]
 
     def note(self, nodes: Iterable[Node]) -> None:
-        for node in nodes:
-            (self._units.add if is_unit(node) else self._units.discard)(node)
+        self._standings.update((node, standing(node)) for node in nodes)

@@ -1,0 +1,117 @@
+"""Fold what is computed from quantized constants, so that one quantized constant and one DQ are left."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from onnx_ir import Node, Value
+
+from onnx_hone.compute.movement import MOVED, Mover, mover
+from onnx_hone.compute.runtime import run_node
+from onnx_hone.errors import Unproved, require
+from onnx_hone.graph.edges import is_read_only_by
+from onnx_hone.graph.kinds import COMPARISONS, CONTROL_FLOW, is_deterministic
+from onnx_hone.graph.nodes import DQ, Q, inputs, op, operand, permutation
+from onnx_hone.qdq.quantization import Quantization, quantized_constant
+from onnx_hone.qdq.units import data_outputs
+from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.rule import EXACT, Replacement, rule
+from onnx_hone.shapes.facts import Array, byte_size, constant, dtype, is_constant, is_float, static_shape
+
+_MOST_NODES = 32
+_MOST_SWELLING = 16  # From 4-bit codes to doubles.
+
+
+@rule(*MOVED - {"Concat"}, exactness=EXACT)
+def move_quantized_constant(node: Node, g: Builder) -> Replacement:
+    """Data movement on the DQ of a constant is done on its codes, and the quantized axis follows."""
+    codes, quantization = quantized_constant(node.inputs[0])
+    results = data_outputs(node)
+    added = sum(math.prod(static_shape(value)) for value in results) * dtype(codes).itemsize
+    require(g.can_afford(math.ceil(added), codes if is_read_only_by(operand(node), node) else None))
+    return {value: _moved(node, value, codes, quantization, g) for value in results} or None
+
+
+def _moved(node: Node, result: Value, codes: Value, quantization: Quantization, g: Builder) -> Value:
+    move = mover(node, node.outputs.index(result))
+    if op(node) == "Transpose":
+        quantization = quantization.transposed(g, permutation(node))
+    elif not quantization.is_per_tensor:
+        quantization = _following_channels(move, static_shape(codes), quantization, g)
+    moved = g.computed(lambda array: move([array]), codes, dtype=dtype(codes), shape=static_shape(result))
+    return quantization.dequantize(g, moved)
+
+
+def _following_channels(move: Mover, sizes: tuple[int, ...], quantization: Quantization, g: Builder) -> Quantization:
+    """Move each element's channel number, and find the one axis along which it then varies."""
+    assert quantization.axis is not None
+    count = sizes[quantization.axis]
+    require(not quantization.block_size and quantization.scale.shape == (count,))
+    numbers = np.arange(count, dtype=np.min_scalar_type(count)).reshape(-1, *[1] * (len(sizes) - 1 - quantization.axis))
+    channels = move([np.broadcast_to(numbers, sizes)])
+    require(channels.size)
+    varying = [axis for axis in range(channels.ndim) if (channels != channels.take([0], axis)).any()]
+    kept = channels[tuple(slice(None) if axis in varying else 0 for axis in range(channels.ndim))]
+    require(len(varying) <= 1 and kept.size <= count)
+    return replace(
+        quantization,
+        scale_value=g.constant(quantization.scale[kept]),
+        zero_point_value=quantization.zero_point_value and g.constant(quantization.zero_point[kept]),
+        axis=varying[0] if varying else None,
+    )
+
+
+@rule(Q, "ArgMax", "ArgMin", "Cast", *COMPARISONS, exactness=EXACT)
+def fold_quantized_constants(node: Node, g: Builder) -> Replacement:
+    """A computation on quantized constants that ends in a Q, or in anything else but a float, becomes its result."""
+    result = node.outputs[0]
+    require(not is_float(result))
+    steps = _constant_subgraph(node)
+    require(any(op(step) in (Q, DQ) for step in steps))
+    leaves = {value for step in steps for value in inputs(step) if is_constant(value)}
+    require(g.can_afford(byte_size(result) - sum(map(byte_size, leaves & _freed_with(steps)))))
+    room = _MOST_SWELLING * (g.growth_limit + sum(map(byte_size, leaves)))
+    require(all(byte_size(value) <= room for step in steps for value in step.outputs if value.name != ""))
+    arrays = {value: constant(value) for value in leaves}
+    for step in steps:
+        results = _evaluate(step, [arrays[value] for value in inputs(step)])
+        arrays.update(zip((value for value in step.outputs if value.name != ""), results, strict=True))
+    return g.constant(arrays[result])
+
+
+def _constant_subgraph(last: Node) -> list[Node]:
+    """The nodes that lead from constants to this one, in order. What lies before an earlier Q is folded there."""
+    steps: dict[Node, None] = {}
+
+    def visit(node: Node | None, depth: int) -> None:
+        if node is None or depth + len(steps) > _MOST_NODES or op(node) in CONTROL_FLOW:
+            raise Unproved
+        for value in inputs(node):
+            if not is_constant(value) and value.producer() not in steps:
+                require(op(node) != DQ)
+                visit(value.producer(), depth + 1)
+        require(is_deterministic(node))
+        steps[node] = None
+
+    visit(last, 1)
+    return list(steps)
+
+
+def _freed_with(steps: list[Node]) -> set[Value]:
+    """The values that nothing reads once the last of the nodes has gone."""
+    gone = [steps[-1]]
+    for step in reversed(steps[:-1]):
+        if all(is_read_only_by(value, *gone) for value in step.outputs):
+            gone.append(step)
+    return {value for step in gone for value in inputs(step) if is_read_only_by(value, *gone)}
+
+
+def _evaluate(node: Node, arrays: list[Array]) -> list[Array]:
+    """ONNX Runtime takes no 4-bit or float8 arrays from numpy, so Q and DQ are computed here."""
+    if op(node) not in (Q, DQ):
+        return run_node(node, arrays)
+    quantization = Quantization.of(node)
+    require(set(quantization.extras) <= {"saturate"} and not np.isnan(arrays[0]).any())
+    return [(quantization.to_codes if op(node) == Q else quantization.to_values)(arrays[0])]
