@@ -2,15 +2,101 @@
 
 from __future__ import annotations
 
-from onnx_ir import Node
+from onnx_ir import Graph, Node, Value
 
-from onnx_hone.graph.nodes import attribute, operand
+from onnx_hone.errors import require
+from onnx_hone.graph.edges import use_count
+from onnx_hone.graph.kinds import is_deterministic
+from onnx_hone.graph.nodes import attribute, maybe_input, op, operand, subgraphs
 from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.match import producer
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
-from onnx_hone.shapes.facts import scalar
+from onnx_hone.shapes.facts import SMALL_BYTES, byte_size, constant, is_constant, scalar
 
 
 @rule("If", exactness=EXACT)
 def constant_if(node: Node, g: Builder) -> Replacement:
     """An If whose condition is constant becomes the branch that it takes."""
-    return g.inline(attribute(node, "then_branch" if scalar(operand(node)) else "else_branch"))
+    then, otherwise = _branches(node)
+    return g.inline(then if scalar(operand(node)) else otherwise)
+
+
+@rule("If", exactness=EXACT)
+def equal_branches(node: Node, g: Builder) -> Replacement:
+    """An If whose branches do the same becomes one of them."""
+    then, otherwise = _branches(node)
+    require(len(then) == len(otherwise) and is_deterministic(node))
+    twins: dict[Value | None, Value | None] = {}
+    for a, b in zip(then, otherwise, strict=True):
+        require(op(a) == op(b) and len(a.inputs) == len(b.inputs) and len(a.outputs) == len(b.outputs))
+        require(not subgraphs(a) and (op(a) == "Constant" or _arguments(a) == _arguments(b)))
+        require(all(twins.get(x, x) is y for x, y in zip(a.inputs, b.inputs, strict=True)))
+        require(op(a) != "Constant" or _same_constant(a.outputs[0], b.outputs[0]))
+        twins.update(zip(a.outputs, b.outputs, strict=True))
+    require(
+        all(twins.get(x, x) is y or _same_constant(x, y) for x, y in zip(then.outputs, otherwise.outputs, strict=True))
+    )
+    return g.inline(then)
+
+
+@rule("If", exactness=EXACT)
+def not_into_if(node: Node, g: Builder) -> Replacement:
+    """If(Not(c)) -> If(c) with its branches swapped"""
+    condition = operand(producer(operand(node), "Not"))
+    then, otherwise = map(_copy, _branches(node))
+    return g.copy(node, condition, then_branch=otherwise, else_branch=then)
+
+
+@rule("If", exactness=EXACT)
+def unused_if_outputs(node: Node, g: Builder) -> Replacement:
+    """An If stops computing the outputs that nothing reads."""
+    used = [index for index, value in enumerate(node.outputs) if use_count(value)]
+    require(0 < len(used) < len(node.outputs))
+    then, otherwise = map(_copy, _branches(node))
+    for branch in (then, otherwise):
+        results = [branch.outputs[index] for index in used]
+        branch.outputs.clear()
+        branch.outputs.extend(results)
+    outputs = g.ops("If", operand(node), count=len(used), then_branch=then, else_branch=otherwise)
+    return {node.outputs[index]: value for index, value in zip(used, outputs, strict=True)}
+
+
+@rule("Loop", exactness=EXACT)
+def loop_never_runs(node: Node, g: Builder) -> Replacement:
+    """A Loop that makes no trip hands on the values that it would carry."""
+    trips, condition = maybe_input(node, 0), maybe_input(node, 1)
+    never = (is_constant(trips) and scalar(trips) == 0) or (is_constant(condition) and not scalar(condition))
+    return list(node.inputs[2:]) if never else None
+
+
+@rule("Loop", exactness=EXACT)
+def loop_runs_once(node: Node, g: Builder) -> Replacement:
+    """A Loop that makes exactly one trip becomes its body."""
+    trips, condition = operand(node, 0), maybe_input(node, 1)
+    require(scalar(trips) == 1 and (condition is None or scalar(condition)))
+    body, carried = attribute(node, "body"), [operand(node, index) for index in range(2, len(node.inputs))]
+    # ONNX Runtime gives the counter and the condition the rank that the body declares for them.
+    require(
+        all(not use_count(value) or (value.shape is not None and not len(value.shape)) for value in body.inputs[:2])
+    )
+    results = g.inline(body, [g.constant(0, trips), g.constant(True), *carried])[1:]
+    return [*results[: len(carried)], *(g.Unsqueeze(value, axes=[0]) for value in results[len(carried) :])]
+
+
+def _branches(node: Node) -> tuple[Graph, Graph]:
+    return attribute(node, "then_branch"), attribute(node, "else_branch")
+
+
+def _copy(branch: Graph) -> Graph:
+    return branch.clone(allow_outer_scope_values=True)
+
+
+def _arguments(node: Node) -> dict[str, object]:
+    # A float goes by its text, in which 0.0 is not -0.0. A tensor equals only itself.
+    return {name: id(a) if "TENSOR" in a.type.name else repr(a.value) for name, a in node.attributes.items()}
+
+
+def _same_constant(a: Value, b: Value) -> bool:
+    if not is_constant(a) or not is_constant(b) or a.dtype != b.dtype or byte_size(a) > SMALL_BYTES:
+        return False
+    return constant(a).shape == constant(b).shape and constant(a).tobytes() == constant(b).tobytes()

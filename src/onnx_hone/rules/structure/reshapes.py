@@ -5,10 +5,10 @@ from __future__ import annotations
 from onnx_ir import Node, Value
 
 from onnx_hone.errors import Unproved, require
-from onnx_hone.graph.kinds import RESHAPES
-from onnx_hone.graph.nodes import attribute, maybe_input, op, operand, sizes
+from onnx_hone.graph.kinds import REDUCTIONS, RESHAPES
+from onnx_hone.graph.nodes import attribute, axis_of, maybe_input, op, operand, reduced_axes, sizes
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.match import producer
+from onnx_hone.rewrite.match import producer, sole_producer
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
 from onnx_hone.shapes import dims
 from onnx_hone.shapes.dims import Dim, Shape
@@ -34,6 +34,25 @@ def constant_reshape_target(node: Node, g: Builder) -> Replacement:
     require(not is_constant(operand(node, 1)))
     target = constant_target(maybe_shape(x), wanted, nonzero)
     return reshaped(g, x, wanted) if target is None else g.Reshape(x, shape=target)
+
+
+@rule(*RESHAPES, exactness=EXACT)
+def reshape_into_reduction(node: Node, g: Builder) -> Replacement:
+    """Dropping or restoring the axes that a reduction has reduced becomes its `keepdims`."""
+    reduction = sole_producer(operand(node), *REDUCTIONS, "ArgMax", "ArgMin")
+    axes = reduced_axes(reduction) if op(reduction) in REDUCTIONS else [axis_of(reduction)]
+    keep = not attribute(reduction, "keepdims")
+    flipped = [
+        1 if axis in axes else size for axis, size in enumerate(shape(operand(reduction))) if keep or axis not in axes
+    ]
+    return g.like(reduction, keepdims=int(keep)) if tuple(flipped) == shape(node.outputs[0]) else None
+
+
+@rule("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum", exactness=EXACT)
+def reduction_of_one(node: Node, g: Builder) -> Replacement:
+    """A sum, mean, product, minimum or maximum over axes of size 1 only changes the shape."""
+    x = operand(node)
+    return reshaped(g, x, shape(node.outputs[0])) if all(shape(x)[axis] == 1 for axis in reduced_axes(node)) else None
 
 
 def reshaped(g: Builder, x: Value, wanted: Shape, nonzero: list[Dim] | None = None) -> Value:

@@ -1,0 +1,215 @@
+"""Concat and Split, and Slices that do their work."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+from onnx_ir import Node, Value
+
+from onnx_hone.errors import Unproved, require
+from onnx_hone.graph.edges import sole_reader, use_count
+from onnx_hone.graph.nodes import attribute, axis_of, inputs, op, operand, positive, windows
+from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.match import made_by, producer
+from onnx_hone.rewrite.rule import EXACT, Replacement, rule
+from onnx_hone.rules.structure.sizes import holds_sizes
+from onnx_hone.rules.structure.slices import sliced
+from onnx_hone.shapes import dims
+from onnx_hone.shapes.dims import LARGEST_SIZE, Dim
+from onnx_hone.shapes.facts import fixed, maybe_shape, rank, scalar, shape
+from onnx_hone.shapes.windows import clamped
+
+_WIDEST_CONCAT = 256  # Each reader that looks into a Concat goes over its inputs.
+
+
+@dataclass(frozen=True)
+class Part:
+    """The elements of `whole` from `start` up to `stop` along one axis."""
+
+    whole: Value
+    axis: int
+    start: Dim
+    stop: Dim
+
+
+@rule("Concat", exactness=EXACT)
+def concat_chain(node: Node, g: Builder) -> Replacement:
+    """A Concat takes in the Concats along the same axis that only it reads."""
+    reader = sole_reader(node.outputs[0])
+    if reader is not None and op(reader) == "Concat" and _same_axis(reader, node):
+        return None  # The last of a chain takes in all the others at once.
+    flat, pending = [], inputs(node)[::-1]
+    while pending:
+        value = pending.pop()
+        inner = made_by(value, "Concat", alone=True)
+        if inner is not None and _same_axis(inner, node):
+            pending.extend(reversed(inputs(inner)))
+        else:
+            flat.append(value)
+    return g.like(node, *flat) if len(flat) > len(node.inputs) else None
+
+
+@rule("Concat", exactness=EXACT)
+def concat_of_parts(node: Node, g: Builder) -> Replacement:
+    """A Concat reads neighbouring Slices, or the outputs of a Split, from the tensor that they are cut from."""
+    axis = axis_of(node)
+    runs: list[tuple[list[Value], Part | None]] = []
+    for value in inputs(node):
+        part, last = _part(value, g), runs[-1][1] if runs else None
+        if part and last and (part.whole, part.axis, part.axis, part.start) == (last.whole, last.axis, axis, last.stop):
+            runs[-1][0].append(value)
+            runs[-1] = runs[-1][0], replace(last, stop=part.stop)
+        else:
+            runs.append(([value], part))
+    joined = [value for values, part in runs for value in _joined(values, part, g)]
+    return g.Concat(*joined, axis=attribute(node, "axis")) if len(joined) < len(node.inputs) else None
+
+
+@rule("Slice", exactness=EXACT)
+def slice_of_concat(node: Node, g: Builder) -> Replacement:
+    """A Slice of a Concat reads the inputs that it takes whole, or the one that it falls in."""
+    concat, part = producer(operand(node), "Concat"), _slice_part(node)
+    bounds, values = _concat_bounds(concat, part.axis), inputs(concat)
+    if (
+        part.start in bounds
+        and part.stop in bounds
+        and (taken := values[bounds.index(part.start) : bounds.index(part.stop)])
+    ):
+        return g.Concat(*taken, axis=part.axis)
+    value, offset = _input_holding(concat, part)
+    start, stop = fixed((part.start - offset, part.stop - offset))
+    return sliced(g, value, {part.axis: (start, stop, 1)})
+
+
+@rule("Gather", exactness=EXACT)
+def gather_of_concat(node: Node, g: Builder) -> Replacement:
+    """A Gather of one index from a Concat reads the input that has it."""
+    x, indices, axis = operand(node), operand(node, 1), axis_of(node)
+    concat, index = producer(x, "Concat"), scalar(indices)
+    start = index + shape(x)[axis] if index < 0 else index
+    value, offset = _input_holding(concat, Part(x, axis, start, start + 1))
+    return g.like(node, value, g.constant(fixed([start - offset])[0], indices)) if rank(indices) == 0 else None
+
+
+@rule("Split", exactness=EXACT)
+def split_of_concat(node: Node, g: Builder) -> Replacement:
+    """A Split that cuts where a Concat has joined gives back that Concat's inputs."""
+    concat, axis = producer(operand(node), "Concat"), axis_of(node)
+    require(axis_of(concat) == axis)
+    return inputs(concat) if list(map(shape, concat.inputs)) == list(map(shape, node.outputs)) else None
+
+
+@rule("Split", exactness=EXACT)
+def split_chain(node: Node, g: Builder) -> Replacement:
+    """A Split takes in the Splits along the same axis that alone read its outputs."""
+    axis, leaves = axis_of(node), []
+    pending = list(node.outputs)[::-1]
+    while pending:
+        value = pending.pop()
+        reader = sole_reader(value)
+        if (
+            reader
+            and op(reader) == "Split"
+            and reader.graph is node.graph
+            and reader.inputs[0] is value
+            and axis_of(reader) == axis
+        ):
+            pending.extend(reversed(reader.outputs))
+        else:
+            leaves.append(value)
+    return _split_into(leaves, operand(node), axis, g) if len(leaves) > len(node.outputs) else None
+
+
+@rule("Slice", exactness=EXACT)
+def slices_to_split(node: Node, g: Builder) -> Replacement:
+    """Slices that share out an axis between them become a Split."""
+    first = _slice_part(node)
+    x, axis = first.whole, first.axis
+    require(first.start == 0 and use_count(x) > 1 and not holds_sizes(node.outputs[0]))
+    (size,) = fixed([shape(x)[axis]])
+    by_start = g.memo(("slices", x, axis, node.graph), lambda: _sibling_slices(node, first, g))
+    values, stop = [node.outputs[0]], first.stop
+    while stop != size:
+        require(by_start[stop])
+        value, part = by_start[stop].pop()
+        require(use_count(value) and _part(value, g) == part)  # It may have been edited since it was listed.
+        values.append(value)
+        stop = part.stop
+    return _split_into(values, x, axis, g) if len(values) > 1 else None
+
+
+def _sibling_slices(node: Node, first: Part, g: Builder) -> defaultdict[Dim, list[tuple[Value, Part]]]:
+    by_start = defaultdict(list)
+    for reader in first.whole.consumers():
+        part = _part(reader.outputs[0], g) if op(reader) == "Slice" and reader.graph is node.graph else None
+        if part and (part.whole, part.axis) == (first.whole, first.axis) and dims.lower(part.stop - part.start) > 0:
+            by_start[part.start].append((reader.outputs[0], part))
+    return by_start
+
+
+def _split_into(values: list[Value], x: Value, axis: int, g: Builder) -> dict[Value, Value]:
+    lengths = list(fixed([shape(value)[axis] for value in values]))
+    outputs = g.ops("Split", x, count=len(values), split=lengths, axis=axis)
+    return {old: new for old, new in zip(values, outputs, strict=True) if use_count(old)}
+
+
+def _same_axis(a: Node, b: Node) -> bool:
+    first, second, sizes = attribute(a, "axis"), attribute(b, "axis"), maybe_shape(a.outputs[0])
+    return first == second or (sizes is not None and positive(first, len(sizes)) == positive(second, len(sizes)))
+
+
+def _slice_part(slice_: Node) -> Part:
+    x = operand(slice_)
+    cuts = [
+        (axis, cut) for axis, cut in windows(slice_).items() if cut[::2] != (0, 1) or dims.lower(cut[1]) < LARGEST_SIZE
+    ]
+    require(len(cuts) == 1)
+    axis, (start, end, step) = cuts[0]
+    start, stop = clamped(start, shape(x)[axis]), clamped(end, shape(x)[axis])
+    require(step == 1 and dims.at_least(stop, start))
+    return Part(x, axis, start, stop)
+
+
+def _part(value: Value, g: Builder) -> Part | None:
+    """What the value is a part of, if a Slice or a Split makes it."""
+    node = value.producer()
+    try:
+        if node is not None and op(node) == "Split":
+            axis, index = axis_of(node), value.index() or 0
+            bounds = g.memo(("bounds", node), lambda: _bounds(list(node.outputs), axis))
+            return Part(operand(node), axis, bounds[index], bounds[index + 1])
+        return _slice_part(node) if node is not None and op(node) == "Slice" else None
+    except Unproved:
+        return None
+
+
+def _joined(values: list[Value], part: Part | None, g: Builder) -> list[Value]:
+    """What stands for neighbouring parts: one value if that saves a node, or else the parts themselves."""
+    if part is None or len(values) == 1:
+        return values
+    if (part.start, part.stop) == (0, shape(part.whole)[part.axis]):
+        return [part.whole]
+    saves_a_node = any(made_by(value, "Slice", alone=True) for value in values)
+    if saves_a_node and isinstance(part.start, int) and isinstance(part.stop, int):
+        return [sliced(g, part.whole, {part.axis: (part.start, part.stop, 1)})]
+    return values
+
+
+def _bounds(values: list[Value], axis: int) -> list[Dim]:
+    return [0, *itertools.accumulate(shape(value)[axis] for value in values)]
+
+
+def _concat_bounds(concat: Node, axis: int) -> list[Dim]:
+    require(len(concat.inputs) <= _WIDEST_CONCAT and axis_of(concat) == axis)
+    return _bounds(inputs(concat), axis)
+
+
+def _input_holding(concat: Node, part: Part) -> tuple[Value, Dim]:
+    """The input of a Concat that holds all of a part of its output, and where that input begins."""
+    spans = itertools.pairwise(_concat_bounds(concat, part.axis))
+    for value, (start, stop) in zip(inputs(concat), spans, strict=True):
+        if dims.at_least(part.start, start) and dims.at_least(stop, part.stop):
+            return value, start
+    raise Unproved
