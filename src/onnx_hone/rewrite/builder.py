@@ -18,6 +18,7 @@ from onnx_hone.graph.nodes import DQ, Q, inputs, label, op, values, walk
 from onnx_hone.graph.schemas import Signature, first_opset_with, signature_of
 from onnx_hone.options import Options
 from onnx_hone.rewrite.constants import ConstantPool, array_tensor, computed_tensor, new_constant
+from onnx_hone.rewrite.guards import RoundingGuard
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.shapes.facts import Array, byte_size, dtype, forget, is_constant, set_constant
 from onnx_hone.shapes.infer import infer
@@ -48,6 +49,7 @@ class Builder:
         self._drafts: list[Draft] = []
         self._visited: Node | None = None
         self._memos: dict[Hashable, Any] = {}
+        self._rounding = RoundingGuard([])
         self._kernels = {_kernel(node) for node in walk(model.graph)}
 
     def __getattr__(self, op_type: str) -> Callable[..., Value]:
@@ -129,6 +131,10 @@ class Builder:
         freed = sum(byte_size(v) for v in set(replaced) if v is not None and is_constant(v) and edges.use_count(v) <= 1)
         return added_bytes - freed <= self.growth_limit
 
+    def may_round(self, value: Value) -> bool:
+        """Whether the value's last bit may change. The rewriter asks this of the values that a rule replaces."""
+        return self._rounding.allows([value])
+
     def memo(self, key: Hashable, make: Callable[[], T]) -> T:
         """A rule's own notes, which last for one sweep over the graph."""
         if key not in self._memos:
@@ -164,7 +170,7 @@ class Builder:
             index = known.inputs[name]
             operands.extend([None] * (index + 1 - len(operands)))
             if value is not None and not isinstance(value, Value):
-                value = self.constant(value, self._argument_type(known, index, operands[0]))
+                value = self.constant(value, self._argument_type(known, index, operands))
             operands[index] = value
             return
         if known is not None and name not in known.attributes:
@@ -179,10 +185,11 @@ class Builder:
             )
 
     @staticmethod
-    def _argument_type(known: Signature, index: int, first: Value | None) -> DataType:
+    def _argument_type(known: Signature, index: int, operands: Sequence[Value | None]) -> DataType:
         formals, allowed = known.schema.inputs, known.input_types[index]
-        if index and formals[index].type_str == formals[0].type_str:
-            return dtype(first)
+        for formal, earlier in zip(formals[:index], operands, strict=False):
+            if earlier is not None and formal.type_str == formals[index].type_str:
+                return dtype(earlier)
         return next((kind for kind in (DataType.INT64, DataType.FLOAT) if kind in allowed), min(allowed))
 
     def _is_portable(self, node: Node, known: Signature | None) -> bool:

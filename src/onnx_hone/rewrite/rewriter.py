@@ -47,7 +47,7 @@ class Rewriter(Builder):
         self.erased: dict[Node, None] = {}
         self._is_settled = True
         self._nodes: list[Node] | None = None
-        self._rounding, self._units = RoundingGuard([]), UnitGuard([])
+        self._units = UnitGuard([])
 
     def begin_sweep(self) -> list[Node]:
         """All nodes in the order to visit them, with fresh facts."""
