@@ -1,7 +1,7 @@
 """Leave the fewest possible Transposes."""
 
-from onnx_hone.layout import products, transposes
-from onnx_hone.rewrite.rule import Rule, group
+from onnx_hone.layout import products, solver, transposes
+from onnx_hone.rewrite.rule import group
 
 RULES = group("layout", transposes, products)
-SOLVER_RULES: list[Rule] = []
+SOLVER_RULES = group("layout", solver)

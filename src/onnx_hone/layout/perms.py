@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import TypeAlias, TypeVar
 
@@ -15,6 +16,7 @@ def identity(rank: int) -> Perm:
     return tuple(range(rank))
 
 
+@functools.cache
 def is_identity(perm: Perm) -> bool:
     return perm == identity(len(perm))
 

@@ -21,15 +21,6 @@ def identity_transpose(node: Node, g: Builder) -> Replacement:
 
 
 @rule("Transpose", exactness=EXACT)
-def merge_transposes(node: Node, g: Builder) -> Replacement:
-    """Two Transposes in a row become one, or none."""
-    first = producer(operand(node), "Transpose")
-    require(len(permutation(first)) == len(permutation(node)))
-    perm = permuted(permutation(first), permutation(node))
-    return operand(first) if is_identity(perm) else g.like(node, operand(first), perm=perm)
-
-
-@rule("Transpose", exactness=EXACT)
 def transpose_to_reshape(node: Node, g: Builder) -> Replacement:
     """A Transpose that moves only axes of size 1 becomes a Reshape."""
     x, perm = operand(node), permutation(node)
@@ -39,3 +30,12 @@ def transpose_to_reshape(node: Node, g: Builder) -> Replacement:
         return x
     target = constant_target(shape(x), wanted)
     return None if target is None else g.Reshape(x, shape=target)
+
+
+@rule("Transpose", exactness=EXACT)
+def merge_transposes(node: Node, g: Builder) -> Replacement:
+    """Two Transposes in a row become one, or none."""
+    first = producer(operand(node), "Transpose")
+    require(len(permutation(first)) == len(permutation(node)))
+    perm = permuted(permutation(first), permutation(node))
+    return operand(first) if is_identity(perm) else g.like(node, operand(first), perm=perm)
