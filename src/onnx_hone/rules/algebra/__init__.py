@@ -1,6 +1,28 @@
-"""Rules on arithmetic: identities, folds into weights, and fusions."""
+"""Rules on arithmetic: identities, folds into weights, fusions, and wider products."""
 
-from onnx_hone.rewrite.rule import Rule
+from onnx_hone.rewrite.rule import group
+from onnx_hone.rules.algebra import (
+    casts,
+    chains,
+    clamps,
+    fuse_activations,
+    fuse_norms,
+    gemm,
+    identities,
+    logic,
+    padding,
+    rows,
+    siblings,
+    splits,
+    weights,
+)  # fmt: skip
 
-RULES: list[Rule] = []
-LATE_RULES: list[Rule] = []
+RULES = [
+    *group("arithmetic", identities, chains, clamps),
+    *group("casts", casts),
+    *group("logic", logic),
+    *group("fusions", fuse_activations, fuse_norms),
+    *group("weights", weights, padding, gemm),
+]
+# These hide a layer's own weights and shapes from the rules above.
+LATE_RULES = group("products", rows, siblings, splits)

@@ -11,7 +11,7 @@ from onnx_ir import Node, Value
 from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.nodes import op
 from onnx_hone.rules.algebra.patterns.terms import only, terms_in, terms_of, two
-from onnx_hone.rules.algebra.patterns.view import PLAIN, View
+from onnx_hone.rules.algebra.patterns.view import PLAIN, View, attempt
 
 _TANH_SLOPE = math.sqrt(2 / math.pi)
 _TANH_CUBIC = 0.044715
@@ -38,6 +38,11 @@ def gelu(node: Node, view: View = PLAIN) -> Gelu:
     slope, cubic = two(argument)
     require(slope.is_product(_TANH_SLOPE, x) and cubic.is_product(_TANH_SLOPE * _TANH_CUBIC, x, x, x))
     return Gelu(x, "tanh")
+
+
+def is_gelu(node: Node) -> bool:
+    """Whether a Gelu ends here. Where the opset lacks the operator a runtime still fuses it, so it must stay whole."""
+    return attempt(gelu, node) is not None
 
 
 def gated(node: Node, gate_op: str, view: View = PLAIN) -> tuple[Value, Node]:

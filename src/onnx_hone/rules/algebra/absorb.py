@@ -1,0 +1,201 @@
+"""Hand a scale and a shift back through the graph, to the weights that can take them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from onnx_ir import DataType, Node, Value
+
+from onnx_hone.errors import Unproved, require
+from onnx_hone.graph.edges import use_count
+from onnx_hone.graph.kinds import RESHAPES
+from onnx_hone.graph.nodes import attribute, axis_of, maybe_input, op, operand, permutation
+from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.match import operand_orders, with_constant
+from onnx_hone.rules.algebra.affine import Affine, affine_of, is_inference
+from onnx_hone.rules.algebra.numbers import finite, is_moderate, is_own, rounded, scaled
+from onnx_hone.rules.algebra.patterns.activations import is_gelu
+from onnx_hone.rules.algebra.patterns.view import attempt
+from onnx_hone.shapes import dims
+from onnx_hone.shapes.facts import Array, dtype, fixed, is_constant, rank, shape, static_shape
+
+_FURTHEST = 8
+_WIDEST_SPLIT = 256
+
+
+def can_absorb(value: Value | None) -> bool:
+    """Whether it is worth asking: one node reads the value, and its producer has weights or may lead to some."""
+    return (
+        value is not None
+        and use_count(value) == 1
+        and (op(value.producer()) in _STEPS or op(value.producer()) == "Split")
+    )
+
+
+class Absorber:
+    """One search. A step builds its node only after the steps behind it have succeeded."""
+
+    def __init__(self, g: Builder) -> None:
+        self.g = g
+        self.siblings: dict[Value, Value] = {}  # The other outputs of the Splits on the way, and their heirs.
+        self._steps_left = _FURTHEST
+
+    def into(self, value: Value, affine: Affine) -> Value:
+        """A value equal to `affine(value)` that takes no more nodes than `value` did."""
+        node = value.producer()
+        self._steps_left -= 1
+        if node is None or not can_absorb(value) or self._steps_left < 0:
+            raise Unproved
+        if op(node) == "Split":
+            return self._split(node, value, affine)
+        require(not any(map(use_count, node.outputs[1:])) and value is node.outputs[0])
+        return _STEPS[op(node)](self, node, affine)
+
+    def _weight(self, weight: Value, affine: Affine, factor: Array, grouped_as: tuple[int, ...] | None = None) -> Value:
+        return scaled(weight, factor, self.g, grouped_as) if affine.scales else weight
+
+    def _bias(self, node: Node, affine: Affine, sizes: tuple[int, ...], gain: float = 1) -> Value | None:
+        """The new third input, whose last axis is that of the scale and the shift."""
+        bias = maybe_input(node, 2)
+        if bias is None and not affine.shifts:
+            return None
+        require(bias is None or (is_constant(bias) and is_own(bias)))
+        old = np.zeros(sizes) if bias is None else finite(bias) * gain
+        return rounded(old * affine.scale + affine.shift, operand(node, 1), self.g)
+
+    def _conv(self, node: Node, affine: Affine) -> Value:
+        weight = operand(node, 1)
+        sizes, groups = static_shape(weight), attribute(node, "group")
+        require(affine.is_along(1 - len(sizes)))
+        channels = sizes[0] if op(node) == "Conv" else sizes[1] * groups
+        require(affine.scale.size in (1, channels) and affine.shift.size in (1, channels) and channels > 0)
+        bias, factor = self._bias(node, affine, (channels,)), np.broadcast_to(affine.scale, channels)
+        if op(node) == "Conv":
+            new = self._weight(weight, affine, factor.reshape(-1, 1), (channels, -1))
+        else:  # Its weight is [groups * inputs of a group, outputs of a group, ...].
+            form = (groups, sizes[0] // groups, sizes[1], -1)
+            new = self._weight(weight, affine, factor.reshape(groups, 1, -1, 1), form)
+        return self.g.like(node, operand(node), new, bias)
+
+    def _gemm(self, node: Node, affine: Affine) -> Value:
+        require(affine.is_along(-1))
+        weight, bias = (
+            operand(node, 1),
+            self._bias(node, affine, fixed(shape(node.outputs[0])[1:]), attribute(node, "beta")),
+        )
+        if affine.scale.size == 1 and affine.scales and is_constant(weight) and not is_own(weight):
+            alpha = attribute(node, "alpha") * affine.scale
+            require(is_moderate(alpha, weight) and dtype(weight) == DataType.FLOAT)
+            return self.g.like(node, operand(node), weight, bias, alpha=alpha.item(), beta=None)
+        factor = affine.scale[:, None] if attribute(node, "transB") else affine.scale
+        return self.g.like(node, operand(node), self._weight(weight, affine, factor), bias, beta=None)
+
+    def _matmul(self, node: Node, affine: Affine) -> Value:
+        a, b = operand(node, 0), operand(node, 1)
+        if is_constant(a) and affine.axis is None and not affine.shifts:
+            return self.g.like(node, self._weight(a, affine, affine.scale), b)
+        require(is_constant(b) and rank(b) >= 2 and affine.is_along(-1))
+        if not affine.shifts:
+            return self.g.like(node, a, self._weight(b, affine, affine.scale))
+        require(rank(a) == rank(b) == 2)
+        bias = self._bias(node, affine, static_shape(b)[1:])
+        return self.g.Gemm(a, self._weight(b, affine, affine.scale), bias)
+
+    def _gather(self, node: Node, affine: Affine) -> Value:
+        table = operand(node)
+        require(is_constant(table) and not affine.shifts)
+        require(affine.axis is None or -affine.axis < rank(table) - axis_of(node))
+        return self.g.like(node, self._weight(table, affine, affine.spread(affine.scale)))
+
+    def _norm(self, node: Node, affine: Affine) -> Value:
+        """These end in `* gain + bias`, along the last axes or along the channels."""
+        x, gain = operand(node), operand(node, 1)
+        if op(node) in ("BatchNormalization", "InstanceNormalization"):
+            require(affine.axis is None or affine.axis == 1 - rank(x))
+            require(op(node) == "InstanceNormalization" or is_inference(node))
+        else:
+            require(affine.is_along(-1) and static_shape(gain)[-1:] == shape(x)[-1:])
+        require(dtype(gain) == dtype(x) and not (affine.shifts and op(node) == "RMSNormalization"))
+        bias = self._bias(node, affine, static_shape(gain))
+        return self.g.like(node, x, self._weight(gain, affine, affine.scale), bias)
+
+    def _add(self, node: Node, affine: Affine) -> Value:
+        x, addend = with_constant(node)
+        require(affine.scales and is_moderate(affine.scale, x) and is_own(addend))
+        own = affine_of(node)[1]
+        require(None in (own.axis, affine.axis) or own.axis == affine.axis)
+        total = finite(addend) * affine.spread(affine.scale) + affine.spread(affine.shift)
+        return self.g.like(node, self.into(x, affine.without_shift()), rounded(np.asarray(total), x, self.g))
+
+    def _mul(self, node: Node, affine: Affine) -> Value:
+        require(not affine.shifts and not is_gelu(node))
+        for x, factor in operand_orders(node):
+            if is_constant(factor):
+                own = affine_of(node)[1]
+                require(own.is_along(affine.axis or own.axis or -1) and is_moderate(own.scale, x))
+                return self.g.like(node, x, self.g.constant(finite(factor) * affine.spread(affine.scale), x))
+        return self.into_product(node, affine)
+
+    def into_product(self, node: Node, affine: Affine) -> Value:
+        """A number that scales a product can scale either factor. One above 1 could overflow it."""
+        require(affine.axis is None and not affine.shifts and is_moderate(affine.scale, node.outputs[0]))
+        require(0 < abs(affine.scale.item()) <= 1)
+        a, b = operand(node, 0), operand(node, 1)
+        steps_left, siblings = self._steps_left, dict(self.siblings)
+        if (new := attempt(self.into, a, affine)) is not None:
+            return self.g.like(node, new, b)
+        self._steps_left, self.siblings = steps_left, siblings
+        return self.g.like(node, a, self.into(b, affine))
+
+    def _rectifier(self, node: Node, affine: Affine) -> Value:
+        require(not affine.shifts and (affine.scale > 0).all() and is_moderate(affine.scale, node.outputs[0]))
+        return self.g.like(node, self.into(operand(node), affine))
+
+    def _transpose(self, node: Node, affine: Affine) -> Value:
+        perm = permutation(node)
+        moved = replace(affine, axis=affine.axis and perm[affine.axis] - len(perm))
+        return self.g.like(node, self.into(operand(node), moved))
+
+    def _reshape(self, node: Node, affine: Affine) -> Value:
+        x = operand(node)
+        if affine.axis is not None:  # An axis survives if it keeps its size and its stride.
+            place = _place(shape(node.outputs[0]), affine.axis)
+            axis = next((axis for axis in range(-rank(x), 0) if _place(shape(x), axis) == place), None)
+            require(axis is not None)
+            affine = replace(affine, axis=axis)
+        return self.g.like(node, self.into(x, affine))
+
+    def _split(self, node: Node, part: Value, affine: Affine) -> Value:
+        """The other parts are multiplied by 1 and shifted by 0."""
+        require(len(node.outputs) <= _WIDEST_SPLIT)
+        axis, index = axis_of(node) - rank(part), node.outputs.index(part)
+        require(affine.is_along(axis))
+        lengths = fixed([shape(value)[axis] for value in node.outputs])
+        scale, shift, start = np.ones(sum(lengths)), np.zeros(sum(lengths)), sum(lengths[:index])
+        scale[start : start + lengths[index]], shift[start : start + lengths[index]] = affine.scale, affine.shift
+        parts = self.g.copy(node, self.into(operand(node), Affine(scale, shift, axis)))
+        self.siblings.update(pair for pair in zip(node.outputs, parts, strict=True) if pair[0] is not part)
+        return parts[index]
+
+
+def _place(sizes: dims.Shape, axis: int) -> tuple[dims.Dim, dims.Dim]:
+    return sizes[axis], dims.product(sizes[len(sizes) + axis + 1 :])
+
+
+_NORMS = ("BatchNormalization", "InstanceNormalization", "LayerNormalization", "RMSNormalization")
+_STEPS: dict[str, Callable[[Absorber, Node, Affine], Value]] = {
+    "Add": Absorber._add,
+    "Conv": Absorber._conv,
+    "ConvTranspose": Absorber._conv,
+    "Gather": Absorber._gather,
+    "Gemm": Absorber._gemm,
+    "LeakyRelu": Absorber._rectifier,
+    "MatMul": Absorber._matmul,
+    "Mul": Absorber._mul,
+    "Relu": Absorber._rectifier,
+    "Transpose": Absorber._transpose,
+    **dict.fromkeys(_NORMS, Absorber._norm),
+    **dict.fromkeys(RESHAPES, Absorber._reshape),
+}

@@ -1,0 +1,55 @@
+"""Casts that change nothing, alone or in a chain."""
+
+from __future__ import annotations
+
+import math
+
+from onnx_ir import DataType, Node
+
+from onnx_hone.errors import require
+from onnx_hone.graph.nodes import operand
+from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.match import producer
+from onnx_hone.rewrite.rule import EXACT, Replacement, rule
+from onnx_hone.shapes.facts import dtype
+
+# The bits of precision, with the hidden one. Narrower types saturate, round and lack infinity each in its own way.
+_FLOATS = {DataType.BFLOAT16: 8, DataType.FLOAT16: 11, DataType.FLOAT: 24, DataType.DOUBLE: 53}
+_INTEGERS = frozenset(kind for kind in DataType if kind.is_integer() and kind.bitwidth >= 8)
+_PLAIN = frozenset((DataType.BOOL, *_INTEGERS, *_FLOATS))
+
+
+@rule("Cast", exactness=EXACT)
+def same_type_cast(node: Node, g: Builder) -> Replacement:
+    """A Cast to the type that its input has goes."""
+    x = operand(node)
+    return x if dtype(x) == dtype(node.outputs[0]) and dtype(x) in _PLAIN else None
+
+
+@rule("Cast", exactness=EXACT)
+def cast_chain(node: Node, g: Builder) -> Replacement:
+    """Two Casts become one, or none, if the first loses nothing."""
+    x = operand(producer(operand(node), "Cast"))
+    first, middle, last = dtype(x), dtype(operand(node)), dtype(node.outputs[0])
+    require({first, middle, last} <= _PLAIN and _holds(middle, first))
+    if first in _INTEGERS and middle in _FLOATS and last in _INTEGERS:
+        require(_holds(last, first))  # An integer that is out of range wraps round, and a float does not.
+    return x if first == last else g.like(node, x)
+
+
+@rule("CastLike", exactness=EXACT)
+def cast_like(node: Node, g: Builder) -> Replacement:
+    """A CastLike to a known type becomes a Cast."""
+    settings = {name: attribute.value for name, attribute in node.attributes.items()}
+    return g.Cast(operand(node), to=int(dtype(operand(node, 1))), **settings)
+
+
+def _holds(wide: DataType, narrow: DataType) -> bool:
+    """Whether every value of the narrow type is one of the wide type."""
+    if narrow == DataType.BOOL or wide == DataType.BOOL:
+        return narrow == DataType.BOOL
+    if narrow in _FLOATS:
+        return wide == narrow or (wide in _FLOATS and wide.bitwidth > narrow.bitwidth)
+    if wide in _FLOATS:
+        return math.log2(narrow.max) <= _FLOATS[wide]
+    return wide.min <= narrow.min and narrow.max <= wide.max

@@ -1,0 +1,96 @@
+"""Two steps of arithmetic that can be one."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from onnx_ir import Node, Value
+
+from onnx_hone.errors import require
+from onnx_hone.graph.nodes import op, operand
+from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.match import (
+    broadcasts_into,
+    is_filled_with,
+    made_by,
+    operand_orders,
+    sole_producer,
+    with_constant,
+)
+from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
+from onnx_hone.rules.algebra.numbers import finite, is_moderate, is_own, rounded
+from onnx_hone.rules.algebra.patterns.activations import is_gelu
+from onnx_hone.shapes.facts import Array, constant, dtype, is_constant, is_float, static_shape
+
+_MOST_CANCELLATION = 16
+
+
+@rule("Mul", exactness=ROUNDING)
+def div_mul(node: Node, g: Builder) -> Replacement:
+    """(1 / a) * b  ->  b / a"""
+    require(is_float(node.outputs[0]))  # An integer 1 / a truncates.
+    for quotient, b in operand_orders(node):
+        if reciprocal := made_by(quotient, "Reciprocal", alone=True):
+            return g.Div(b, operand(reciprocal))
+        if div := made_by(quotient, "Div", alone=True):
+            one, a = operand(div, 0), operand(div, 1)
+            if is_filled_with(one, 1) and broadcasts_into(one, a, b):
+                return g.Div(b, a)
+    return None
+
+
+@rule("Mul", "Div", exactness=ROUNDING)
+def mul_chain(node: Node, g: Builder) -> Replacement:
+    """Two multiplications or divisions by constants become one."""
+    middle, b = with_constant(node)
+    inner = sole_producer(middle, "Mul", "Div")
+    x, a = with_constant(inner)
+    _require_no_growth(a, b)
+    if dtype(x).is_integer():  # Products wrap round alike in any order, but quotients truncate.
+        return g.Mul(x, g.constant(np.multiply(constant(a), constant(b)))) if op(node) == op(inner) == "Mul" else None
+    first, second = finite(a), finite(b)
+    require(is_moderate(first, x) and first.all() and second.all() and not is_gelu(inner))
+    with np.errstate(all="ignore"):
+        combined = first * second if op(node) == op(inner) else first / second
+    require(((np.abs(combined) >= float(dtype(x).tiny)) & np.isfinite(combined)).all())
+    return g.like(inner, x, g.constant(combined, x))
+
+
+@rule("Add", "Sub", exactness=ROUNDING)
+def add_chain(node: Node, g: Builder) -> Replacement:
+    """Two additions or subtractions of constants become one."""
+    middle, outer_sign, b, b_sign = _signed(node)
+    x, inner_sign, a, a_sign = _signed(sole_producer(middle, "Add", "Sub"))
+    _require_no_growth(a, b)
+    if dtype(x).is_integer():
+        first, second = (np.asarray(constant(value), object) for value in (a, b))
+        total = g.constant(np.asarray(outer_sign * a_sign * first + b_sign * second, object), x)
+    else:
+        first, second = outer_sign * a_sign * finite(a), b_sign * finite(b)
+        require(_is_faithful_sum(first, second, x))
+        total = rounded(np.asarray(first + second), x, g)
+    return g.Add(x, total) if outer_sign == inner_sign else g.Sub(total, x)
+
+
+def _signed(node: Node) -> tuple[Value, int, Value, int]:
+    """The x and the constant of a sum or difference, each followed by its sign."""
+    if op(node) == "Sub" and is_constant(operand(node)):
+        return operand(node, 1), -1, operand(node), 1
+    x, addend = with_constant(node)
+    return x, 1, addend, -1 if op(node) == "Sub" else 1
+
+
+def _is_faithful_sum(first: Array, second: Array, like: Value) -> bool:
+    """Not for (x + 2^23) - 2^23, which rounds on purpose, or for (1 - p) + 1e-9, whose guard the sum would lose."""
+    with np.errstate(all="ignore"):
+        total = np.asarray(first + second)
+        lost = np.abs(total.astype(dtype(like).numpy()) - first - second)
+    cancels = np.abs(first) > _MOST_CANCELLATION * np.maximum(np.abs(total), 1)
+    return not cancels.any() and bool((lost <= _MOST_CANCELLATION * float(dtype(like).eps) * np.abs(second)).all())
+
+
+def _require_no_growth(a: Value, b: Value) -> None:
+    shapes = static_shape(a), static_shape(b)
+    require(all(m == n or 1 in (m, n) for m, n in zip(*map(reversed, shapes), strict=False)))
+    require(is_own(a) and is_own(b) and math.prod(np.broadcast_shapes(*shapes)) <= max(map(math.prod, shapes)))

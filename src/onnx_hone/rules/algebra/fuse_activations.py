@@ -1,0 +1,145 @@
+"""Spelled-out activation functions become one operator."""
+
+from __future__ import annotations
+
+import numpy as np
+from onnx_ir import DataType, Node, Value
+
+from onnx_hone.errors import require
+from onnx_hone.graph.edges import is_read_only_by
+from onnx_hone.graph.nodes import attribute, op, operand, opset, reduced_axes
+from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.match import broadcasts_into, is_filled_with, made_by, operands_where, producer, sole_producer
+from onnx_hone.rewrite.rule import EXACT, ROUNDING, Replacement, rule
+from onnx_hone.rules.algebra.clamps import Clamp
+from onnx_hone.rules.algebra.patterns.activations import gated, gelu
+from onnx_hone.rules.algebra.patterns.terms import Term, only, terms_in, terms_of
+from onnx_hone.rules.algebra.patterns.view import PLAIN, View, attempt
+from onnx_hone.shapes.facts import dtype, is_float, rank, scalar
+
+_FIRST_OPSET_WITH_ONE_AXIS_SOFTMAX = 13
+
+
+@rule("Erf", "Tanh", exactness=ROUNDING, level=2)
+def fuse_gelu(anchor: Node, g: Builder) -> Replacement:
+    """x/2 * (1 + erf(x / sqrt(2))), or its approximation by tanh  ->  Gelu"""
+    last, found = PLAIN.first_match(anchor, gelu)
+    return {last.outputs[0]: g.Gelu(found.x, approximate=found.approximate)}
+
+
+@rule("Clip", exactness=ROUNDING, level=2)
+def fuse_hard_sigmoid(anchor: Node, g: Builder) -> Replacement:
+    """Clip(x + 3, 0, 6) / 6, or Clip(a * x + b, 0, 1)  ->  HardSigmoid"""
+    clamp = Clamp.of(anchor)
+    require(is_float(clamp.x) and clamp.low == 0 and 0 < clamp.high < dtype(clamp.x).max)
+    x, slope, offset = _line(clamp.x)
+    alpha, beta = _attribute(slope / clamp.high, x), _attribute(offset / clamp.high, x)
+    if clamp.high == 1:
+        return g.HardSigmoid(x, alpha=alpha, beta=beta) if x is not clamp.x else None
+
+    def other_factors(node: Node, view: View) -> list[Value]:
+        """The division by the height may come after the product with x."""
+        term = only(terms_of(node, view))
+        others = [value for value in term.values() if value is not anchor.outputs[0]]
+        require(len(others) <= 1 and term.is_product(1 / clamp.high, anchor.outputs[0], *others))
+        return others
+
+    last, others = PLAIN.first_match(anchor, other_factors)
+    gate = g.HardSigmoid(x, alpha=alpha, beta=beta)
+    return {last.outputs[0]: g.Mul(others[0], gate) if others else gate}
+
+
+@rule("Mul", exactness=ROUNDING, level=2)
+def fuse_hard_swish(node: Node, g: Builder) -> Replacement:
+    """x * HardSigmoid(x)  ->  HardSwish"""
+    x, gate = gated(node, "HardSigmoid")
+    slope = Term(attribute(gate, "alpha"), float(DataType.FLOAT.eps))
+    require(operand(gate) is x and slope.is_about(1 / 6) and attribute(gate, "beta") == 0.5)
+    return g.HardSwish(x)
+
+
+@rule("Mul", exactness=ROUNDING, level=2)
+def fuse_swish(node: Node, g: Builder) -> Replacement:
+    """x * Sigmoid(a * x)  ->  Swish"""
+    x, gate = gated(node, "Sigmoid")
+    term = only(terms_in(operand(gate), PLAIN))
+    require(term.factors == ((x, 1),))
+    return g.Swish(x, alpha=_attribute(term.coefficient, x))
+
+
+@rule("Mul", exactness=ROUNDING, level=2)
+def fuse_mish(node: Node, g: Builder) -> Replacement:
+    """x * Tanh(Softplus(x))  ->  Mish"""
+    x, gate = gated(node, "Tanh")
+    return g.Mish(x) if operand(sole_producer(operand(gate), "Softplus")) is x else None
+
+
+@rule("Log", exactness=ROUNDING, level=2)
+def fuse_softplus(node: Node, g: Builder) -> Replacement:
+    """log(1 + exp(x))  ->  Softplus"""
+    power, one = operands_where(sole_producer(operand(node), "Add"), lambda value: is_filled_with(value, 1))
+    return g.Softplus(operand(sole_producer(power, "Exp"))) if broadcasts_into(one, power) else None
+
+
+@rule("Max", "Where", exactness=EXACT, level=2)
+def fuse_leaky_relu(node: Node, g: Builder) -> Replacement:
+    """Max(x, a * x) for a between 0 and 1, or Where(x > 0, x, a * x)  ->  LeakyRelu"""
+    require(len(node.inputs) == (2 if op(node) == "Max" else 3) and is_float(node.outputs[0]))
+    x, leak = operand(node, -2), operand(node, -1)
+    if op(node) == "Where":
+        test = sole_producer(operand(node), "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
+        x, leak = (leak, x) if op(test).startswith("Less") else (x, leak)
+        require(operand(test) is x and is_filled_with(operand(test, 1), 0) and broadcasts_into(operand(test, 1), x))
+    elif (scaling := made_by(x, "Mul")) and leak in scaling.inputs:
+        x, leak = leak, x
+    source, slope = operands_where(sole_producer(leak, "Mul"), lambda value: PLAIN.number(value) is not None)
+    alpha = scalar(slope)
+    require(source is x and broadcasts_into(slope, x) and (0 < alpha <= 1 or op(node) == "Where"))
+    return g.LeakyRelu(x, alpha=_attribute(alpha, x))
+
+
+@rule("Div", exactness=ROUNDING, level=2)
+def fuse_softmax(node: Node, g: Builder) -> Replacement:
+    """exp(x) / sum(exp(x)), with or without the maximum taken off first  ->  Softmax"""
+    total = sole_producer(operand(node, 1), "ReduceSum")
+    require(operand(total) is operand(node) and is_read_only_by(operand(node), node, total))
+    return _softmax("Softmax", total, g)
+
+
+@rule("Sub", exactness=ROUNDING, level=2)
+def fuse_log_softmax(node: Node, g: Builder) -> Replacement:
+    """x - log(sum(exp(x))), with or without the maximum taken off first  ->  LogSoftmax
+
+    Log(Softmax(x)) stays: it is -infinity where the Softmax underflows, and LogSoftmax is not.
+    """
+    total = sole_producer(operand(sole_producer(operand(node, 1), "Log")), "ReduceSum")
+    require(operand(sole_producer(operand(total), "Exp")) is operand(node))
+    return _softmax("LogSoftmax", total, g)
+
+
+def _softmax(op_type: str, total: Node, g: Builder) -> Value:
+    """The operator over the input of the Exp that `total` sums."""
+    x, axes = operand(producer(operand(total), "Exp")), reduced_axes(total)
+    require(attribute(total, "keepdims") == 1 and len(axes) == 1)
+    require(opset(total) >= _FIRST_OPSET_WITH_ONE_AXIS_SOFTMAX or axes[0] == rank(x) - 1)
+    shift = made_by(x, "Sub")
+    peak = made_by(operand(shift, 1), "ReduceMax") if shift else None
+    if shift and peak and operand(peak) is operand(shift):
+        x = operand(shift) if reduced_axes(peak) == axes and attribute(peak, "keepdims") == 1 else x
+    return g.op(op_type, x, axis=axes[0])
+
+
+def _line(value: Value) -> tuple[Value, float, float]:
+    """The x, slope and offset of `slope * x + offset`, which at the least is 1 * value + 0."""
+    *offsets, last = attempt(terms_in, value, PLAIN) or [Term()]
+    if len(offsets) > 1 or any(term.factors for term in offsets) or len(last.factors) != 1 or not last.values():
+        return value, 1, 0
+    return last.values()[0], last.coefficient, sum(term.coefficient for term in offsets)
+
+
+def _attribute(number: float, x: Value) -> float:
+    """The number as a float32 attribute, which must keep it to the precision of x."""
+    with np.errstate(all="ignore"):
+        kept = float(np.float32(number))
+    require(abs(kept - number) <= float(dtype(x).eps) * abs(number))
+    return kept

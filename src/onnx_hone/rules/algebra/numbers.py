@@ -1,0 +1,71 @@
+"""Combine constants without leaving the range of their type."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from onnx_ir import DataType, Value
+
+from onnx_hone.errors import require
+from onnx_hone.graph.edges import use_count
+from onnx_hone.rewrite.builder import Builder
+from onnx_hone.shapes.facts import SMALL_BYTES, Array, byte_size, constant, dtype, static_shape
+
+_FLOATS = (DataType.FLOAT, DataType.FLOAT16, DataType.DOUBLE)
+
+
+def finite(value: Value | None) -> Array:
+    """A float constant in double precision, which may hold no infinity and no NaN."""
+    require(dtype(value) in _FLOATS)
+    array = constant(value).astype(np.float64)
+    require(np.isfinite(array).all())
+    return array
+
+
+def is_moderate(factor: Array, like: Value) -> bool:
+    """Whether the factor is so far from both ends of the type that it does not matter when it is applied."""
+    limit, sizes = math.sqrt(dtype(like).max), np.abs(factor)
+    return bool(((sizes <= limit) & ((sizes >= 1 / limit) | (sizes == 0))).all())
+
+
+def rounded(array: Array, like: Value, g: Builder) -> Value:
+    """A constant for a bias: nothing may overflow, and only what is negligible beside the rest may underflow."""
+    _require_in_range(np.abs(array).max(initial=0), dtype(like))
+    return g.constant(array.astype(dtype(like).numpy()))
+
+
+def is_own(weight: Value) -> bool:
+    """Whether a changed copy of the constant adds little or nothing to the file."""
+    return use_count(weight) == 1 or byte_size(weight) <= SMALL_BYTES
+
+
+def scaled(weight: Value, factor: Array, g: Builder, grouped_as: tuple[int, ...] | None = None) -> Value:
+    """`weight * factor`, in which no channel overflows or underflows. The factor broadcasts into `grouped_as`."""
+    sizes = static_shape(weight)
+    form = grouped_as or sizes
+    require(dtype(weight) in _FLOATS and is_own(weight) and all(sizes))
+    factor = factor.reshape((1,) * (len(form) - factor.ndim) + factor.shape)
+    array, others = constant(weight).reshape(form), tuple(axis for axis, n in enumerate(factor.shape) if n == 1)
+    peaks = np.maximum(array.max(others, keepdims=True), -array.min(others, keepdims=True)).astype(np.float64)
+    with np.errstate(all="ignore"):
+        _require_in_range((peaks * np.abs(factor))[(peaks != 0) & (factor != 0)], dtype(weight), may_be_zero=False)
+
+    def multiply(source: Array) -> Array:
+        source = source.reshape(form)
+        return np.multiply(source, factor, out=np.empty_like(source), casting="same_kind")
+
+    return g.computed(multiply, weight, dtype=dtype(weight), shape=sizes)
+
+
+def _require_in_range(sizes: Array, kind: DataType, may_be_zero: bool = True) -> None:
+    require((((sizes >= float(kind.tiny)) & (sizes <= float(kind.max))) | ((sizes == 0) & may_be_zero)).all())
+
+
+def joined_vectors(vectors: Sequence[Value | None], lengths: Sequence[int], g: Builder) -> Value:
+    """One vector of several. A number is repeated to its length, and a missing vector is zeros."""
+    kind = dtype(next(vector for vector in vectors if vector is not None))
+    parts = [np.zeros((), kind.numpy()) if vector is None else constant(vector) for vector in vectors]
+    require(all(part.shape in ((), (1,), (length,)) for part, length in zip(parts, lengths, strict=True)))
+    return g.constant(np.concatenate([np.broadcast_to(part, n) for part, n in zip(parts, lengths, strict=True)]))

@@ -1,0 +1,53 @@
+"""Fold a Pad into the operator that can pad by itself."""
+
+from __future__ import annotations
+
+import math
+
+from onnx_ir import Node, Value
+
+from onnx_hone.errors import require
+from onnx_hone.graph.nodes import attribute, number, op, operand, padding
+from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.match import made_by, producer
+from onnx_hone.rewrite.rule import EXACT, ROUNDING, Replacement, rule
+from onnx_hone.rules.algebra.clamps import CLAMPS, Clamp
+from onnx_hone.shapes.facts import fixed, is_float
+
+
+@rule("Conv", exactness=EXACT)
+def pad_into_conv(node: Node, g: Builder) -> Replacement:
+    """A Pad with zeros becomes the padding of the Conv that reads it."""
+    x, filler, pads = _total_padding(node)
+    return g.like(node, x, pads=pads, auto_pad=None) if filler == 0 else None
+
+
+@rule("AveragePool", "MaxPool", exactness=ROUNDING)
+def pad_into_pool(node: Node, g: Builder) -> Replacement:
+    """A Pad becomes the padding of an AveragePool if it adds zeros, or of a MaxPool if what it adds never wins."""
+    x, filler, pads = _total_padding(node)
+    require(is_float(x) and len(node.outputs) == 1 and not attribute(node, "ceil_mode", 0))
+    # Every window must hold an element of x.
+    require(all(pad < size for pad, size in zip(pads, 2 * list(attribute(node, "kernel_shape")), strict=True)))
+    require(all(dilation == 1 for dilation in attribute(node, "dilations", ())))
+    if op(node) == "MaxPool":
+        return g.like(node, x, pads=pads, auto_pad=None) if filler <= _lower_bound(x) else None
+    require(filler == 0 and (attribute(node, "count_include_pad") or not any(attribute(node, "pads", ()))))
+    return g.like(node, x, pads=pads, auto_pad=None, count_include_pad=1)
+
+
+def _total_padding(node: Node) -> tuple[Value, float, list[int]]:
+    """The input of the Pad in front of the node, the number that it adds, and the pads of both together."""
+    pad = producer(operand(node), "Pad")
+    require(attribute(pad, "mode") == "constant" and attribute(node, "auto_pad") in ("NOTSET", "VALID"))
+    before, after = (fixed(side) for side in zip(*padding(pad), strict=True))
+    require(not any(before[:2] + after[:2]) and min(before + after) >= 0)
+    added = before[2:] + after[2:]
+    own = attribute(node, "pads", None) or [0] * len(added)
+    require(attribute(node, "auto_pad") == "NOTSET" or not any(own))
+    return operand(pad), number(pad, "constant_value", 0), [a + b for a, b in zip(added, own, strict=True)]
+
+
+def _lower_bound(x: Value) -> float:
+    clamp = made_by(x, *CLAMPS)
+    return -math.inf if clamp is None else Clamp.of(clamp).low

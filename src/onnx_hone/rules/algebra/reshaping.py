@@ -1,0 +1,43 @@
+"""Reshape to sizes that only a graph input can supply."""
+
+from __future__ import annotations
+
+from onnx_ir import Value
+
+from onnx_hone.errors import Unproved
+from onnx_hone.rewrite.builder import Builder
+from onnx_hone.shapes.dims import Shape
+from onnx_hone.shapes.facts import fixed, maybe_shape, rank, shape
+from onnx_hone.shapes.reshape import constant_target
+
+_FIRST_OPSET_WITH_SHAPE_END = 15  # Reshape's `allowzero` is older.
+
+
+def can_reshape(source: Shape, wanted: Shape, g: Builder) -> bool:
+    return constant_target(source, wanted) is not None or _supplier(wanted, g) is not None
+
+
+def reshape(x: Value, wanted: Shape, g: Builder) -> Value:
+    """`x` in the wanted shape. Equal targets are computed once for the whole graph, being common subexpressions."""
+    if (target := constant_target(shape(x), wanted)) is not None:
+        return g.Reshape(x, shape=target)
+    supplier, count = _supplier(wanted, g), _count_to_last_free(wanted)
+    if supplier is None:
+        raise Unproved
+    leading = g.Shape(supplier, end=count if count < rank(supplier) else None)
+    return g.Reshape(x, g.Concat(leading, g.constant(fixed(wanted[count:]), leading), axis=0), allowzero=1)
+
+
+def _supplier(wanted: Shape, g: Builder) -> Value | None:
+    """An input whose first sizes are the wanted ones, up to the last that is free."""
+    count = _count_to_last_free(wanted)
+    if g.opset < _FIRST_OPSET_WITH_SHAPE_END or count in (0, len(wanted)):
+        return None
+    return g.memo(
+        ("supplier", wanted[:count]),
+        lambda: next((v for v in g.model.graph.inputs if (maybe_shape(v) or ())[:count] == wanted[:count]), None),
+    )
+
+
+def _count_to_last_free(sizes: Shape) -> int:
+    return max((axis + 1 for axis, size in enumerate(sizes) if not isinstance(size, int)), default=0)

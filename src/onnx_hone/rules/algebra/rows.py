@@ -1,0 +1,147 @@
+"""Run the operators that treat each row by itself on matrices, where a MatMul and its bias are one Gemm."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from onnx_ir import Node, Value
+
+from onnx_hone.errors import require
+from onnx_hone.graph.edges import sole_reader
+from onnx_hone.graph.kinds import RESHAPES, UNARY
+from onnx_hone.graph.nodes import attribute, axis_of, inputs, op, operand, opset, reduced_axes
+from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.match import made_by
+from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
+from onnx_hone.rules.algebra.patterns.view import attempt
+from onnx_hone.rules.algebra.reshaping import can_reshape, reshape
+from onnx_hone.shapes import dims
+from onnx_hone.shapes.dims import Shape
+from onnx_hone.shapes.facts import is_constant, is_float, maybe_shape, rank, shape
+
+_BINARY = frozenset(("Add", "Div", "Mul", "Pow", "Sub"))
+_ALONG_AN_AXIS = frozenset(("LayerNormalization", "RMSNormalization", "Split"))
+_ROW_WISE = UNARY | _BINARY | _ALONG_AN_AXIS | {"MatMul", "ReduceMean"}
+
+
+@rule("MatMul", "Reshape", exactness=ROUNDING, level=2)
+def flatten_rows(node: Node, g: Builder) -> Replacement:
+    """Linear layers and the row-wise operators between them run on matrices, if that saves nodes.
+
+    A transformer then leaves two dimensions only for attention, by the Reshapes that split its heads anyway.
+    """
+    seen: set[Node] = g.memo("flatten_rows", set)
+    start = node if op(node) == "MatMul" else next(iter(node.outputs[0].consumers()), node)
+    require(op(start) in _ROW_WISE and start not in seen and rank(start.outputs[0]) > 2 and start.graph is node.graph)
+    region = _Region(start, g)
+    seen.update(region.nodes)
+    return region.flattened() if region.saved_nodes() > 0 else None
+
+
+class _Region:
+    """The row-wise nodes that are connected to one of them. Their rows are the tensors of shape `[*leading, n]`."""
+
+    def __init__(self, start: Node, g: Builder) -> None:
+        self._g, self._graph, self._leading = g, start.graph, shape(start.outputs[0])[:-1]
+        require(self._belongs(start))
+        self.nodes = {start: None}
+        self._rows: dict[Value, None] = {}
+        pending = [start]
+        while pending:
+            for value in self._rows_around(pending.pop()):
+                if value not in self._rows:
+                    self._rows[value] = None
+                    for neighbour in (value.producer(), *value.consumers()):
+                        if neighbour is not None and neighbour not in self.nodes and self._belongs(neighbour):
+                            self.nodes[neighbour] = None
+                            pending.append(neighbour)
+        self._read = {value for node in self.nodes for value in inputs(node)}
+        self._entries = [value for value in self._rows if value.producer() not in self.nodes]
+        self._exits = [exit_ for row in self._rows if row.producer() in self.nodes for exit_ in self._exits_of(row)]
+
+    def saved_nodes(self) -> int:
+        require(all(can_reshape(self._flat_shape(row), shape(end), self._g) for row, end in self._exits))
+        gemms = sum(op(node) == "MatMul" and _has_bias(node) for node in self.nodes)
+        # A Reshape at the border merges with one that is there, and both go if the tensor beyond it is flat already.
+        before = (made_by(row, *RESHAPES) if self._is_all_inside(row) else None for row in self._entries)
+        entering = sum(
+            -1 if node is None else maybe_shape(operand(node)) == self._flat_shape(node.outputs[0]) for node in before
+        )
+        leaving = sum(-1 if end is row else shape(end) == self._flat_shape(row) for row, end in self._exits)
+        return gemms + entering + leaving
+
+    def flattened(self) -> dict[Value, Value]:
+        flat = {row: self._g.Reshape(row, shape=[-1, shape(row)[-1]]) for row in self._entries}
+        for node in self._in_order():
+            operands = [None if value is None else flat.get(value, value) for value in node.inputs]
+            flat.update(zip(node.outputs, self._g.copy(node, *operands, **_last_axis(node)), strict=True))
+        return {end: reshape(flat[row], shape(end), self._g) for row, end in self._exits}
+
+    def _is_row(self, value: Value) -> bool:
+        sizes = maybe_shape(value)
+        return sizes is not None and sizes[:-1] == self._leading and isinstance(sizes[-1], int) and sizes[-1] > 0
+
+    def _rows_around(self, node: Node) -> list[Value]:
+        return [value for value in (*inputs(node), *node.outputs) if self._is_row(value)]
+
+    def _flat_shape(self, row: Value) -> Shape:
+        return dims.product(self._leading), shape(row)[-1]
+
+    def _belongs(self, node: Node) -> bool:
+        return op(node) in _ROW_WISE and node.graph is self._graph and bool(attempt(self._is_row_wise, node))
+
+    def _is_row_wise(self, node: Node) -> bool:
+        name, (first, *others) = op(node), inputs(node)
+        require(all(is_float(value) and self._is_row(value) for value in node.outputs))
+        if name in _BINARY:
+            return all(self._is_row(value) or rank(value) <= 1 for value in (first, *others))
+        require(self._is_row(first))
+        if name == "MatMul":
+            return is_constant(others[0]) and rank(others[0]) == 2
+        require(all(rank(value) <= 1 for value in others))
+        if name == "ReduceMean":
+            return reduced_axes(node) == [len(self._leading)] and attribute(node, "keepdims") == 1
+        return name in UNARY or axis_of(node) == len(self._leading)
+
+    def _is_all_inside(self, row: Value) -> bool:
+        return not row.is_graph_output() and all(reader in self.nodes for reader in row.consumers())
+
+    def _exits_of(self, row: Value) -> Iterator[tuple[Value, Value]]:
+        """The row, paired with each value that is needed outside and has its elements: itself, or its Reshapes."""
+        readers = [reader for reader in row.consumers() if reader not in self.nodes]
+        if row.is_graph_output() or not all(self._can_replace(reader, row) for reader in readers):
+            yield row, row
+        else:
+            yield from ((row, reader.outputs[0]) for reader in readers)
+
+    def _can_replace(self, reader: Node, row: Value) -> bool:
+        if op(reader) not in RESHAPES or reader.graph is not self._graph or reader.outputs[0] in self._read:
+            return False
+        wanted = maybe_shape(reader.outputs[0])
+        return wanted is not None and can_reshape(self._flat_shape(row), wanted, self._g)
+
+    def _in_order(self) -> Iterator[Node]:
+        """Each node after those of the region that it reads."""
+        waiting = {node: len({v for v in inputs(node) if v.producer() in self.nodes}) for node in self.nodes}
+        ready = [node for node, count in waiting.items() if not count]
+        for node in ready:
+            yield node
+            for reader in (reader for value in node.outputs for reader in value.consumers() if reader in waiting):
+                waiting[reader] -= 1
+                if not waiting[reader]:
+                    ready.append(reader)
+
+
+def _has_bias(matmul: Node) -> bool:
+    add = sole_reader(matmul.outputs[0])
+    return (
+        add is not None
+        and op(add) == "Add"
+        and any(maybe_shape(v) == shape(matmul.outputs[0])[-1:] for v in add.inputs)
+    )
+
+
+def _last_axis(node: Node) -> dict[str, object]:
+    if op(node) == "ReduceMean":
+        return {"axes": [-1 if opset(node) >= 11 else 1]}
+    return {"axis": 1 if op(node) == "Split" else -1} if op(node) in _ALONG_AN_AXIS else {}

@@ -1,0 +1,77 @@
+"""Fold scales and shifts into the weights of a neighbour."""
+
+from __future__ import annotations
+
+from onnx_ir import Node, Value
+
+from onnx_hone.errors import require
+from onnx_hone.graph.nodes import attribute, op, operand
+from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.match import made_by, sole_producer
+from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
+from onnx_hone.rules.algebra.absorb import Absorber, can_absorb
+from onnx_hone.rules.algebra.affine import affine_of
+from onnx_hone.rules.algebra.numbers import is_moderate, scaled
+from onnx_hone.rules.algebra.patterns.activations import is_gelu
+from onnx_hone.rules.algebra.patterns.norms import norm
+from onnx_hone.rules.algebra.patterns.view import attempt
+from onnx_hone.shapes.facts import is_constant, is_float, rank, static_shape
+
+
+@rule("BatchNormalization", exactness=ROUNDING)
+def batch_norm_into_weights(node: Node, g: Builder) -> Replacement:
+    """A BatchNormalization folds into the Conv, ConvTranspose, Gemm or MatMul in front of it."""
+    return _absorbed(node, g)
+
+
+@rule("Mul", "Div", "Neg", exactness=ROUNDING)
+def scale_into_weights(node: Node, g: Builder) -> Replacement:
+    """A constant factor folds into the weights of an earlier Conv, Gemm, MatMul, embedding or normalization.
+
+    It passes biases, Relus, reshapes, Transposes and Splits on its way.
+    """
+    return _absorbed(node, g)
+
+
+@rule("Add", "Sub", exactness=ROUNDING)
+def shift_into_bias(node: Node, g: Builder) -> Replacement:
+    """A constant addend folds into the bias of an earlier Conv, Gemm or normalization."""
+    return _absorbed(node, g)
+
+
+@rule("Mul", "Div", exactness=ROUNDING, level=2)
+def attention_scale_into_weights(node: Node, g: Builder) -> Replacement:
+    """The factor of MatMul(q, k) folds into the weights that make q or k."""
+    require(any(made_by(value, "MatMul", alone=True) for value in node.inputs))
+    scores, affine = affine_of(node)
+    absorber = Absorber(g)
+    new = absorber.into_product(sole_producer(scores, "MatMul"), affine)
+    return {node.outputs[0]: new, **absorber.siblings}
+
+
+@rule("Conv", "Gemm", "MatMul", exactness=ROUNDING)
+def scale_into_next_weights(node: Node, g: Builder) -> Replacement:
+    """A constant factor folds into the weights of the Conv, Gemm or MatMul that reads the product."""
+    weight, scaling = operand(node, 1), sole_producer(operand(node), "Mul", "Div", "Neg")
+    require(is_constant(weight) and rank(weight) >= 2)
+    x, affine = affine_of(scaling)
+    # A runtime fuses these only with their last factor in place.
+    require(is_moderate(affine.scale, x) and not is_gelu(scaling) and attempt(norm, scaling) is None)
+    if affine.axis is None:
+        return g.like(node, x, scaled(weight, affine.scale, g))
+    if op(node) == "Conv":
+        sizes, groups = static_shape(weight), attribute(node, "group")
+        require(affine.axis == 1 - len(sizes) and affine.scale.size == groups * sizes[1])
+        form = (groups, sizes[0] // groups, sizes[1], -1)
+        return g.like(node, x, scaled(weight, affine.scale.reshape(groups, 1, -1, 1), g, form))
+    require(affine.axis == -1 and not attribute(node, "transA", 0))
+    return g.like(node, x, scaled(weight, affine.scale if attribute(node, "transB", 0) else affine.scale[:, None], g))
+
+
+def _absorbed(node: Node, g: Builder) -> dict[Value, Value]:
+    require(is_float(node.outputs[0]) and any(map(can_absorb, node.inputs[:2])))
+    x, affine = affine_of(node)
+    require(not (affine.scales and is_gelu(node)))
+    absorber = Absorber(g)
+    new = absorber.into(x, affine)
+    return {node.outputs[0]: new, **absorber.siblings}
