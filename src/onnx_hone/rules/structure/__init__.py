@@ -1,21 +1,29 @@
 """Rules on how data moves: no-ops, chains, shape computations, sequences and control flow."""
 
 from onnx_hone.rewrite.rule import group
-from onnx_hone.rules.structure import control_flow, expands, indexing, noops, parts, reshapes, sequences, sizes, slices
+from onnx_hone.rules.structure import (
+    control_flow, expands, indexing, noops, parts, regions, reshapes, sequences, shuffles, sizes, slices,
+)  # fmt: skip
 
 _ALL = [
     *group("noops", noops),
-    *group("reshapes", reshapes),
+    *group("reshapes", reshapes, regions),
     *group("sizes", sizes),
     *group("slices", slices),
     *group("parts", parts),
-    *group("indexing", indexing),
+    *group("indexing", indexing, shuffles),
     *group("expands", expands),
     *group("sequences", sequences),
     *group("control_flow", control_flow),
 ]
-# A Split hides its parts from the rules that look through a Slice or a Gather.
-_LATE = {parts.slices_to_split.name, indexing.gathers_to_split.name}
+# A Split hides its parts, a moved Reshape the coordinates of a scatter, and a new shape the pattern of a fusion.
+_LATE = {
+    parts.slices_to_split.name,
+    indexing.gathers_to_split.name,
+    reshapes.reshape_after_concat.name,
+    regions.reshapes_cancel.name,
+    regions.flatten_for_gemm.name,
+}
 
 RULES = [rule for rule in _ALL if rule.name not in _LATE]
 LATE_RULES = [rule for rule in _ALL if rule.name in _LATE]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from onnx_ir import Node, Value
 
 from onnx_hone.errors import Unproved, require
+from onnx_hone.graph.edges import sole_reader
 from onnx_hone.graph.kinds import REDUCTIONS, RESHAPES
 from onnx_hone.graph.nodes import attribute, axis_of, maybe_input, op, operand, reduced_axes, sizes
 from onnx_hone.rewrite.builder import Builder
@@ -12,7 +13,7 @@ from onnx_hone.rewrite.match import producer, sole_producer
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
 from onnx_hone.shapes import dims
 from onnx_hone.shapes.dims import Dim, Shape
-from onnx_hone.shapes.facts import is_constant, maybe_shape, shape
+from onnx_hone.shapes.facts import fixed, is_constant, maybe_shape, rank, shape
 from onnx_hone.shapes.reshape import constant_target
 
 
@@ -53,6 +54,40 @@ def reduction_of_one(node: Node, g: Builder) -> Replacement:
     """A sum, mean, product, minimum or maximum over axes of size 1 only changes the shape."""
     x = operand(node)
     return reshaped(g, x, shape(node.outputs[0])) if all(shape(x)[axis] == 1 for axis in reduced_axes(node)) else None
+
+
+@rule("Split", exactness=EXACT)
+def reshape_before_split(node: Node, g: Builder) -> Replacement:
+    """One Reshape before a Split stands for those of all its outputs."""
+    readers = [reader for value in node.outputs if (reader := sole_reader(value)) and op(reader) in RESHAPES]
+    require(len(readers) == len(node.outputs) > 1 and all(reader.graph is node.graph for reader in readers))
+    results = [reader.outputs[0] for reader in readers]
+    axis, whole = _joined_shape(results, shape(operand(node))[: axis_of(node)])
+    lengths = list(fixed([shape(result)[axis] for result in results]))
+    parts = g.ops("Split", reshaped(g, operand(node), whole), count=len(results), axis=axis, split=lengths)
+    return dict(zip(results, parts, strict=True))
+
+
+@rule("Concat", exactness=EXACT)
+def reshape_after_concat(node: Node, g: Builder) -> Replacement:
+    """One Reshape after a Concat stands for those of all its inputs."""
+    parts = [operand(sole_producer(value, *RESHAPES)) for value in node.inputs]
+    require(len(parts) > 1)
+    axis, _ = _joined_shape(parts, shape(node.outputs[0])[: axis_of(node)])
+    return reshaped(g, g.like(node, *parts, axis=axis), shape(node.outputs[0]))
+
+
+def _joined_shape(parts: list[Value], outer: Shape) -> tuple[int, Shape]:
+    """The axis along which the parts join, with as many positions in front of it as `outer` has, and their shape."""
+    first = shape(parts[0])
+    for axis in reversed(range(len(first))):
+        before, after = first[:axis], first[axis + 1 :]
+        if dims.product(before) == dims.product(outer) and all(
+            rank(part) == len(first) and (shape(part)[:axis], shape(part)[axis + 1 :]) == (before, after)
+            for part in parts
+        ):
+            return axis, (*before, sum(shape(part)[axis] for part in parts), *after)
+    raise Unproved
 
 
 def reshaped(g: Builder, x: Value, wanted: Shape, nonzero: list[Dim] | None = None) -> Value:

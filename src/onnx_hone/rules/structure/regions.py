@@ -1,0 +1,185 @@
+"""Connected operators that treat each row by itself, and so can work in any shape that has the same rows."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import Counter
+from graphlib import TopologicalSorter
+
+from onnx_ir import Node, Value
+
+from onnx_hone.errors import Unproved, require
+from onnx_hone.graph.edges import sole_reader, use_count
+from onnx_hone.graph.kinds import ELEMENTWISE, REDUCTIONS, RESHAPES
+from onnx_hone.graph.nodes import attribute, axis_of, inputs, op, operand, padding, reduced_axes
+from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.rule import EXACT, Replacement, rule
+from onnx_hone.rules.structure.reshapes import reshaped
+from onnx_hone.rules.structure.sizes import holds_sizes
+from onnx_hone.shapes import dims
+from onnx_hone.shapes.dims import Shape
+from onnx_hone.shapes.facts import fixed, is_constant, is_float, maybe_shape, rank, shape
+
+_ALONG_AN_AXIS = frozenset(("Concat", "LayerNormalization", "LogSoftmax", "RMSNormalization", "Softmax", "Split"))
+
+
+@rule(*RESHAPES, exactness=EXACT)
+def reshapes_cancel(node: Node, g: Builder) -> Replacement:
+    """Operators that treat each row or element by itself work in the shape that needs the fewest Reshapes."""
+    for row_rank in (1, 0):
+        for seed in (node.outputs[0], operand(node)):
+            with contextlib.suppress(Unproved):
+                region = Region(seed, row_rank, node, g.memo("regions", set))
+                lead = region.commonest_neighbour()
+                require(region.reshapes_saved(lead) > (region.linear_layers() if len(region.lead) == 1 else 0))
+                return region.rebuilt(lead, g)
+    return None
+
+
+@rule("MatMul", exactness=EXACT, level=2)
+def flatten_for_gemm(node: Node, g: Builder) -> Replacement:
+    """Linear layers work on matrices where more MatMul and Add pairs can then be a Gemm than it takes Reshapes."""
+    require(rank(node.outputs[0]) > 2 and _is_linear_layer(node))
+    region = Region(node.outputs[0], 1, node, g.memo("linear regions", set))
+    lead = (dims.product(region.lead),)
+    return region.rebuilt(lead, g) if region.linear_layers() + region.reshapes_saved(lead) > 0 else None
+
+
+class Region:
+    """All such operators that are connected to a value. Their tensors share `lead`, the sizes in front of a row.
+
+    A row is the last axis, or one element if `row_rank` is 0. A region that is in `seen` is not looked at again.
+    """
+
+    def __init__(self, seed: Value, row_rank: int, visited: Node, seen: set[tuple[Value, int]]) -> None:
+        require(rank(seed) > row_rank and (seed, row_rank) not in seen and not holds_sizes(seed))
+        self.lead, self._row_rank, self._graph = shape(seed)[: rank(seed) - row_rank], row_rank, visited.graph
+        self._rows_read: dict[Node, list[Value]] = {}
+        values, pending = {seed: None}, [seed]
+        while pending:
+            value = pending.pop()
+            seen.add((value, row_rank))
+            for node in (value.producer(), *(() if is_constant(value) else value.consumers())):
+                if node is not None and node not in self._rows_read and (rows := self._row_inputs(node)):
+                    self._rows_read[node] = rows
+                    fresh = [found for found in (*rows, *node.outputs) if found not in values]
+                    values.update(dict.fromkeys(fresh))
+                    pending.extend(fresh)
+        require(self._rows_read)
+        self._sources = [value for value in values if value.producer() not in self._rows_read]
+        # The results that are needed in their present shape, and the reshapes of results.
+        self._kept: list[Value] = []
+        self._exits: list[Node] = []
+        for value in values:
+            if value.producer() in self._rows_read:
+                readers = [reader for reader in value.consumers() if reader not in self._rows_read]
+                exits = [reader for reader in readers if self._is_reshape(reader) and reader.inputs[0] is value]
+                self._exits += exits
+                self._kept += [value] * (len(exits) < len(readers) or value.is_graph_output())
+
+    def commonest_neighbour(self) -> Shape:
+        """The leading sizes that most Reshapes around the region come from or go to."""
+        pairs = [(value, self._origin(value)) for value in self._sources]
+        pairs += [(operand(reshape), reshape.outputs[0]) for reshape in self._exits]
+        leads = Counter(
+            shape(outer)[: rank(outer) - self._row_rank]
+            for inner, outer in pairs
+            if rank(outer) > self._row_rank and self._row(outer) == self._row(inner)
+        )
+        del leads[self.lead]
+        require(leads)
+        return leads.most_common(1)[0][0]
+
+    def reshapes_saved(self, lead: Shape) -> int:
+        saved = sum(shape(node.outputs[0]) == lead + self._row(operand(node)) for node in self._exits) - len(self._kept)
+        for value in self._sources:
+            origin = self._origin(value)
+            goes = not value.is_graph_output() and all(reader in self._rows_read for reader in value.consumers())
+            folds = is_constant(value) and use_count(value) == 1
+            saved += (goes and origin is not value) - (shape(origin) != lead + self._row(value) and not folds)
+        return saved
+
+    def linear_layers(self) -> int:
+        return sum(map(_is_linear_layer, self._rows_read))
+
+    def rebuilt(self, lead: Shape, g: Builder) -> dict[Value, Value]:
+        """New values for the region's results, computed with these leading sizes."""
+        origins, exits = list(map(self._origin, self._sources)), set(self._exits)
+        # A new node that read an old result would keep the old region alive.
+        require(not any(x.producer() in self._rows_read or x.producer() in exits for x in (*origins, *self._sources)))
+        new = {x: reshaped(g, origin, lead + self._row(x)) for x, origin in zip(self._sources, origins, strict=True)}
+        needs = {node: [value.producer() for value in rows] for node, rows in self._rows_read.items()}
+        for node in TopologicalSorter(needs).static_order():
+            if node is not None and node in needs:
+                new.update(zip(node.outputs, self._moved(node, new, len(lead), g), strict=True))
+        results = [(value, value) for value in self._kept] + [(n.outputs[0], operand(n)) for n in self._exits]
+        return {old: reshaped(g, new[value], shape(old)) for old, value in results}
+
+    def _moved(self, node: Node, new: dict[Value, Value], last: int, g: Builder) -> list[Value]:
+        rows, name = self._rows_read[node], op(node)
+        operands = [new[value] if value in rows else value for value in node.inputs]
+        if name in ELEMENTWISE:
+            for index, value in enumerate(node.inputs):
+                if value is not None and value not in rows and rank(value) > last + self._row_rank:
+                    operands[index] = reshaped(g, value, self._row(value))
+        if name == "Pad":
+            before, after = fixed(padding(node)[-1])
+            return [g.like(node, operands[0], pads=[0] * last + [before] + [0] * last + [after], axes=None)]
+        axis = -1 if g.opset >= 11 else last
+        arguments = {"axes": [axis]} if name in REDUCTIONS else {"axis": axis} if name in _ALONG_AN_AXIS else {}
+        return list(g.copy(node, *operands, **arguments))
+
+    def _row(self, value: Value) -> Shape:
+        return shape(value)[-1:] if self._row_rank else ()
+
+    def _is_reshape(self, node: Node) -> bool:
+        return op(node) in RESHAPES and node.graph is self._graph and maybe_shape(node.outputs[0]) is not None
+
+    def _origin(self, source: Value) -> Value:
+        node = source.producer()
+        is_reshaped = node is not None and self._is_reshape(node) and maybe_shape(node.inputs[0]) is not None
+        return operand(node) if node is not None and is_reshaped else source
+
+    def _has_rows(self, value: Value) -> bool:
+        sizes = maybe_shape(value)
+        return (
+            sizes is not None and len(sizes) == len(self.lead) + self._row_rank and sizes[: len(self.lead)] == self.lead
+        )
+
+    def _is_one_row(self, value: Value) -> bool:
+        """Whether the value is the same for every row, in whatever shape the rows come."""
+        sizes = shape(value)[: max(rank(value) - self._row_rank, 0)]
+        return not sizes or (is_constant(value) and set(sizes) == {1})
+
+    def _row_inputs(self, node: Node) -> list[Value]:
+        """The inputs whose rows the node works on. None, if it does not belong to the region."""
+        with contextlib.suppress(Unproved):
+            require(node.graph is self._graph)
+            if op(node) in ELEMENTWISE:
+                rows = [value for value in inputs(node) if not self._is_one_row(value)]
+            else:
+                require(self._row_rank and _works_along_rows(node))
+                rows = inputs(node) if op(node) == "Concat" else [operand(node)]
+            return rows if all(map(self._has_rows, (*rows, *node.outputs))) else []
+        return []
+
+
+def _works_along_rows(node: Node) -> bool:
+    name = op(node)
+    if name == "MatMul":
+        return rank(node.inputs[1]) == 2 and is_constant(node.inputs[1])
+    if name == "Pad":
+        return set(padding(node)[:-1]) == {(0, 0)} and all(map(is_constant, inputs(node)[1:]))
+    if name in REDUCTIONS:
+        return bool(attribute(node, "keepdims")) and reduced_axes(node) == [rank(node.inputs[0]) - 1]
+    if name not in _ALONG_AN_AXIS or axis_of(node) != rank(node.inputs[0]) - 1:
+        return False
+    return name == "Concat" or all(rank(value) <= 1 for value in inputs(node)[1:])
+
+
+def _is_linear_layer(node: Node) -> bool:
+    """Whether it is a MatMul to which only a bias is added."""
+    add = sole_reader(node.outputs[0]) if op(node) == "MatMul" and is_float(node.outputs[0]) else None
+    if add is None or op(add) != "Add":
+        return False
+    return any(is_constant(bias) and shape(bias) == shape(node.outputs[0])[-1:] for bias in add.inputs)

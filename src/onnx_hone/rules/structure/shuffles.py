@@ -1,0 +1,124 @@
+"""Several operators that only reorder the rows of one tensor become a Gather, which copies each row once."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from onnx_ir import DataType, Node, Value
+
+from onnx_hone.errors import Unproved, require
+from onnx_hone.graph.edges import is_read_only_by
+from onnx_hone.graph.kinds import RESHAPES
+from onnx_hone.graph.nodes import axis_of, inputs, op, operand, permutation
+from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.rule import EXACT, Replacement, rule
+from onnx_hone.rules.structure.reshapes import reshaped
+from onnx_hone.rules.structure.slices import constant_windows
+from onnx_hone.shapes import dims
+from onnx_hone.shapes.dims import Dim
+from onnx_hone.shapes.facts import Array, constant, fixed, is_constant, rank, shape
+from onnx_hone.shapes.windows import index_range
+
+_MOVES = RESHAPES | {"Concat", "Gather", "Slice", "Split", "Transpose"}
+_MOST_NODES = 16
+_SHORTEST_ROW = 16  # With shorter rows, looking up an index for each costs more than the copies that are saved.
+_MOST_ROWS = 1 << 14
+
+
+@rule("Concat", "Transpose", *RESHAPES, exactness=EXACT, level=2)
+def shuffle_to_gather(node: Node, g: Builder) -> Replacement:
+    """Slices, Concats and the like that reorder whole rows of one tensor, as a roll does, become a Gather."""
+    result = node.outputs[0]
+    x, moves = _moves_from_one_tensor(node)
+    require(len(moves) > 1 and rank(x) >= 2 and any(op(move) in ("Concat", "Gather") for move in moves))
+    batch, width = _batch([x, *(value for move in moves for value in move.outputs)]), fixed(shape(x)[1:])[-1]
+    require(width >= _SHORTEST_ROW)
+    layout = _layout(x, batch, width)
+    count = math.prod(layout)
+    require(0 < count <= _MOST_ROWS)
+    rows = {x: np.arange(count).reshape(layout)}
+    for move in reversed(moves):
+        arrays = _moved(move, [rows[value] for value in _data(move)], batch, width)
+        rows.update(zip(move.outputs, arrays, strict=True))
+    indices = rows[result]
+    indices = indices[0, ..., 0] if indices.shape[0] == indices.shape[-1] == 1 else indices.ravel()
+    table, gathered = (batch, count, width), (batch, *indices.shape, width)
+    require(1 + (shape(x) != table) + (shape(result) != gathered) < len(moves) and g.can_afford(4 * indices.size))
+    return reshaped(g, g.Gather(reshaped(g, x, table), g.constant(indices, DataType.INT32), axis=1), shape(result))
+
+
+def _data(node: Node) -> list[Value]:
+    return inputs(node) if op(node) == "Concat" else [operand(node)]
+
+
+def _moves_from_one_tensor(last: Node) -> tuple[Value, list[Node]]:
+    """The earliest tensor from which moves that serve nothing else lead to this one, and those, the last one first."""
+    require(len(last.inputs) <= _MOST_NODES)
+    moves, frontier = [last], dict.fromkeys(_data(last))
+    best: tuple[Value, list[Node]] | None = None
+    while len(moves) <= _MOST_NODES:
+        if len(frontier) == 1:
+            best = next(iter(frontier)), list(moves)
+        earlier = next((n for value in frontier if (n := value.producer()) and _serves_only(n, moves)), None)
+        if earlier is None:
+            break
+        moves.append(earlier)
+        frontier = dict.fromkeys([*(value for value in frontier if value.producer() is not earlier), *_data(earlier)])
+    if best is None:
+        raise Unproved
+    return best
+
+
+def _serves_only(node: Node, readers: list[Node]) -> bool:
+    if op(node) not in _MOVES or max(len(node.inputs), len(node.outputs)) > _MOST_NODES:
+        return False
+    is_constant_move = op(node) != "Gather" or is_constant(node.inputs[1])
+    return is_constant_move and all(is_read_only_by(value, *readers) for value in node.outputs)
+
+
+def _batch(values: list[Value]) -> Dim:
+    """The largest size of which the first axis of each value can be a multiple."""
+    require(all(map(rank, values)))
+    factors = [math.gcd(*dims.terms_of(shape(value)[0]).values()) for value in values]
+    require(all(factors))
+    return dims.floor_divide(shape(values[0])[0], factors[0] // math.gcd(*factors))
+
+
+def _layout(value: Value, batch: Dim, width: int) -> tuple[int, ...]:
+    """The value's shape counted in rows, for one item of the batch."""
+    require(rank(value) >= 2)
+    items, (*grid, last) = dims.exact_quotient(shape(value)[0], batch), fixed(shape(value)[1:])
+    require(last % width == 0)
+    if not isinstance(items, int):
+        raise Unproved
+    return items, *grid, last // width
+
+
+def _moved(move: Node, data: list[Array], batch: Dim, width: int) -> list[Array]:
+    """The number of the row that lands in each place of the node's outputs. It must keep rows whole and items apart."""
+    layouts, first = [_layout(value, batch, width) for value in move.outputs], data[0]
+    inner = range(1, first.ndim - 1)
+    match op(move):
+        case "Transpose":
+            perm = permutation(move)
+            require(perm[0] == 0 and perm[-1] == first.ndim - 1)
+            return [first.transpose(perm)]
+        case "Concat":
+            require(axis_of(move) > 0)
+            return [np.concatenate(data, axis_of(move))]
+        case "Split":
+            axis = axis_of(move)
+            require(axis > 0)
+            return np.split(first, np.cumsum([layout[axis] for layout in layouts[:-1]], dtype=int), axis)
+        case "Gather":
+            axis, indices = axis_of(move), constant(operand(move, 1))
+            require(axis in inner and ((-first.shape[axis] <= indices) & (indices < first.shape[axis])).all())
+            return [first.take(indices, axis)]
+        case "Slice":
+            for axis, window in constant_windows(move).items():
+                require(axis in inner)
+                first = first.take(np.array(index_range(first.shape[axis], *window), int), axis)
+            return [first]
+    require(first.size == math.prod(layouts[0]))
+    return [first.reshape(layouts[0])]
