@@ -1,8 +1,20 @@
 """The exceptions of onnx-hone."""
 
+import difflib
+from collections.abc import Iterable
+from typing import Any
+
 
 class HoneError(Exception):
     """Bad usage or input. The message names the cause and is meant for the user."""
+
+
+class CheckFailed(HoneError):
+    """The results differ, or `strict`, `min_db` or `require_npu` is not met. `report` is the whole report."""
+
+    def __init__(self, report: dict[str, Any]) -> None:
+        super().__init__("; ".join(report["failures"]))
+        self.report = report
 
 
 class Unproved(Exception):
@@ -13,3 +25,9 @@ def require(condition: object) -> None:
     """Give up on the current rule unless the condition holds."""
     if not condition:
         raise Unproved
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that names the nearest known names, or nothing."""
+    nearest = difflib.get_close_matches(name, set(known), 3, cutoff=0.5)
+    return f" Did you mean {' or '.join(map(repr, nearest))}?" if nearest else ""

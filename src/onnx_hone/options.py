@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from os import PathLike
+from pathlib import PureWindowsPath
 from typing import TYPE_CHECKING, Any
+
+from onnx_hone.errors import HoneError
 
 if TYPE_CHECKING:
     from onnx_hone.rewrite.rule import Rule
 
-StrPath = str | PathLike[str]
+StrPath = str | os.PathLike[str]
+_LISTS = ("skip", "only", "outputs", "channels_last", "channels_first", "samples", "custom_ops")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,3 +60,18 @@ class Options:
     data_file: str | None = None
     embed: bool = False
     html: StrPath | None = None
+
+    def __post_init__(self) -> None:
+        for name in _LISTS:  # One item stands for a list of one.
+            if isinstance(given := getattr(self, name), str | os.PathLike | Mapping):
+                object.__setattr__(self, name, [given])
+        if self.level not in (0, 1, 2):
+            raise HoneError(f"--level must be 0, 1 or 2, not {self.level}")
+        if not self.verify and (self.strict or self.min_db is not None or self.reference):
+            raise HoneError("--no-verify contradicts --strict, --min-db and --reference, which need the models to run")
+        if self.min_db != self.min_db:
+            raise HoneError("--min-db must be a number")
+        if self.embed and self.data_file:
+            raise HoneError("--embed and --data-file contradict each other")
+        if self.data_file is not None and PureWindowsPath(self.data_file).name.strip(".") != self.data_file:
+            raise HoneError(f"--data-file {self.data_file}: give a plain file name. It is written beside the model")

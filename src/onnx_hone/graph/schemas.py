@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import onnx
-from onnx_ir import AttributeType, DataType, Node
+from onnx_ir import AttributeType, DataType, Node, TensorType
 
 MICROSOFT = "com.microsoft"
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
@@ -71,6 +71,17 @@ def signature_of(node: Node) -> Signature | None:
     if node.domain == MICROSOFT and node.op_type in ("QuantizeLinear", "DequantizeLinear"):
         return signature(node.op_type, 21)
     return signature(node.op_type, node.version, node.domain) if node.version else None
+
+
+def forbidden_type(node: Node) -> DataType | None:
+    """The type of an input that the standard does not allow there."""
+    known = signature_of(node) if not node.domain else None
+    for index, value in enumerate(node.inputs):
+        if known and value is not None and type(value.type) is TensorType:
+            allowed = known.input_types[min(index, len(known.input_types) - 1)]
+            if value.type.dtype not in allowed:
+                return value.type.dtype
+    return None
 
 
 def first_opset_with(op_type: str, after: int) -> int | None:

@@ -25,8 +25,6 @@ def sets_sizes(options: Options) -> bool:
 
 
 def fix_sizes(model: ir.Model, options: Options, journal: Journal) -> None:
-    if not sets_sizes(options):
-        return
     chosen: dict[Key, tuple[int, str]] = {}
     for value, axis, size, flag in _requests(model, options):
         if not isinstance(size, numbers.Integral) or not 0 <= size <= LARGEST_SIZE:
@@ -43,6 +41,7 @@ def fix_sizes(model: ir.Model, options: Options, journal: Journal) -> None:
         for axis, declared in enumerate(_declared(value)):
             if not isinstance(declared, int) and (choice := chosen.get(declared or (value, axis))):
                 _set_size(value, axis, choice[0])
+    infer_model(model)
     journal.changes.append(
         f"Fixed sizes: {' '.join(dict.fromkeys(flag for _, flag in chosen.values())) or 'none was free'}"
     )
@@ -92,7 +91,6 @@ def _require_known(name: str, known: Sequence[str], flag: str, one: str, many: s
 
 def narrow_outputs(model: ir.Model) -> None:
     """Declare the output sizes that follow from the fixed inputs."""
-    infer_model(model)
     for value in model.graph.outputs:
         proved = maybe_shape(value)
         if proved is None or (value.shape is not None and len(value.shape) != len(proved)):

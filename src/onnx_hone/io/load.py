@@ -24,10 +24,10 @@ from onnx_hone.io.repair import repair
 from onnx_hone.io.slots import notes_of, tensor_slots
 from onnx_hone.io.tensors import FileTensor, SourceFile
 from onnx_hone.options import StrPath
+from onnx_hone.shapes.infer import infer_model
 
 Source: TypeAlias = StrPath | onnx.ModelProto | ir.Model
 
-TEXT_SUFFIXES = (".onnxtxt", ".onnxtext")
 _SMALLEST_ON_DISK = 4096
 _INSIDE = uuid.uuid4().hex  # The location of a tensor that lies in the `.onnx` file itself.
 _LOOKALIKES = {
@@ -47,13 +47,19 @@ class Loaded:
     name: str  # For messages.
     path: Path | None
     data_files: list[Path]
+    repaired: bool
 
     @property
     def is_binary_file(self) -> bool:
-        return self.path is not None and self.path.suffix.lower() not in TEXT_SUFFIXES
+        return self.path is not None and not is_text(self.path)
+
+
+def is_text(path: Path) -> bool:
+    return path.suffix.lower() in (".onnxtxt", ".onnxtext")
 
 
 def load(source: Source) -> Loaded:
+    """The model has fresh facts."""
     if not isinstance(source, str | os.PathLike | onnx.ModelProto | ir.Model):
         raise HoneError(f"a model must be a path, an onnx.ModelProto or an onnx_ir.Model, not {type(source).__name__}")
     path = Path(source) if isinstance(source, str | os.PathLike) else None
@@ -61,12 +67,13 @@ def load(source: Source) -> Loaded:
     try:
         model = _deserialize(_proto_of(source) if path is None else _read(path))
         data_files = _bind_tensors(model, path, _folders(source, path))
-        repair(model)
+        repaired = repair(model)
     except HoneError as error:
         raise HoneError(f"{name}: {error}") from error
     except OSError as error:
         raise HoneError(f"{name}: {'it is a folder' if path and path.is_dir() else error.strerror}") from error
-    return Loaded(model, name, path, data_files)
+    infer_model(model)
+    return Loaded(model, name, path, data_files, repaired)
 
 
 def _proto_of(source: Source) -> onnx.ModelProto:
@@ -87,7 +94,7 @@ def _read(path: Path) -> onnx.ModelProto:
         for pattern, cause in _LOOKALIKES.items():
             if re.match(pattern, start, re.DOTALL):
                 raise HoneError(cause)
-        if path.suffix.lower() in TEXT_SUFFIXES:
+        if is_text(path):
             return _parse_text(path)
         if size > framing.LARGEST_FILE:
             raise HoneError("not an ONNX model: a .onnx file cannot be larger than 2 GB")

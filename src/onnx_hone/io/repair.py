@@ -17,8 +17,9 @@ from onnx_hone.rewrite.tidy import sort
 _TYPE_ATTRIBUTES = ("to", "output_dtype")
 
 
-def repair(model: ir.Model) -> None:
-    imports = model.opset_imports
+def repair(model: ir.Model) -> bool:
+    """Returns whether it mended something for which ONNX Runtime would refuse the file."""
+    imports, renamed = model.opset_imports, False
     if "ai.onnx" in imports:
         imports.setdefault("", imports.pop("ai.onnx"))
     scopes = graphs(model.graph)
@@ -31,12 +32,13 @@ def repair(model: ir.Model) -> None:
             node.version = imports.get(node.domain)
             _check_node(node)
             if node.name and node.name in seen:  # ONNX Runtime refuses two nodes of one name.
-                node.name = node_names.fresh(node.name)
+                node.name, renamed = node_names.fresh(node.name), True
             seen.add(node.name)
     try:
         sort(model.graph)
     except ValueError as error:
         raise HoneError(f"the graph has a cycle, through node '{label(_on_a_cycle(model.graph))}'") from error
+    return renamed
 
 
 def _check_outputs(graph: Graph) -> None:

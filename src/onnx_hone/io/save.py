@@ -20,7 +20,7 @@ from onnx_ir import DataType, TensorProtocol
 from onnx_hone.errors import HoneError
 from onnx_hone.graph.nodes import graphs
 from onnx_hone.io import carried, framing
-from onnx_hone.io.load import TEXT_SUFFIXES
+from onnx_hone.io.load import is_text
 from onnx_hone.io.slots import notes_of, tensor_slots
 from onnx_hone.io.tensors import FileTensor
 
@@ -50,7 +50,7 @@ def to_proto(model: ir.Model) -> onnx.ModelProto:
 
 def write(model: ir.Model, path: Path, storage: Storage) -> list[Path]:
     """Write new files. Returns them, the model's last."""
-    if path.suffix.lower() in TEXT_SUFFIXES:
+    if is_text(path):
         path.write_text(onnx.printer.to_text(to_proto(model)), encoding="utf-8", newline="\n")
         return [path]
     if storage.embed or not storage.external:

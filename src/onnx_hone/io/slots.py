@@ -33,3 +33,7 @@ def _set_attribute(node: ir.Node, attr: ir.Attr, tensor: TensorProtocol) -> None
 def notes_of(tensor: TensorProtocol) -> dict[str, object]:
     """What a tensor has beside its contents, as keywords for the one that stands in for it."""
     return {"name": tensor.name, "doc_string": tensor.doc_string, "metadata_props": dict(tensor.metadata_props)}
+
+
+def weight_bytes(model: ir.Model) -> int:
+    return sum(tensor.nbytes for _, tensor, _ in tensor_slots(model))

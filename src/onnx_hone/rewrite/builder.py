@@ -15,7 +15,7 @@ from onnx_hone.compute.runtime import has_kernel
 from onnx_hone.errors import Unproved, require
 from onnx_hone.graph import edges
 from onnx_hone.graph.nodes import DQ, Q, inputs, label, op, values, walk
-from onnx_hone.graph.schemas import Signature, first_opset_with, signature_of
+from onnx_hone.graph.schemas import Signature, first_opset_with, forbidden_type, signature_of
 from onnx_hone.options import Options
 from onnx_hone.rewrite.constants import ConstantPool, array_tensor, computed_tensor, new_constant
 from onnx_hone.rewrite.guards import RoundingGuard
@@ -194,12 +194,8 @@ class Builder:
 
     def _is_portable(self, node: Node, known: Signature | None) -> bool:
         """Whether the node is valid, and runs in ONNX Runtime if what it replaces did."""
-        if known is not None and not node.domain:
-            last = len(known.input_types) - 1
-            for index, value in enumerate(node.inputs):
-                is_tensor = value is not None and type(value.type) is ir.TensorType
-                if is_tensor and dtype(value) not in known.input_types[min(index, last)]:
-                    return False
+        if forbidden_type(node):
+            return False
         kernel = _kernel(node)
         if kernel in self._kernels or (op(node) in _ANY_TYPE and all(t and t.bitwidth >= 8 for t in kernel[2][:1])):
             return True

@@ -34,6 +34,8 @@ class Journal:
     limit: int | None = None
     progress: Callable[[str], None] = lambda _: None
     rewrites: list[Rewrite] = field(default_factory=list)
+    # The first rewrites may be repairs, which change results on purpose and so belong to the baseline.
+    repairs: int = 0
     # What flags changed, one sentence each.
     changes: list[str] = field(default_factory=list)
     bridges: list[Bridge] = field(default_factory=list)
@@ -54,8 +56,8 @@ class Journal:
 
     @property
     def exactness(self) -> Exactness:
-        """The loosest class of the rules that fired."""
-        fired = {rewrite.rule.exactness for rewrite in self.rewrites}
+        """The loosest class of the rules that fired after the repairs."""
+        fired = {rewrite.rule.exactness for rewrite in self.rewrites[self.repairs :]}
         return next((kind for kind in reversed(Exactness) if kind in fired), Exactness.EXACT)
 
     def warn(self, message: str) -> None:

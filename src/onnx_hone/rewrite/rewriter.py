@@ -40,7 +40,7 @@ class Edit:
 
 class Rewriter(Builder):
     def __init__(self, model: ir.Model, options: Options, journal: Journal) -> None:
-        infer_model(model)
+        """The model must have fresh facts, and has them again after `settle`."""
         super().__init__(model, options, journal)
         self.value_names = Names([*(value.name for value in values(model.graph)), *names_set_aside(model)])
         self.node_names = Names(node.name for node in walk(model.graph))

@@ -6,20 +6,32 @@ import onnx_ir as ir
 from onnx_ir import Value
 
 from onnx_hone.graph.nodes import walk
+from onnx_hone.rewrite.journal import Journal
 from onnx_hone.shapes import dims
 from onnx_hone.shapes.facts import maybe_shape
+from onnx_hone.shapes.infer import declared_size
 
 
-def declare_shapes(model: ir.Model) -> None:
+def declare_shapes(model: ir.Model, journal: Journal) -> None:
     """The interface keeps its declarations, and so does a value of whose shape nothing is proved."""
-    interface = {*model.graph.inputs, *model.graph.outputs}
+    outputs = set(model.graph.outputs)
     for node in walk(model.graph):
         for value in node.outputs:
-            if value not in interface and maybe_shape(value) is not None and value.type is not None:
+            if value not in outputs and maybe_shape(value) is not None and value.type is not None:
                 value.shape = proved_shape(value)
+    for value in filter(_is_misdeclared, model.graph.outputs):
+        journal.warn(f"Output '{value.name}' is declared as {value.shape}, but its shape is {proved_shape(value)}.")
 
 
 def proved_shape(value: Value) -> ir.Shape | None:
     """The proved sizes that a file can state: numbers, and the names of input dimensions."""
     sizes = maybe_shape(value)
     return None if sizes is None else ir.Shape([s if isinstance(s, int) else dims.name_of(s) for s in sizes])
+
+
+def _is_misdeclared(value: Value) -> bool:
+    proved = maybe_shape(value)
+    if proved is None or value.shape is None:
+        return False
+    pairs = zip(proved, map(declared_size, value.shape), strict=False)
+    return len(proved) != len(value.shape) or any(type(a) is type(b) is int and a != b for a, b in pairs)

@@ -36,7 +36,9 @@ def declared_size(size: int | ir.SymbolicDim) -> int | str | None:
 def infer_model(model: ir.Model) -> None:
     for value in model.graph.inputs:
         facts(value).tensor = facts(value).array = None
-        if value.shape is not None and type(value.type) is TensorType:
+        if value.const_value is not None and model.ir_version < 4:
+            set_constant(value, value.const_value)
+        elif value.shape is not None and type(value.type) is TensorType:
             declared = map(declared_size, value.shape)
             _set_shape(value, [dims.named(size) if isinstance(size, str) else size for size in declared])
     _infer_graph(model.graph)

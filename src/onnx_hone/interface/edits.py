@@ -1,0 +1,64 @@
+"""Small direct edits, for changes that alter what a graph computes and so cannot go through the rewriter."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import onnx_ir as ir
+from onnx_ir import DataType, Value
+
+from onnx_hone.graph.edges import set_input
+from onnx_hone.graph.nodes import values
+from onnx_hone.rewrite.constants import array_tensor, new_constant
+from onnx_hone.rewrite.names import Names
+from onnx_hone.shapes.facts import Array
+from onnx_hone.shapes.infer import infer
+
+
+class GraphEdits:
+    def __init__(self, model: ir.Model) -> None:
+        self._model = model
+        self.names = Names(value.name for value in values(model.graph))
+
+    def constant(self, array: Array, name: str) -> Value:
+        value = new_constant(array_tensor(array))
+        value.name = self.names.fresh(name)
+        self._model.graph.initializers.add(value)
+        return value
+
+    def behind(self, value: Value, op_type: str, *others: Value, **attributes: Any) -> Value:
+        """The output of a new node that reads the value, placed as early as it can be."""
+        node = ir.node(op_type, [value, *others], attributes, name="", version=self._model.opset_imports.get(""))
+        node.outputs[0].name = self.names.fresh(f"{value.name}_{op_type}")
+        graph, producer = value.graph, value.producer()
+        assert graph is not None
+        if producer is not None:
+            producer.append(node)
+        elif len(graph):
+            graph[0].prepend(node)
+        else:
+            graph.append(node)
+        infer(node)
+        return node.outputs[0]
+
+    def cast(self, value: Value, to: DataType) -> Value:
+        return self.behind(value, "Cast", to=int(to))
+
+    @staticmethod
+    def take_over_readers(old: Value, new: Value) -> None:
+        """Every node but the one that makes the new value reads it instead of the old one."""
+        for reader, index in old.uses():
+            if reader is not new.producer():
+                set_input(reader, index, new)
+
+    @staticmethod
+    def take_over_output(old: Value, new: Value) -> None:
+        """If the old value is an output of its graph, the new one takes its place, name and declared shape."""
+        graph = old.graph
+        if graph is None or not old.is_graph_output():
+            return
+        graph.outputs[:] = [new if value is old else value for value in graph.outputs]
+        new.shape, new.doc_string = old.shape, old.doc_string
+        new.metadata_props.update(old.metadata_props)
+        if not old.is_graph_input():
+            old.name, new.name = new.name, old.name

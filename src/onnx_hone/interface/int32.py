@@ -1,0 +1,181 @@
+"""`--int32`: narrow int64 wherever the standard allows int32."""
+
+from __future__ import annotations
+
+import enum
+from collections import Counter
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir import DataType, Node, Value
+
+from onnx_hone.errors import HoneError
+from onnx_hone.graph.edges import set_input
+from onnx_hone.graph.kinds import COMPARISONS, CONTROL_FLOW, MOVEMENT
+from onnx_hone.graph.nodes import graphs, inputs, label, op, walk
+from onnx_hone.graph.schemas import signature_of
+from onnx_hone.interface.edits import GraphEdits
+from onnx_hone.rewrite.journal import Bridge, Journal
+from onnx_hone.rewrite.tidy import register_constants
+from onnx_hone.shapes.facts import Array, constant, is_constant
+
+INT32, INT64 = DataType.INT32, DataType.INT64
+_CARRY_VALUES = MOVEMENT | {"Concat", "Where"}
+_TAKE_BOUNDS = COMPARISONS | {"Clip", "Max", "Min"}
+_SENTINEL = 2**62  # At or beyond this a number means "no bound".
+
+
+class Width(enum.Enum):
+    NARROW = enum.auto()
+    WIDE = enum.auto()
+    EITHER = enum.auto()
+
+
+def narrow_to_int32(model: ir.Model, journal: Journal) -> None:
+    graph = model.graph
+    _narrow_interface_bridges(model, journal)
+    narrowing = _Narrowing(model)
+    for node in list(walk(graph)):
+        narrowing.narrow(node)
+    narrowing.fit_outputs()
+    register_constants(graph, narrowing.edits.names)
+    left = [node for node in narrowing.wide_nodes if op(node) != "Cast"]
+    journal.details["int64_left"] = [{"node": label(node), "op": op(node)} for node in left]
+    listed = ", ".join(f"{count} {name}" for name, count in Counter(map(op, left)).most_common())
+    remark = f" ONNX requires int64 at, or in the sizes computed by: {listed}." if left else ""
+    journal.changes.append(f"--int32: int64 inputs, outputs and arithmetic became int32.{remark}")
+
+
+def _is_int64(value: Value | None) -> bool:
+    return value is not None and type(value.type) is ir.TensorType and value.dtype == INT64
+
+
+def _narrow_interface_bridges(model: ir.Model, journal: Journal) -> None:
+    for is_input, ends in ((True, model.graph.inputs), (False, model.graph.outputs)):
+        for value in filter(_is_int64, ends):
+            conversions = (lambda array: array.astype(np.int32), lambda array: array.astype(np.int64))
+            journal.bridges.append(Bridge(value.name or "", is_input, *conversions))
+
+
+class _Narrowing:
+    def __init__(self, model: ir.Model) -> None:
+        self.model, self.edits = model, GraphEdits(model)
+        self.wide_nodes: list[Node] = []
+        self._twins: dict[tuple[Value, bool], Value] = {}
+        self._were_int64 = {value for scope in graphs(model.graph) for value in scope.outputs if _is_int64(value)}
+        self._sizes = _size_computations(model)
+        for value in filter(_is_int64, model.graph.inputs):
+            if value.const_value is not None:
+                value.const_value = ir.tensor(_narrowed(value.const_value.numpy(), value, False), name=value.name)
+            self._retype(value)
+
+    def narrow(self, node: Node) -> None:
+        stays_wide = False
+        for index, value in enumerate(node.inputs):
+            if value is not None and (_is_int64(value) or value in self._were_int64):
+                width = Width.WIDE if node in self._sizes else _input_width(node, index)
+                stays_wide |= width == Width.WIDE
+                if width != Width.EITHER:
+                    clamps = width == Width.NARROW and is_constant(value) and _is_bound(node, index, value)
+                    set_input(node, index, self._as(value, INT32 if width == Width.NARROW else INT64, clamps))
+        for index, value in enumerate(node.outputs):
+            if _is_int64(value) and op(node) != "Constant":
+                if node not in self._sizes and _narrow_output(node, index):
+                    self._retype(value)
+                else:
+                    stays_wide = True
+        if stays_wide:
+            self.wide_nodes.append(node)
+
+    def fit_outputs(self) -> None:
+        """The model returns int32. A subgraph returns what its operator declared before."""
+        for graph in graphs(self.model.graph):
+            wanted = INT32 if graph is self.model.graph else INT64
+            for value in list(graph.outputs):
+                if value in self._were_int64 and value.dtype != wanted:
+                    if is_constant(value):
+                        _narrowed(constant(value), value, False)
+                    self.edits.take_over_output(value, self.edits.cast(value, wanted))
+
+    def _retype(self, value: Value) -> None:
+        value.type = ir.TensorType(INT32)
+        self._were_int64.add(value)
+
+    def _as(self, value: Value, wanted: DataType, clamps: bool) -> Value:
+        if value.dtype == wanted:
+            return value
+        if (value, clamps) not in self._twins:
+            if is_constant(value):
+                twin = self.edits.constant(_narrowed(constant(value), value, clamps), f"{value.name}_int32")
+            else:
+                twin = self.edits.cast(value, wanted)
+            self._twins[value, clamps] = twin
+        return self._twins[value, clamps]
+
+
+def _input_width(node: Node, index: int) -> Width:
+    signature = signature_of(node)
+    if signature is None or op(node) in CONTROL_FLOW or not signature.input_types:
+        return Width.WIDE
+    index = min(index, len(signature.input_types) - 1)
+    formals = signature.schema.inputs
+    if op(node) in ("Cast", "Shape", "Size"):
+        return Width.EITHER
+    # ONNX Runtime's OneHot has no int32 kernels for most types, and sequences keep their element type.
+    if op(node) == "OneHot" or "Sequence" in op(node) or "Optional" in op(node) or node.domain:
+        return Width.WIDE
+    alike = [
+        types for types, f in zip(signature.input_types, formals, strict=True) if f.type_str == formals[index].type_str
+    ]
+    return Width.NARROW if all(INT32 in types for types in alike) else Width.WIDE
+
+
+def _narrow_output(node: Node, index: int) -> bool:
+    """Make the node give int32 there, if it can. Its inputs are narrowed already."""
+    if op(node) == "Cast":
+        node.attributes.add(ir.AttrInt64("to", INT32))
+        return True
+    if op(node) == "ConstantOfShape":
+        filler = _narrowed(node.attributes["value"].as_tensor().numpy(), node.outputs[0], False)
+        node.attributes.add(ir.AttrTensor("value", ir.tensor(filler)))
+        return True
+    signature = signature_of(node)
+    source = signature.output_types[min(index, len(signature.output_types) - 1)] if signature else None
+    return type(source) is int and op(node) not in CONTROL_FLOW and _input_width(node, source) == Width.NARROW
+
+
+def _size_computations(model: ir.Model) -> set[Node]:
+    """The nodes that lead from a Shape to arguments that must be int64. Narrowing them would only add Casts."""
+    nodes = list(walk(model.graph))
+    of_sizes: set[Node] = set()
+    for node in nodes:
+        from_sizes = all(is_constant(value) or value.producer() in of_sizes for value in inputs(node))
+        if op(node) in ("Shape", "Size") or (from_sizes and op(node) != "Constant"):
+            of_sizes.add(node)
+    kept: set[Node] = set()
+    for node in reversed(nodes):
+        uses = [use for value in node.outputs for use in value.uses()]
+        is_needed = any(reader in kept or _input_width(reader, index) == Width.WIDE for reader, index in uses)
+        if node in of_sizes and is_needed and all(map(_is_int64, node.outputs)) and op(node) != "Range":
+            kept.add(node)
+    return kept
+
+
+def _is_bound(node: Node, index: int, value: Value) -> bool:
+    """Whether a number beyond int32 means the same there as the last one within it."""
+    if op(node) == "Slice" and index > 0:
+        return True
+    if op(node) in _TAKE_BOUNDS:
+        array = constant(value)
+        return bool(((array.astype(np.int32) == array) | (np.abs(array.astype(float)) >= _SENTINEL)).all())
+    uses = [use for result in node.outputs for use in result.uses()]
+    is_carried = op(node) in _CARRY_VALUES and not node.outputs[0].is_graph_output() and constant(value).size <= 16
+    return is_carried and all(op(r) in _CARRY_VALUES and _is_bound(r, i, value) for r, i in uses)
+
+
+def _narrowed(array: Array, value: Value, clamps: bool) -> Array:
+    clamped = np.clip(array, INT32.min, INT32.max)
+    if not clamps and not np.array_equal(clamped, array):
+        beyond = array[clamped != array].flat[0]
+        raise HoneError(f"--int32: the constant '{value.name}' holds {beyond}, which does not fit in int32")
+    return np.asarray(clamped, np.int32)

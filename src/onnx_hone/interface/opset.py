@@ -1,0 +1,153 @@
+"""`--opset`: convert a model to another version of the standard operators.
+
+onnx's converter is given one node at a time. Given a whole model it drops functions and metadata, needs every weight
+in memory, and does not say at which node it failed.
+"""
+
+from __future__ import annotations
+
+import onnx
+import onnx_ir as ir
+from onnx_ir import Node
+
+from onnx_hone.errors import HoneError
+from onnx_hone.graph.edges import detach, set_input
+from onnx_hone.graph.kinds import CONTROL_FLOW
+from onnx_hone.graph.nodes import attribute, inputs, label, op, values, walk
+from onnx_hone.graph.schemas import NEWEST_OPSET, OLDEST_OPSET, first_opset_with, forbidden_type, signature, signature_of
+from onnx_hone.rewrite.journal import Journal
+from onnx_hone.rewrite.names import Names
+from onnx_hone.shapes.declare import proved_shape
+from onnx_hone.shapes.facts import MOST_ELEMENTS, facts
+from onnx_hone.shapes.infer import infer_model
+
+_NEEDS_NO_ADAPTER = {"Constant", *CONTROL_FLOW}
+
+
+def convert_opset(model: ir.Model, version: int, journal: Journal) -> None:
+    if not OLDEST_OPSET <= version <= NEWEST_OPSET:
+        raise HoneError(f"--opset {version}: choose one from {OLDEST_OPSET} to {NEWEST_OPSET}")
+    before = model.opset_imports.get("", version)
+    if before == version:
+        return
+    if model.functions:  # A function's body must agree with the model's opset.
+        _inline_functions(model)
+    names = Names(value.name for value in values(model.graph))
+    for node in list(walk(model.graph)):
+        if not node.domain:
+            _convert(node, version, names)
+    model.opset_imports[""] = version
+    needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", version)], ignore_unknown=True)
+    model.ir_version = max(model.ir_version, needed)
+    journal.changes.append(f"--opset: converted from opset {before} to {version}, with IR version {model.ir_version}.")
+
+
+def _inline_functions(model: ir.Model) -> None:
+    from onnx_ir.passes.common import InlinePass
+
+    InlinePass()(model)
+    for node in walk(model.graph):
+        node.version = model.opset_imports.get(node.domain)
+    infer_model(model)
+
+
+def _convert(node: Node, version: int, names: Names) -> None:
+    old, new = signature_of(node), signature(node.op_type, version)
+    obstacle = f"--opset {version}: the operator {node.op_type} (node '{label(node)}') prevents it"
+    if old is None or (new is not None and new.since == old.since):
+        node.version = version
+        return
+    if new is None:
+        raise HoneError(f"{obstacle}: it needs opset {first_opset_with(node.op_type, version)}")
+    if op(node) in _NEEDS_NO_ADAPTER and 8 not in (old.since, new.since):
+        if not new.attributes.keys() >= node.attributes.keys():
+            raise HoneError(f"{obstacle}: that opset lacks one of its attributes")
+        node.version, converted = version, [node]
+    else:
+        try:
+            proto = onnx.version_converter.convert_version(_alone(node), version)
+        except (
+            RuntimeError,
+            ValueError,
+            onnx.version_converter.ConvertError,
+            onnx.shape_inference.InferenceError,
+        ) as error:
+            raise HoneError(f"{obstacle}: {str(error).rpartition('failed: ')[2].strip()}") from error
+        converted = _splice(node, ir.serde.deserialize_graph(proto.graph), version, names)
+    for result in converted:
+        if kind := forbidden_type(result):
+            raise HoneError(f"{obstacle}: that opset does not allow it on {kind.name.lower()}")
+        if op(result) == "Resize" and old.since <= 10 < version:
+            _keep_old_sampling(result)
+
+
+def _alone(node: Node) -> onnx.ModelProto:
+    """A model of this one node, whose inputs and outputs are named by their positions."""
+    proto = onnx.NodeProto(op_type=node.op_type, attribute=map(ir.serde.serialize_attribute, node.attributes.values()))
+    proto.input.extend("" if value is None else f"in{index}" for index, value in enumerate(node.inputs))
+    proto.output.extend(value.name and f"out{index}" for index, value in enumerate(node.outputs))  # type: ignore[misc]
+    graph = onnx.GraphProto(name="node", node=[proto])
+    for name, value in zip((*proto.input, *proto.output), (*node.inputs, *node.outputs), strict=True):
+        if value is None or not name:
+            continue
+        tensor = facts(value).tensor
+        if tensor is not None and tensor.size <= MOST_ELEMENTS:
+            graph.initializer.append(onnx.numpy_helper.from_array(tensor.numpy(), name))
+        else:
+            info = ir.serde.serialize_value(
+                ir.Value(name=name, type=value.type, shape=value.type and proved_shape(value))
+            )
+            (graph.input if name in proto.input else graph.output).append(info)
+    return onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", node.version or 0)])
+
+
+def _splice(node: Node, converted: ir.Graph, version: int, names: Names) -> list[Node]:
+    """Put the converted nodes in the place of the node."""
+    graph = node.graph
+    assert graph is not None
+    outer = {f"in{index}": value for index, value in enumerate(node.inputs)}
+    results = dict(zip(converted.outputs, (value for value in node.outputs if value.name), strict=True))
+    added = [value for name, value in converted.initializers.items() if name not in outer]
+    nodes = list(converted)
+    converted.outputs.clear()
+    converted.initializers.clear()
+    converted.remove(nodes)
+    for new in nodes:
+        new.version, new.name = version, ""
+        for index, value in enumerate(new.inputs):
+            if value is not None and value.name in outer:
+                set_input(new, index, outer[value.name])
+    for value in (*added, *(value for new in nodes for value in new.outputs if value.name and value not in results)):
+        value.name = names.fresh(f"{label(node)}_converted")
+    for value in added:
+        graph.initializers.add(value)
+    heir = next((new for new in nodes if new.op_type == node.op_type), nodes[-1])
+    heir.name, heir.doc_string = node.name, node.doc_string
+    heir.metadata_props.update(node.metadata_props)
+    node.prepend(nodes)
+    for result, old in results.items():
+        result.name, result.type, result.shape, result.doc_string = old.name, old.type, old.shape, old.doc_string
+        result.metadata_props.update(old.metadata_props)
+        result.meta.update(old.meta)
+        old.replace_all_uses_with(result, replace_graph_outputs=True)
+    detach(node)
+    graph.remove(node)
+    return nodes
+
+
+def _keep_old_sampling(resize: Node) -> None:
+    """Up to opset 10 there is no choice of coordinates, and the default of later opsets is another one."""
+    resize.attributes.add(ir.AttrString("coordinate_transformation_mode", "asymmetric"))
+    if attribute(resize, "mode") == "nearest":
+        scales = facts(inputs(resize)[-1]).tensor
+        shrinks = scales is not None and (scales.numpy() < 1).any()
+        resize.attributes.add(ir.AttrString("nearest_mode", "ceil" if shrinks else "floor"))
+
+
+def suggest_opsets(model: ir.Model, journal: Journal) -> None:
+    """Say what a later opset would gain, for the patterns that are still there."""
+    left = {label(node) for node in walk(model.graph)} if journal.wanted_ops else set()
+    for op_type, places in sorted(journal.wanted_ops.items()):
+        version = first_opset_with(op_type, model.opset_imports.get("", 0))
+        if version and (count := len(places & left)):
+            journal.hints.append(f"--opset {version} would turn {count} spelled-out patterns into {op_type}.")

@@ -1,0 +1,48 @@
+"""`--outputs`: end the model at other tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from onnx_hone.errors import HoneError, suggestion
+from onnx_hone.graph.edges import detach, use_count
+from onnx_hone.graph.nodes import values, walk
+from onnx_hone.rewrite.journal import Journal
+from onnx_hone.shapes.declare import proved_shape
+
+
+def choose_outputs(model: ir.Model, names: Sequence[str], journal: Journal) -> None:
+    graph = model.graph
+    everywhere = [value for value in values(graph) if value.name]
+    known = {value.name or "": value for value in everywhere if value.graph is graph}
+    for name in names:
+        if name not in known:
+            raise HoneError(f"--outputs: {_why_unknown(name, model, everywhere)}.{suggestion(name, known)}")
+        value = known[name]
+        if value.type is None:
+            raise HoneError(f"--outputs: the type of '{name}' is not known, since a custom operator makes it")
+        if not value.is_graph_output() and not value.is_graph_input() and (proved := proved_shape(value)) is not None:
+            value.shape = proved
+    graph.outputs[:] = [known[name] for name in dict.fromkeys(names)]
+    # The rest goes here and not by a rule, so that the baseline loses it too: it may be what no runtime can run.
+    dead = []
+    for node in reversed(graph):
+        if not any(map(use_count, node.outputs)):
+            dead.append(node)
+            for inner in walk([node]):
+                detach(inner)
+    graph.remove(dead)
+    for name, value in list(graph.initializers.items()):
+        if not use_count(value) and not value.is_graph_input():
+            del graph.initializers[name]
+    journal.changes.append(f"--outputs: the model ends at {', '.join(dict.fromkeys(names))}; {len(dead)} nodes went.")
+
+
+def _why_unknown(name: str, model: ir.Model, everywhere: list[ir.Value]) -> str:
+    if any(value.name == name for value in everywhere):
+        return f"'{name}' lies inside a subgraph, so it cannot be an output"
+    if node := next((node for node in model.graph if node.name == name), None):
+        return f"'{name}' is a node, and its output is '{node.outputs[0].name}'"
+    return f"the model has no tensor '{name}'"
