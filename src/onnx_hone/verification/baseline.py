@@ -1,0 +1,155 @@
+"""Run a baseline once, and judge any number of other models against it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from onnx_hone.errors import HoneError, Unproved
+from onnx_hone.graph.nodes import walk
+from onnx_hone.options import Options
+from onnx_hone.rewrite.journal import Bridge
+from onnx_hone.rewrite.rule import ROUNDING, Exactness
+from onnx_hone.shapes.facts import Array, byte_size
+from onnx_hone.verification.compare import Difference, Tolerance, differences
+from onnx_hone.verification.copies import shake
+from onnx_hone.verification.inputs import rounds
+from onnx_hone.verification.runner import Breakdown, RunError, Runner, Tensors
+from onnx_hone.verification.samples import read_sample
+from onnx_hone.verification.subject import Subject, match_seeds
+
+PASSED, FAILED, NOT_VERIFIED, SKIPPED = "passed", "failed", "not verified", "skipped"
+_LARGEST_TENSOR = 4 << 30
+_SHAKES = 2
+# Rewrites may move an output this much further than shaking does, but never to below the floor.
+_SENSITIVITY_MARGIN_DB = 12.0
+_SENSITIVITY_FLOOR_DB = 10.0
+
+
+@dataclass
+class Verdict:
+    status: str
+    reason: str | None = None
+    tolerance: Tolerance | None = None
+    results: list[Tensors] = field(default_factory=list)
+    outputs: list[Difference] = field(default_factory=list)
+    rejected: list[Difference] = field(default_factory=list)
+    # For outputs that needed it: how far one rounding in each operator moves the baseline's own result, in dB.
+    sensitivity: dict[str, float] = field(default_factory=dict)
+
+
+class Baseline:
+    def __init__(
+        self,
+        subject: Subject,
+        runner: Runner,
+        options: Options,
+        fixed: Mapping[str, Array],
+        bridges: Sequence[Bridge] = (),
+    ) -> None:
+        self.subject, self.runner, self._bridges = subject, runner, bridges
+        self.trials: list[Tensors] = []
+        self.expected: list[Tensors] = []
+        self._obstacle: str | None = None
+        samples = [read_sample(sample, subject.model, fixed) for sample in options.samples]
+        try:
+            _require_modest_tensors(subject)
+            for candidates in ([sample] for sample in samples) if samples else rounds(subject.model, fixed):
+                self._run_first_that_works(candidates, is_sample=bool(samples))
+        except Breakdown as error:
+            self._obstacle = str(error)
+
+    def _run_first_that_works(self, candidates: Iterable[Tensors], is_sample: bool) -> None:
+        for candidate in candidates:
+            inputs = _representable(candidate, self._bridges)
+            try:
+                self.expected.append(self.subject.run(self.runner, inputs))
+            except Breakdown:
+                raise
+            except RunError as error:
+                if is_sample:
+                    raise HoneError(f"the model does not run on sample {len(self.trials) + 1}: {error}") from error
+                self._obstacle = self._obstacle or f"it runs at no size tried, so pass --sample. At the first: {error}"
+            else:
+                self.trials.append(inputs)
+                return
+
+    def results_of(self, other: Subject) -> list[Tensors]:
+        match_seeds(self.subject, other)
+        return other.run_all(self.runner, self.trials)
+
+    def reference_results(self, reference: Subject) -> list[Tensors]:
+        try:
+            results = self.results_of(reference)
+        except RunError as error:
+            raise HoneError(f"--reference: it does not run on the model's inputs: {error}") from error
+        if missing := results[0].keys() ^ self.expected[0].keys():
+            raise HoneError(f"--reference: only one of it and the model has the output '{min(missing)}'")
+        return results
+
+    def tolerance(self, exactness: Exactness, other: Subject, min_db: float | None = None) -> Tolerance:
+        narrowest = min(self.subject.narrowest_float, other.narrowest_float)
+        return Tolerance(exactness, self.subject.is_quantized, narrowest, min_db)
+
+    def judge(self, other: Subject, exactness: Exactness, min_db: float | None = None) -> Verdict:
+        if not self.trials:
+            return Verdict(NOT_VERIFIED, self._obstacle)
+        tolerance = self.tolerance(exactness, other, min_db)
+        try:
+            results = self.results_of(other)
+        except RunError as error:
+            return Verdict(FAILED, f"the second model does not run where the first does: {error}", tolerance)
+        verdict = Verdict(PASSED, None, tolerance, results, differences(self.expected, results))
+        verdict.rejected = [d for d in verdict.outputs if not tolerance.accepts(d)]
+        if exactness == ROUNDING and min_db is None:
+            verdict.rejected = [d for d in verdict.rejected if not self._is_noise(d, verdict)]
+        if verdict.rejected:
+            first = verdict.rejected[0]
+            cause = first.mismatch or f"it is off by up to {first.largest_error:.3g} ({first.decibels:.1f} dB)"
+            verdict.status, verdict.reason = FAILED, f"output '{first.name}' differs: {cause}"
+        elif not any(difference.compared for difference in verdict.outputs):
+            verdict.status, verdict.reason = NOT_VERIFIED, "its outputs are empty, NaN or infinite on every input tried"
+        return verdict
+
+    def _is_noise(self, difference: Difference, verdict: Verdict) -> bool:
+        """Some models amplify rounding. Whether the difference is one that this model makes of rounding alone."""
+        if difference.decibels < _SENSITIVITY_FLOOR_DB:
+            return False
+        own = verdict.sensitivity[difference.name] = self._sensitivity.get(difference.name, math.inf)
+        return difference.decibels >= own - _SENSITIVITY_MARGIN_DB
+
+    @functools.cached_property
+    def _sensitivity(self) -> dict[str, float]:
+        least: dict[str, float] = {}
+        for seed in range(_SHAKES):
+            shaken = self.subject.altered(functools.partial(shake, seed=seed))
+            with contextlib.suppress(RunError):
+                for difference in differences(self.expected, shaken.run_all(self.runner, self.trials)):
+                    if not difference.mismatch:
+                        least[difference.name] = min(difference.decibels, least.get(difference.name, math.inf))
+            shaken.discard(self.runner)
+        return least
+
+
+def _require_modest_tensors(subject: Subject) -> None:
+    for node in walk(subject.model.graph):
+        for value in node.outputs:
+            with contextlib.suppress(Unproved, TypeError):
+                if byte_size(value) > _LARGEST_TENSOR:
+                    raise Breakdown(f"its tensor '{value.name}' would take {byte_size(value) / 1e9:,.0f} GB")
+
+
+def _representable(inputs: Tensors, bridges: Sequence[Bridge]) -> Tensors:
+    """Inputs that lose nothing on the way into their new form, such as floats that lie on a quantization grid."""
+    inputs = dict(inputs)
+    own = [bridge for bridge in bridges if bridge.is_input and bridge.name in inputs]
+    for bridge in own:
+        inputs[bridge.name] = bridge.to_new(inputs[bridge.name])
+    for bridge in reversed(own):
+        inputs[bridge.name] = np.asarray(bridge.to_old(inputs[bridge.name]), order="C")
+    return inputs
