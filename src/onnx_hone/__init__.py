@@ -1,3 +1,37 @@
 """An offline, quantization-aware graph optimizer for ONNX models."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 __version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from onnx_hone.api import inspect, optimize, verify
+    from onnx_hone.commands.optimize import Result
+    from onnx_hone.errors import CheckFailed, HoneError, require
+    from onnx_hone.graph.nodes import attribute, ints
+    from onnx_hone.rewrite.builder import Builder
+    from onnx_hone.rewrite.match import broadcasts_into, is_filled_with, operand_orders, producer, sole_producer
+    from onnx_hone.rewrite.rule import EXACT, LOSSY, ROUNDING, Rule, rule
+    from onnx_hone.shapes.facts import constant, dtype, is_constant, shape
+
+__all__ = [
+    "EXACT", "LOSSY", "ROUNDING", "Builder", "CheckFailed", "HoneError", "Result", "Rule", "attribute",
+    "broadcasts_into", "constant", "dtype", "inspect", "ints", "is_constant", "is_filled_with", "operand_orders",
+    "optimize", "producer", "require", "rule", "shape", "sole_producer", "verify",
+]  # fmt: skip
+
+_HOMES = ("errors", "api", "rewrite.rule", "rewrite.builder", "rewrite.match", "graph.nodes", "shapes.facts")
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use: onnx takes a second to load, which `onnx-hone --help` must not pay."""
+    for home in _HOMES if name in __all__ else ():
+        module = importlib.import_module(f"{__name__}.{home}")
+        if hasattr(module, name):
+            return getattr(module, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

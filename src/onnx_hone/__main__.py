@@ -1,0 +1,3 @@
+from onnx_hone.cli.main import run
+
+run()

@@ -1,0 +1,1 @@
+"""What each command does, from loading to the report. The command line and the Python API both call these."""

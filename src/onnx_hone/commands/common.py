@@ -1,0 +1,79 @@
+"""What the commands share."""
+
+from __future__ import annotations
+
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import onnx_ir as ir
+
+from onnx_hone.errors import HoneError
+from onnx_hone.graph.nodes import DQ, op, walk
+from onnx_hone.io.load import Loaded
+from onnx_hone.io.save import size_if_embedded
+from onnx_hone.masks import ruined_masks
+from onnx_hone.options import Options
+from onnx_hone.report.census import census
+from onnx_hone.report.sections import Report
+from onnx_hone.rewrite.journal import Journal
+from onnx_hone.targets import find_target
+from onnx_hone.targets.placement import Placement
+from onnx_hone.targets.target import Target
+
+
+def census_of(loaded: Loaded) -> Report:
+    if loaded.path is None:
+        return census(loaded.model, None, size_if_embedded(loaded.model))
+    return census(loaded.model, loaded.path, sum(path.stat().st_size for path in (loaded.path, *loaded.data_files)))
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    try:
+        with tempfile.TemporaryDirectory(prefix="onnx-hone-", ignore_cleanup_errors=True) as folder:
+            yield Path(folder)
+    except OSError as error:
+        raise HoneError(f"cannot write a temporary copy in {tempfile.gettempdir()}: {error.strerror}") from error
+
+
+def checked_target(options: Options) -> Target:
+    target = find_target(options.target)
+    if options.compile and target.compile is None:
+        raise HoneError(f"--compile: the target {target.name} has no compiler that runs without a device")
+    if (options.require_npu or options.soc) and target.refusal is None:
+        raise HoneError(f"{'--soc' if options.soc else '--require-npu'} needs an NPU as --target, not {target.name}")
+    return target
+
+
+def warn_of_quantization_faults(model: ir.Model, journal: Journal) -> None:
+    if not any(op(node) == DQ for node in walk(model.graph)):
+        return
+    if ruined := ruined_masks(model):
+        journal.warn(
+            f"An attention mask's huge constant has ruined the scale of {len(ruined)} tensors, such as '{ruined[0]}': "
+            "every real score rounds to zero, so the model runs but is wrong. Pass --repair-masks."
+        )
+
+
+def npu_failures(placement: Placement | None, options: Options) -> list[str]:
+    if not options.require_npu or placement is None or placement.is_all_on_npu:
+        return []
+    judge = "the compiler makes" if placement.source == "compiler" else "the prediction is"
+    counts = f"{len(placement.partitions)} NPU partitions and {len(placement.cpu_nodes)} nodes on the CPU"
+    return [f"--require-npu is not met: {judge} {counts}"]
+
+
+def write_page(report: Report, options: Options) -> None:
+    if options.html is None:
+        return
+    from onnx_hone.report.page import render_page
+
+    models = [section["path"] for key in ("input", "output", "first", "second") if (section := report.get(key))]
+    if any(model and Path(model).resolve() == Path(options.html).resolve() for model in models):
+        raise HoneError(f"{options.html}: --html must not name a model's file")
+    try:
+        Path(options.html).write_text(render_page(report), encoding="utf-8", errors="backslashreplace")
+    except OSError as error:
+        raise HoneError(f"{options.html}: cannot write the page: {error.strerror}") from error

@@ -1,0 +1,62 @@
+"""Describe a model, and say why it is not all on the NPU."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+
+from onnx_hone import pipeline
+from onnx_hone.commands import common
+from onnx_hone.errors import HoneError
+from onnx_hone.interface.initializers import suggest_freezing
+from onnx_hone.interface.sizes import fix_sizes, narrow_outputs, sets_sizes
+from onnx_hone.io.load import Source, load
+from onnx_hone.io.save import Storage, write
+from onnx_hone.options import Options
+from onnx_hone.report.sections import Report, new_report
+from onnx_hone.rewrite.journal import Journal
+from onnx_hone.targets.placement import Placement, predict
+
+
+def inspect(source: Source, options: Options, progress: Callable[[str], None] = lambda _: None) -> Report:
+    target, journal = common.checked_target(options), Journal()
+    progress("Loading")
+    loaded = load(source)
+    model = loaded.model
+    if sets_sizes(options):
+        try:
+            fix_sizes(model, options, journal)
+        except HoneError as error:
+            raise HoneError(f"{loaded.name}: {error}") from error
+        narrow_outputs(model)
+    described, placed, compiled = common.census_of(loaded), predict(model, target, options), None
+    common.warn_of_quantization_faults(model, journal)
+    suggest_freezing(model, journal)
+    if options.compile and target.compile:
+        progress("Compiling")
+        with common.scratch_folder() as folder:
+            compiled = target.compile(write(model, folder / "model.onnx", Storage())[-1], options)
+    progress("Trying the target's rules")
+    mended = _after_optimizing(source, options, journal) if options.target != "generic" else None
+    placements = {"before": placed, "after": mended, "compiled": compiled}
+    section = {when: placement and placement.to_json() for when, placement in placements.items()}
+    left = {node.label for node in mended.cpu_nodes} if mended else None
+    for placement in filter(None, (section["before"], section["compiled"])):
+        for node in placement["cpu_nodes"]:
+            node["mended"] = None if left is None else node["label"] not in left
+    failures = common.npu_failures(compiled or placed, options)
+    report = new_report("inspect", journal, failures, target=options.target, input=described, placement=section)
+    common.write_page(report, options)
+    return report
+
+
+def _after_optimizing(source: Source, options: Options, journal: Journal) -> Placement | None:
+    model, trial = load(source).model, Journal()
+    try:
+        pipeline.run(model, dataclasses.replace(options, compile=False), trial)
+    except HoneError as error:
+        journal.warn(f"`optimize` would refuse this model: {error}")
+        return None
+    for warning in trial.warnings:
+        journal.warn(warning)
+    return predict(model, common.checked_target(options), options)

@@ -1,0 +1,148 @@
+"""Optimize a model, check the result, and only then put it in its place."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import onnx
+import onnx_ir as ir
+
+from onnx_hone import pipeline
+from onnx_hone.commands import common
+from onnx_hone.errors import HoneError
+from onnx_hone.io import save
+from onnx_hone.io.load import Loaded, Source, is_text, load
+from onnx_hone.io.slots import tensor_slots
+from onnx_hone.options import Options, StrPath
+from onnx_hone.report import sections
+from onnx_hone.report.census import census
+from onnx_hone.report.sections import Report
+from onnx_hone.rewrite.journal import Journal
+from onnx_hone.rewrite.rule import LOSSY
+from onnx_hone.targets.placement import predict
+
+if TYPE_CHECKING:
+    from onnx_hone.verification.audit import Findings
+
+_POOR_DB = 10
+
+
+@dataclass
+class Result:
+    """An optimized model. Until it is saved, its large weights are read from the input's files."""
+
+    model: ir.Model
+    report: Report
+    _storage: save.Storage = field(repr=False)
+    _loaded: Loaded = field(repr=False)
+
+    def to_proto(self) -> onnx.ModelProto:
+        """The model with all its weights in memory."""
+        return save.to_proto(self.model)
+
+    def save(self, path: StrPath) -> None:
+        """Write the model, and its data file if it has one. From then on its weights are read from there."""
+        out = Path(path)
+        _protect_input(self._loaded, out, self._storage)
+        with save.staging_folder(out) as folder:
+            save.publish(save.write(self.model, folder / out.name, self._storage), out)
+        self._loaded = load(out)
+        for (*_, put), (_, tensor, _) in zip(tensor_slots(self.model), tensor_slots(self._loaded.model), strict=True):
+            put(tensor)
+
+
+def optimize(
+    source: Source, options: Options, out: Path | None = None, progress: Callable[[str], None] = lambda _: None
+) -> Result:
+    """With `out`, the model is written there if every check passes."""
+    target, journal = common.checked_target(options), Journal(progress=progress)
+    progress("Loading")
+    loaded = load(source)
+    model = loaded.model
+    storage = save.Storage(bool(loaded.data_files or options.data_file), options.embed, options.data_file)
+    if out is not None:
+        _protect_input(loaded, out, storage)
+    with common.scratch_folder() if out is None else save.staging_folder(out) as folder:
+        before, placed_before = common.census_of(loaded), predict(model, target, options)
+        try:
+            pipeline.run(model, options, journal)
+        except HoneError as error:
+            raise HoneError(f"{loaded.name}: {error}") from error
+        common.warn_of_quantization_faults(model, journal)
+
+        progress("Writing")
+        needs_file = out is not None or options.verify or options.compile or options.embed
+        files = save.write(model, folder / (out.name if out else "model.onnx"), storage) if needs_file else []
+        size = sum(file.stat().st_size for file in files) if files else save.size_if_embedded(model)
+        if options.embed or options.data_file:
+            journal.changes.append(
+                f"The weights are in {files[0].name if len(files) > 1 else options.data_file or 'the model file'}."
+            )
+
+        findings = _verify(source, model, files[-1], options, journal) if options.verify else None
+        verification = sections.verification_section(findings)
+        placed, compiled = predict(model, target, options), None
+        if options.compile and target.compile:
+            progress("Compiling")
+            compiled = target.compile(files[-1], options)
+        placements = {"before": placed_before, "after": placed, "compiled": compiled}
+        failures = sections.verification_failures(verification, options.strict, options.min_db)
+        failures += common.npu_failures(compiled or placed, options)
+        report = sections.new_report(
+            "optimize",
+            journal,
+            failures,
+            target=options.target,
+            input=before,
+            output=census(model, out, size),
+            rules=sections.rules_section(journal, findings.costs if findings else {}),
+            verification=verification,
+            placement={when: placement and placement.to_json() for when, placement in placements.items()},
+        )
+        common.write_page(report, options)
+        if out is not None and not failures:
+            save.publish(files, out)
+    return Result(model, report, storage, loaded)
+
+
+def _verify(source: Source, model: ir.Model, file: Path, options: Options, journal: Journal) -> Findings:
+    from onnx_hone.verification.audit import Audit
+    from onnx_hone.verification.runner import Runner
+    from onnx_hone.verification.subject import Subject
+
+    journal.progress("Verifying")
+    scratch = file.parent / f"{file.name}.copies"
+    scratch.mkdir()
+    if is_text(file):
+        written = Subject.of(load(file), scratch, journal.bridges)
+    else:
+        written = Subject(model, file, scratch, journal.bridges)
+    with contextlib.closing(Runner(options.custom_ops)) as runner:
+        findings = Audit(source, options, journal, runner, scratch).examine(written)
+    least = min((difference.decibels for difference in findings.verdict.outputs), default=_POOR_DB)
+    if journal.exactness == LOSSY and least < _POOR_DB and findings.verdict.status == "passed":
+        journal.warn(f"Lossy rules moved the results far, to {least:.1f} dB. Judge them with --sample and --reference.")
+    return findings
+
+
+def _protect_input(loaded: Loaded, out: Path, storage: save.Storage) -> None:
+    """The output may replace the input as a whole, but no single file of it."""
+    data = out.with_name(storage.data_name(out)) if out.name else out
+    if storage.data_file and data.name.lower() == out.name.lower():
+        raise HoneError(f"--data-file {data.name} is the name of the model itself")
+    is_in_place = loaded.path is not None and _place(loaded.path) == _place(out)
+    clashes = [(out, file) for file in loaded.data_files]
+    if not is_in_place and storage.external and not storage.embed:
+        clashes += [(data, file) for file in (*loaded.data_files, loaded.path) if file is not None]
+    for written, kept in clashes:
+        if written.exists() and kept.exists() and written.samefile(kept):
+            raise HoneError(f"{written}: the input {loaded.name} needs this file. Choose another output or --data-file")
+
+
+def _place(path: Path) -> Path:
+    """Where a name stands, be it a file or a link."""
+    return path.absolute().parent.resolve() / path.name

@@ -1,0 +1,105 @@
+"""Compare any two models."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import heapq
+from collections.abc import Callable
+
+import onnx_ir as ir
+
+from onnx_hone.commands import common
+from onnx_hone.errors import HoneError
+from onnx_hone.graph.nodes import label, op
+from onnx_hone.interface.sizes import fix_sizes, sets_sizes
+from onnx_hone.io.load import Loaded, Source, load
+from onnx_hone.options import Options
+from onnx_hone.report import sections
+from onnx_hone.report.sections import Report
+from onnx_hone.rewrite.journal import Journal
+from onnx_hone.rewrite.rule import ROUNDING
+from onnx_hone.shapes.infer import declared_size
+from onnx_hone.verification.audit import Findings
+from onnx_hone.verification.baseline import FAILED, Baseline, Verdict
+from onnx_hone.verification.compare import least_decibels
+from onnx_hone.verification.inner import InnerTensor, inner_tensors
+from onnx_hone.verification.runner import RunError, Runner
+from onnx_hone.verification.subject import Subject
+
+_LOSERS = 10
+
+
+def verify(a: Source, b: Source, options: Options, progress: Callable[[str], None] = lambda _: None) -> Report:
+    progress("Loading")
+    first, second, journal = load(a), load(b), Journal()
+    described = {"first": common.census_of(first), "second": common.census_of(second)}
+    _agree_on_sizes(first, second, options, journal)
+    with common.scratch_folder() as folder, contextlib.closing(Runner(options.custom_ops)) as runner:
+        progress("Running both models")
+        baseline, other = Baseline(Subject.of(first, folder), runner, options, {}), Subject.of(second, folder)
+        findings = Findings(baseline.judge(other, ROUNDING, options.min_db), baseline.trials)
+        if options.reference is not None and findings.verdict.results:
+            expected = baseline.reference_results(Subject.of(load(options.reference), folder))
+            findings.reference = (
+                least_decibels(expected, baseline.expected),
+                least_decibels(expected, findings.verdict.results),
+            )
+        progress("Comparing inner tensors")
+        inner = _look_inside(baseline, other, findings.verdict, journal)
+    section = sections.verification_section(findings) | inner
+    # Verifying is all that this command does, so not being able to is a failure.
+    failures = sections.verification_failures(section, False, None)
+    if section["status"] == "not verified":
+        failures.append(f"Not verified: {section['reason']}")
+    report = sections.new_report("verify", journal, failures, **described, verification=section)
+    common.write_page(report, options)
+    return report
+
+
+def _agree_on_sizes(first: Loaded, second: Loaded, options: Options, journal: Journal) -> None:
+    """Inputs are made for the first model, at the sizes that the flags give or that the second one has fixed."""
+    try:
+        if sets_sizes(options):
+            fix_sizes(first.model, options, journal)
+    except HoneError as error:
+        raise HoneError(f"{first.name}: {error}") from error
+    theirs = {value.name: value.shape for value in second.model.graph.inputs}
+    names: dict[str, int] = {}
+    for value in first.model.graph.inputs:
+        other = theirs.get(value.name)
+        if other is not None and value.shape is not None and len(other) == len(value.shape):
+            pairs = list(zip(map(declared_size, value.shape), map(declared_size, other), strict=True))
+            names |= {ours: size for ours, size in pairs if isinstance(ours, str) and isinstance(size, int)}
+            value.shape = ir.Shape([size if ours is None and isinstance(size, int) else ours for ours, size in pairs])
+        elif value.shape is None:
+            value.shape = other
+    if names:
+        fix_sizes(first.model, Options(dims=names), Journal())
+
+
+def _look_inside(baseline: Baseline, other: Subject, verdict: Verdict, journal: Journal) -> Report:
+    found: Report = {"first_difference": None, "largest_losses": []}
+    if not verdict.results or verdict.tolerance is None:
+        return found
+    is_float_and_quantized = baseline.subject.is_quantized != other.is_quantized
+    if verdict.status != FAILED and not is_float_and_quantized:
+        return found
+    tolerance, seen = dataclasses.replace(verdict.tolerance, quantized=False), []
+    try:
+        for tensor in inner_tensors(baseline, other):
+            seen.append(tensor)
+            if not found["first_difference"] and not tolerance.accepts(tensor.difference):
+                found["first_difference"] = _described(tensor)
+                if not is_float_and_quantized:
+                    break
+    except RunError as error:
+        journal.warn(f"The inner tensors could not be compared: {error}")
+    if is_float_and_quantized:
+        losers = heapq.nlargest(_LOSERS, seen, key=lambda tensor: tensor.added_noise)
+        found["largest_losses"] = [_described(tensor) for tensor in losers if tensor.added_noise > 0]
+    return found
+
+
+def _described(tensor: InnerTensor) -> Report:
+    return sections.difference_section(tensor.difference) | {"node": label(tensor.node), "op": op(tensor.node)}

@@ -1,0 +1,1 @@
+"""One report value, as JSON, and the views of it for a terminal and a browser."""

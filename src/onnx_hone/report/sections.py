@@ -1,0 +1,104 @@
+"""Turn what a run found into the JSON values of the report. docs/report.md describes them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from onnx_hone import __version__
+from onnx_hone.report.words import DB_LIMIT
+from onnx_hone.rewrite.journal import Journal, Rewrite
+
+if TYPE_CHECKING:
+    from onnx_hone.verification.audit import Findings
+    from onnx_hone.verification.compare import Difference
+
+Report: TypeAlias = dict[str, Any]
+
+FORMAT = 1
+
+
+def new_report(command: str, journal: Journal, failures: Sequence[str], **sections: Any) -> Report:
+    return {
+        "format": FORMAT,
+        "version": __version__,
+        "command": command,
+        "ok": not failures,
+        "failures": list(failures),
+        "warnings": [*journal.warnings, *journal.failures],
+        "hints": journal.hints,
+        "changes": journal.changes,
+        **sections,
+        **journal.details,
+    }
+
+
+def decibels(value: float) -> float:
+    return -DB_LIMIT if math.isnan(value) else round(min(max(value, -DB_LIMIT), DB_LIMIT), 2)
+
+
+def rules_section(journal: Journal, costs: dict[str, float]) -> list[Report]:
+    by_rule: dict[str, list[Rewrite]] = {}
+    for rewrite in journal.rewrites:
+        by_rule.setdefault(rewrite.rule.name, []).append(rewrite)
+    return [
+        {
+            "name": name,
+            "group": rewrites[0].rule.group,
+            "class": str(rewrites[0].rule.exactness),
+            "summary": rewrites[0].rule.summary,
+            "count": len(rewrites),
+            "nodes": [rewrite.node for rewrite in rewrites],
+            "cost_db": decibels(costs[name]) if name in costs else None,
+        }
+        for name, rewrites in sorted(by_rule.items(), key=lambda item: -len(item[1]))
+    ]
+
+
+def difference_section(difference: Difference) -> Report:
+    return {
+        "name": difference.name,
+        "identical": difference.is_identical,
+        "largest_error": min(difference.largest_error, np.finfo(float).max.item()),
+        "db": decibels(difference.decibels),
+        "mismatch": difference.mismatch,
+    }
+
+
+def verification_section(findings: Findings | None) -> Report:
+    section: Report = {"status": "skipped", "reason": None, "tolerance": None, "runs": [], "outputs": []}
+    section |= {"culprit": None, "reference": None}
+    if findings is None:
+        return section
+    verdict = findings.verdict
+    section |= {
+        "status": verdict.status,
+        "reason": verdict.reason,
+        "tolerance": verdict.tolerance and str(verdict.tolerance),
+    }
+    for trial in findings.trials:
+        section["runs"].append({name: list(getattr(data, "shape", ())) for name, data in trial.items()})
+    for difference in verdict.outputs:
+        own = verdict.sensitivity.get(difference.name)
+        judged = {"equal": difference not in verdict.rejected, "sensitivity_db": None if own is None else decibels(own)}
+        section["outputs"].append(difference_section(difference) | judged)
+    if culprit := findings.culprit:
+        name = culprit.rule.name
+        section["culprit"] = {"rule": name, "node": culprit.node, "op": culprit.op, "flag": f"--skip {name}"}
+    if findings.reference:
+        section["reference"] = dict(zip(("before_db", "after_db"), map(decibels, findings.reference), strict=True))
+    return section
+
+
+def verification_failures(section: Report, strict: bool, min_db: float | None) -> list[str]:
+    if section["status"] == "failed":
+        blame = ""
+        if culprit := section["culprit"]:
+            blame = ". The rule {rule} first changes it, at node '{node}' ({op}). Pass {flag}".format_map(culprit)
+        return [f"The results differ: {section['reason']}{blame}"]
+    if section["status"] == "not verified" and (strict or min_db is not None):
+        return [f"Not verified, which {'--strict' if strict else '--min-db'} does not accept: {section['reason']}"]
+    return []
