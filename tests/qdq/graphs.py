@@ -117,7 +117,7 @@ class RandomGraph:
                 return self.add("Split", [x, self.constant(parts)], *map(resized, parts), axis=axis)
             case 7 if len(shape) == 4:
                 return self.add("MaxPool", [x], shape, kernel_shape=[3, 3], pads=[1, 1, 1, 1])
-            case 8 if count < 500:
+            case 8 if count < 500 and self.real != np.float16:
                 scales = self.constant([1 + (index == axis) for index in range(len(shape))], np.float32)
                 return self.add("Resize", [x, "", scales], resized(2 * shape[axis]), mode="nearest")
         perm = self.rng.permutation(len(shape)).tolist()
@@ -149,7 +149,8 @@ class RandomGraph:
         values = [self.pair("x") if self.chance(0.8) else "x"]
         for _ in range(self.rng.integers(3, 14)):
             x = values[-1] if self.chance(0.75) else self.pick([*values, self.weight([2, 4, 3])])
-            moves = self.chance(0.55)
+            # Next to an operator with no float16 kernel, ONNX Runtime runs a DQ in float32 and changes its last bit.
+            moves = self.chance(0.55) or self.real == np.float16
             y = self.move(x) if moves else self.compute(x)
             if self.chance(0.75):
                 y = self.pair(y, x if self.chance(0.85 if moves else 0.2) else None)
@@ -174,7 +175,7 @@ def in_float(model: onnx.ModelProto):
                 readers[name].append(node.op_type)
 
     def is_enclosed(node):
-        several = node.op_type in ("Add", "Concat", "Gemm", "MatMul", "Mul", "Sub", "Conv")
+        several = node.op_type in ("Add", "Concat", "Gemm", "MatMul", "Mul", "Sub", "Conv", "ConvTranspose")
         data = node.input[1:] if node.op_type == "Where" else node.input if several else node.input[:1]
         has_dqs = all(name in makers and makers[name].op_type == DQ for name in data)
         return has_dqs and all(readers[name] in ([], [Q]) for name in node.output)

@@ -11,7 +11,8 @@ from onnx_ir import DataType, Node, Value
 
 from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.nodes import DQ, Q, attribute, maybe_input, op, operand, positive
-from onnx_hone.shapes.facts import Array, constant, dtype, is_constant, maybe_shape, static_shape
+from onnx_hone.shapes.dims import Shape
+from onnx_hone.shapes.facts import Array, constant, dtype, fixed, is_constant, maybe_shape, static_shape
 
 if TYPE_CHECKING:
     from onnx_hone.rewrite.builder import Builder
@@ -136,17 +137,16 @@ class Quantization:
                 steps = np.clip(steps, *self.code_range)
             return np.asarray(steps).astype(self.code_type.numpy())
 
-    def _spread_over(self, sizes: tuple[int, ...]) -> tuple[Array, Array]:
-        """The scale and the zero point in a shape that broadcasts over a tensor."""
+    def spread(self, array: Array, sizes: Shape) -> Array:
+        """An array with one entry for each scale, in a shape that broadcasts over a tensor of these sizes."""
+        if self.axis is None:
+            return array.reshape(())
+        if self.block_size:
+            return array.take(np.arange(fixed([sizes[self.axis]])[0]) // self.block_size, self.axis)
+        return array.reshape(-1, *[1] * (len(sizes) - 1 - self.axis % len(sizes)))
 
-        def spread(array: Array) -> Array:
-            if self.axis is None:
-                return array.reshape(())
-            if self.block_size:
-                return array.take(np.arange(sizes[self.axis]) // self.block_size, self.axis)
-            return array.reshape(-1, *[1] * (len(sizes) - 1 - self.axis % len(sizes)))
-
-        return spread(self.scale.astype(np.float32)), spread(self.zero_point)
+    def _spread_over(self, sizes: Shape) -> tuple[Array, Array]:
+        return self.spread(self.scale.astype(np.float32), sizes), self.spread(self.zero_point, sizes)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Quantization):

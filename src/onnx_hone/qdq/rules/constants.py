@@ -49,7 +49,7 @@ def _following_channels(move: Mover, sizes: tuple[int, ...], quantization: Quant
     assert quantization.axis is not None
     count = sizes[quantization.axis]
     require(not quantization.block_size and quantization.scale.shape == (count,))
-    numbers = np.arange(count, dtype=np.min_scalar_type(count)).reshape(-1, *[1] * (len(sizes) - 1 - quantization.axis))
+    numbers = quantization.spread(np.arange(count, dtype=np.min_scalar_type(count)), sizes)
     channels = move([np.broadcast_to(numbers, sizes)])
     require(channels.size)
     varying = [axis for axis in range(channels.ndim) if (channels != channels.take([0], axis)).any()]

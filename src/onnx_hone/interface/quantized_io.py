@@ -1,0 +1,133 @@
+"""--quantized-io: the model takes and returns the codes, and its caller quantizes and dequantizes."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import onnx_ir as ir
+from onnx_ir import Graph, Node, Value
+
+from onnx_hone.errors import HoneError, Unproved
+from onnx_hone.graph import edges
+from onnx_hone.graph.nodes import DQ, Q, inputs, op, operand, values
+from onnx_hone.io.carried import names_set_aside
+from onnx_hone.qdq.quantization import Quantization
+from onnx_hone.rewrite.journal import Bridge, Journal
+from onnx_hone.rewrite.names import Names
+from onnx_hone.rewrite.tidy import register_constants
+from onnx_hone.shapes.facts import is_float
+from onnx_hone.shapes.infer import infer_model
+
+METADATA_PREFIX = "quantized_io"
+_CODE_BITS = (8, 16)
+
+
+class _StaysFloat(Exception):
+    """Says why an input or an output is left as it is."""
+
+
+def quantize_io(model: ir.Model, journal: Journal) -> None:
+    """Remove the Q behind each input and the DQ in front of each output of a model with fresh facts."""
+    graph = model.graph
+    fed = [value for value in graph.inputs if not value.is_initializer()]
+    readers = (reader for value in fed for reader in value.consumers())
+    if {Q, DQ}.isdisjoint(map(op, (*readers, *(value.producer() for value in graph.outputs)))):
+        raise HoneError(
+            "--quantized-io needs a Q behind an input or a DQ in front of an output, and the model has none"
+        )
+    names = Names([*(value.name for value in values(graph)), *names_set_aside(model)])
+    for is_input, interface in ((True, fed), (False, dict.fromkeys(graph.outputs))):
+        for value in filter(is_float, interface):
+            name = value.name or ""
+            try:
+                quantization = _quantize_input(value) if is_input else _quantize_output(value, graph, names)
+            except _StaysFloat as reason:
+                journal.warn(f"{'Input' if is_input else 'Output'} '{name}' stays float: {reason}.")
+            else:
+                _record(name, is_input, quantization, model, journal)
+    register_constants(graph, names)
+    infer_model(model)
+
+
+def _quantize_input(value: Value) -> Quantization:
+    readers = [reader for reader in value.consumers() if op(reader) not in ("Shape", "Size")]
+    if value.is_graph_output() or not readers or any(op(q) != Q or q.inputs[0] is not value for q in readers):
+        raise _StaysFloat("not only a Q reads it" if readers else "no Q reads it")
+    quantization, *others = map(_parameters, readers)
+    if any(other != quantization for other in others):
+        raise _StaysFloat("its Qs have different parameters")
+    value.type = ir.TensorType(quantization.code_type)
+    for q in readers:
+        codes = q.outputs[0]
+        if codes.is_graph_output():
+            assert q.graph is not None
+            _replace_output(q.graph, codes, _copy_of(value, q))
+        for reader, index in codes.uses():
+            edges.set_input(reader, index, value)
+        _remove_if_unread(q)
+    return quantization
+
+
+def _quantize_output(value: Value, graph: Graph, names: Names) -> Quantization:
+    dq = value.producer()
+    if dq is None or op(dq) != DQ:
+        raise _StaysFloat("no DQ makes it")
+    quantization, codes = _parameters(dq), operand(dq)
+    if codes.producer() is None or codes.is_graph_output():  # Its own name is taken.
+        codes = _copy_of(codes, dq)
+    _replace_output(graph, value, codes)
+    value.name = names.fresh(f"{value.name}_dequantized")
+    _remove_if_unread(dq)
+    return quantization
+
+
+def _parameters(node: Node) -> Quantization:
+    try:
+        quantization = Quantization.of(node)
+    except Unproved:
+        raise _StaysFloat("its scale or zero point is not a constant") from None
+    if not quantization.code_type.is_integer() or quantization.code_type.bitwidth not in _CODE_BITS:
+        raise _StaysFloat(f"its codes are {quantization.code_type.name.lower()}, not 8-bit or 16-bit integers")
+    return quantization
+
+
+def _copy_of(value: Value, place: Node) -> Value:
+    identity = Node("", "Identity", [value], version=None if place.domain else place.version)
+    place.prepend(identity)
+    identity.outputs[0].type = value.type
+    return identity.outputs[0]
+
+
+def _replace_output(graph: Graph, old: Value, new: Value) -> None:
+    """The new value takes the old one's place, name, declared shape and notes."""
+    new.name, new.shape, new.doc_string = old.name, old.shape, old.doc_string
+    new.metadata_props.update(old.metadata_props)
+    graph.outputs[:] = [new if value is old else value for value in graph.outputs]
+
+
+def _remove_if_unread(node: Node | None) -> None:
+    if node is not None and node.graph is not None and not any(map(edges.use_count, node.outputs)):
+        sources = [value.producer() for value in inputs(node)]
+        node.graph.remove(node, safe=True)
+        for source in sources:
+            if op(source) == "Constant":
+                _remove_if_unread(source)
+
+
+def _record(name: str, is_input: bool, quantization: Quantization, model: ir.Model, journal: Journal) -> None:
+    sizes = () if quantization.is_per_tensor else quantization.scale.shape
+    scale = quantization.scale.astype(float).reshape(sizes).tolist()
+    zero_point = quantization.zero_point.reshape(sizes).tolist()
+    parameters: dict[str, Any] = {"scale": scale, "zero_point": zero_point}
+    if not quantization.is_per_tensor:
+        parameters["axis"] = quantization.axis
+    if quantization.block_size:
+        parameters["block_size"] = quantization.block_size
+    model.metadata_props.update({f"{METADATA_PREFIX}.{name}.{key}": json.dumps(v) for key, v in parameters.items()})
+
+    kind, code_type = "input" if is_input else "output", quantization.code_type.name.lower()
+    journal.details.setdefault("quantized_io", []).append({"name": name, "kind": kind, "type": code_type, **parameters})
+    told = ", ".join(f"{key.replace('_', ' ')} {number}" for key, number in parameters.items())
+    journal.changes.append(f"{kind.capitalize()} '{name}' is now {code_type}, with {told}")
+    journal.bridges.append(Bridge(name, is_input, quantization.to_codes, quantization.to_values))
