@@ -1,0 +1,53 @@
+"""Tell what became of each pair, and what the NPU will not like."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+
+import onnx_ir as ir
+from onnx_ir import Node
+
+from onnx_hone.errors import Unproved
+from onnx_hone.graph.nodes import DQ, Q, op, operand, walk
+from onnx_hone.options import Options
+from onnx_hone.qdq.ranges import grid_range
+from onnx_hone.rewrite.journal import Journal
+from onnx_hone.targets.openvino_npu.verdicts import Pair, Verdict
+from onnx_hone.targets.sizes import free_sizes
+
+_FLOAT16_MAX = 65504
+
+
+def record(pair: Pair, verdicts: Mapping[Node | None, Verdict], journal: Journal) -> None:
+    entries = (verdict.to_json(pair.source, reader) for reader, verdict in verdicts.items())
+    journal.details.setdefault("pairs", []).extend(entries)
+    with contextlib.suppress(Unproved):
+        if grid_range(pair.quantization).magnitude > _FLOAT16_MAX:
+            journal.details.setdefault("float16_overflows", []).append(pair.source.name)
+
+
+def review(model: ir.Model, options: Options, journal: Journal) -> None:
+    pairs = journal.details.setdefault("pairs", [])
+    for node in walk(model.graph):
+        if op(node) == DQ and operand(node).is_graph_input():
+            pairs.append(Verdict(True, 1, "its DQ reads a graph input").to_json(operand(node), node))
+        elif op(node) == Q and node.outputs[0].is_graph_output():
+            pairs.append(Verdict(True, 1, "its Q makes a graph output").to_json(operand(node), None))
+        elif op(node) == DQ:
+            _record_survivor(node, options, journal)
+    if overflows := list(dict.fromkeys(journal.details.get("float16_overflows", ()))):
+        others = f" and of {len(overflows) - 1} more tensors" if overflows[1:] else ""
+        journal.warn(f"The range of '{overflows[0]}'{others} exceeds {_FLOAT16_MAX:,} and overflows the NPU's float16.")
+    if free := free_sizes(model):
+        journal.warn(f"The NPU compiler needs fixed sizes, but {free}.")
+
+
+def _record_survivor(dq: Node, options: Options, journal: Journal) -> None:
+    with contextlib.suppress(Unproved):
+        pair = Pair.making(dq.outputs[0])
+        verdicts = {reader: pair.judge(reader, options.quantized_io) for reader in pair.readers}
+        for reader, verdict in verdicts.items():
+            if not verdict.kept:
+                verdicts[reader] = Verdict(True, verdict.rule, f"{verdict.reason}, but it could not be stripped")
+        record(pair, verdicts, journal)

@@ -1,0 +1,138 @@
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from tests.support import check, decibels, parse, rewrite, run, trials
+
+Q, DQ = "QuantizeLinear", "DequantizeLinear"
+TARGET = "openvino-npu"
+CASES = Path(__file__).parents[1] / "cases"
+GRIDS = {"p8": "s8, z8", "p16": "s16, z16", "pi8": "s8, zi8", "relu8": "s8, zero", "huge": "big, z16", "axes": "ss, zs"}
+
+
+def model(*steps, outputs="y"):
+    """A step is a node, or `b = p8(a)` for a pair."""
+    lines = []
+    for step in steps:
+        name, call = step.split(" = ", 1)
+        kind, argument = call.rstrip(")").split("(")
+        grid = GRIDS.get(kind)
+        lines.append(f"{name}_q = {Q}({argument}, {grid}) {name} = {DQ}({name}_q, {grid})" if grid else step)
+    declared = ", ".join(f"float[4,4] {name}" for name in outputs.split())
+    return parse(f"""g (float[4,4] x) => ({declared})
+    <float s8 = {{0.05}}, uint8 z8 = {{128}}, int8 zi8 = {{0}}, uint8 zero = {{0}}, float s16 = {{0.0001}},
+     uint16 z16 = {{32768}}, float big = {{3}}, float[4] ss = {{0.01, 0.02, 0.01, 0.03}}, uint8[4] zs = {{99, 128, 0, 200}},
+     float sw = {{0.01}}, int8[4,4] codes = {{90, -40, 25, 70, -15, 80, 60, 35, 5, 9, -70, 11, 30, -30, 45, 2}}>
+    {{ w = {DQ}(codes, sw, zi8) {" ".join(lines)} }}""")
+
+
+# The steps, and for each pair and reader: the tensor, whether it stays, and by which rule.
+PATTERNS = {
+    "16 bits": (["a = p16(x)", "y = MatMul(a, w)"], [("x", False, 2)]),
+    "attention": (
+        ["s = Softmax(x)", "a = pi8(s)", "b = p8(x)", "y = MatMul(a, b)"],
+        [("s", False, 3), ("x", False, 7)],
+    ),
+    "conversion": (["t = Tanh(x)", "a = p16(t)", "b = p8(a)", "y = Sin(b)"], [("t", False, 2), ("t", True, 4)]),
+    "product": (["a = p8(x)", "m = MatMul(a, w)", "b = p8(m)", "y = Sin(b)"], [("m", True, 6), ("x", True, 5)]),
+    "sum": (["a = p8(x)", "m = Add(a, x)", "b = p8(m)", "y = Sin(b)"], [("m", True, 6), ("x", True, 5)]),
+    "bias": (
+        ["a = p8(x)", "m = MatMul(a, w)", "b = p8(m)", "n = Add(b, w)", "y = p8(n)"],
+        [("m", False, 6), ("n", True, 6), ("x", True, 5)],
+    ),
+    "shared DQ that goes": (
+        ["a = p8(x)", "m = MatMul(a, w)", "s = Sin(a)", "y = Sub(m, s)"],
+        [("x", False, 7), ("x", True, 5)],
+    ),
+    "shared DQ that stays": (
+        ["m = MatMul(x, w)", "a = p8(m)", "n = Mul(a, w)", "s = Sin(a)", "y = Sub(n, s)"],
+        [("m", False, 6), ("m", True, 6)],
+    ),
+    "per axis": (["a = axes(x)", "y = Neg(a)"], [("x", False, 7)]),
+    "absorbed Relu": (["a = relu8(x)", "y = Neg(a)"], [("x", False, 7)]),
+}
+
+
+@pytest.mark.parametrize("level", [0, 2])
+@pytest.mark.parametrize("pattern", PATTERNS)
+def test_verdicts(pattern, level):
+    steps, expected = PATTERNS[pattern]
+    outcome = check(model(*steps), target=TARGET, level=level, min_db=12 if pattern == "attention" else 25)
+    pairs = outcome.journal.details["pairs"]
+    assert sorted((pair["tensor"], pair["kept"], pair["rule"]) for pair in pairs) == expected
+    assert outcome.ops[Q] == sum(kept for _, kept, _ in expected)
+    assert all(pair["reader"] and pair["reason"] for pair in pairs)
+
+
+def case(name):
+    return parse((CASES / f"{name}.onnxtxt").read_text(encoding="utf-8"))
+
+
+def test_each_q_is_judged_by_itself():
+    outcome = check(case("strip_judges_each_q"), target=TARGET, min_db=30)
+    assert (outcome.ops[Q], outcome.ops["MatMul"]) == (2, 2)
+
+
+def test_absorbed_relu_stays():
+    assert check(case("strip_keeps_absorbed_relu"), target=TARGET, min_db=50).ops[Q] == 0
+
+
+@pytest.mark.parametrize(
+    ("steps", "clamps"),
+    [
+        (["t = Tanh(x)", "y = p16(t)"], {}),
+        (["t = Sigmoid(x)", "u = Transpose(t)", "v = Add(u, t)", "y = p16(v)"], {}),
+        (["t = Tanh(x)", "y = relu8(t)"], {"Relu": 1}),
+        (["t = Tanh(x)", "u = Mul(t, x)", "y = p16(u)"], {"Clip": 1}),
+        (["a = p16(x)", "t = Transpose(a)", "y = p16(t)"], {"Clip": 1}),
+        (["t = Tanh(x)", "u = Div(w, t)", "y = p16(u)"], {"Clip": 1}),
+        (["y = axes(x)"], {"Max": 1, "Min": 1}),
+    ],
+)
+def test_clamp_stays_only_where_it_can_bite(steps, clamps):
+    ops = check(model(*steps), target=TARGET, min_db=25).ops
+    assert {name: ops[name] for name in ("Relu", "Clip", "Max", "Min", Q) if ops[name]} == clamps
+
+
+def test_interface_stays():
+    text = f"""g (uint16[4] x) => (uint16[4] y, float[4] z) <float s = {{0.001}}, uint16 zp = {{9}}>
+    {{ a = {DQ}(x, s, zp)  b = Sin(a)  y = {Q}(b, s, zp)  c = {DQ}(y, s, zp)  z = Cos(c) }}"""
+    outcome = check(text, target=TARGET)
+    assert not outcome.fired
+    assert {(pair["kept"], pair["rule"]) for pair in outcome.journal.details["pairs"]} == {(True, 1)}
+
+
+def test_q_and_dq_that_differ_are_no_pair():
+    assert check(model(f"a = {Q}(x, s8, z8)", f"y = {DQ}(a, sw, z8)"), target=TARGET).ops == {Q: 1, DQ: 1}
+
+
+def test_warns_of_float16_overflow():
+    (warning,) = rewrite(model("y = huge(x)"), target=TARGET).journal.warnings
+    assert "'x' exceeds 65,504" in warning
+
+
+def test_warns_of_free_dimensions():
+    (warning,) = check("g (float[batch,4] x) => (float[batch,4] y) { y = Sin(x) }", target=TARGET).journal.warnings
+    assert "--dim batch=N" in warning
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("pattern", PATTERNS)
+def test_openvino_runs_pattern(pattern, tmp_path):
+    from benchmarks.stripping import openvino_results
+
+    stripped = rewrite(model(*PATTERNS[pattern][0]), target=TARGET).model
+    onnx.save(stripped, tmp_path / "model.onnx")
+    feeds = next(trials(stripped))
+    (actual,) = openvino_results(tmp_path / "model.onnx", [feeds])
+    assert decibels(np.stack(run(stripped, feeds)), np.stack(actual)) > 30
+
+
+@pytest.mark.real
+def test_openvino_runs_minilm():
+    from benchmarks.stripping import measure
+
+    figures = measure("minilm_q")
+    assert figures["after, OpenVINO"] >= max(figures["before, OpenVINO"], figures["before, ONNX Runtime"]) - 1
