@@ -21,11 +21,6 @@ class Op:
     channels: int
 
 
-def pytest_generate_tests(metafunc):
-    first, count = metafunc.config.getoption("--first-seed"), metafunc.config.getoption("--graphs") or 40
-    metafunc.parametrize("seed", range(first, first + count))
-
-
 def random_ops(rng):
     ops = [Op("input", (), rng.randint(2, 6)) for _ in range(rng.randint(1, 2))]
     while len(ops) < 14 and sum(op.name in FREE for op in ops) < 9:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from onnx_ir import Node, Value
@@ -10,8 +11,10 @@ from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.nodes import DQ, Q, op, operand, permutation
 from onnx_hone.layout.perms import Perm, identity, inverse, is_identity, keeps_order, permuted
 from onnx_hone.layout.ports import NEW, Layout, arranged, normalized, without_new
+from onnx_hone.qdq.grid import grid_of
 from onnx_hone.qdq.quantization import Quantization
 from onnx_hone.qdq.units import dequantizer, has_same_parameters
+from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.match import producer
 from onnx_hone.shapes.dims import Shape
 from onnx_hone.shapes.facts import is_constant, rank, shape
@@ -80,3 +83,16 @@ def steps_between(sizes: Shape, have: Perm, want: Layout) -> list[Step]:
     if NEW in layout:
         steps.append(("Unsqueeze", {"axes": [place for place, axis in enumerate(layout) if axis == NEW]}))
     return steps
+
+
+def take_steps(g: Builder, value: Value, steps: Sequence[Step]) -> Value:
+    """New nodes in a row. Behind a DQ they get a Q and a DQ between them, which makes them units."""
+    for index, (name, arguments) in enumerate(steps):
+        value = g.op(name, on_grid(g, value) if index else value, **arguments)
+    return value
+
+
+def on_grid(g: Builder, moved: Value) -> Value:
+    """What data movement made, with the Q that closes its unit and a DQ if it reads a DQ."""
+    grid = grid_of(moved)
+    return grid.round_trip(g, moved) if grid is not None and grid.keeps_codes else moved
