@@ -2,7 +2,17 @@
 
 from onnx_hone.rewrite.rule import group
 from onnx_hone.rules.structure import (
-    control_flow, expands, indexing, noops, parts, regions, reshapes, sequences, shuffles, sizes, slices,
+    control_flow,
+    expands,
+    indexing,
+    noops,
+    parts,
+    regions,
+    reshapes,
+    sequences,
+    shuffles,
+    sizes,
+    slices,
 )  # fmt: skip
 
 _ALL = [

@@ -35,7 +35,7 @@ def expand_chain(node: Node, g: Builder) -> Replacement:
 def needless_expand(node: Node, g: Builder) -> Replacement:
     """An operator that broadcasts reads what an Expand or a ConstantOfShape repeats, if the result is the same."""
     operands = inputs(node)
-    require(len(operands) <= _MOST_OPERANDS and (g.opset >= 8 or op(node) not in ("Max", "Mean", "Min", "Sum")))
+    require(len(operands) <= _MOST_OPERANDS)
     for index, value in enumerate(operands):
         if repeater := made_by(value, "Expand", "ConstantOfShape"):
             small = operand(repeater) if op(repeater) == "Expand" else g.constant(fill(value), value)

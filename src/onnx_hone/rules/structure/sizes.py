@@ -8,7 +8,7 @@ from collections.abc import Hashable
 from onnx_ir import DataType, Node, Value
 
 from onnx_hone.errors import Unproved, require
-from onnx_hone.graph.edges import sole_reader, use_count
+from onnx_hone.graph.edges import use_count
 from onnx_hone.graph.nodes import inputs, op, operand
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.match import made_by
@@ -76,7 +76,8 @@ def reassemble_sizes(node: Node, g: Builder) -> Replacement:
 def shape_without_data(node: Node, g: Builder) -> Replacement:
     """A node that only a Shape reads goes, if other tensors have its sizes."""
     x, wanted = operand(node), _sizes_in(node.outputs[0])
-    require(sole_reader(x) is node)
+    source = x.producer()
+    require(source is not None and sum(map(use_count, source.outputs)) == 1)
     origins = {size: _origin(x, (size,), g) for size in wanted if not isinstance(size, int)}
     require(x not in origins.values())
     singles: dict[Dim, Value] = {size: _read(origin, (size,), g) for size, origin in origins.items()}
