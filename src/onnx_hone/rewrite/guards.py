@@ -1,4 +1,4 @@
-"""The two conditions that hold for every rule, so that no rule has to check them."""
+"""The conditions that hold for every rule, so that no rule has to check them."""
 
 from __future__ import annotations
 
@@ -10,8 +10,11 @@ from onnx_ir import Node, Value
 from onnx_hone.graph.edges import sole_reader
 from onnx_hone.graph.kinds import CONTROL_FLOW, ELEMENTWISE, MOVEMENT
 from onnx_hone.graph.nodes import DQ, Q, inputs, op, subgraphs
+from onnx_hone.options import Options
 from onnx_hone.qdq.units import Standing, standing
-from onnx_hone.shapes.facts import is_float
+from onnx_hone.rewrite.rule import Rule
+from onnx_hone.shapes.facts import is_constant, is_float
+from onnx_hone.targets import find_target
 
 _STEPS = frozenset(("Ceil", "Equal", "Floor", "Mod", "Range", "Round", "Sign"))
 _KEEP_LAST_BIT = ELEMENTWISE | MOVEMENT | {"CastLike", "Concat", "Dropout", "Pad", "ReduceMax", "ReduceMin"}
@@ -101,3 +104,22 @@ class UnitGuard:
 
     def note(self, nodes: Iterable[Node]) -> None:
         self._standings.update((node, standing(node)) for node in nodes)
+
+
+class TargetGuard:
+    """Refuses an edit that adds nodes which the target shuns, so that no general rule undoes one of the target's."""
+
+    def __init__(self, options: Options) -> None:
+        target = find_target(options.target)
+        self._options, self._shuns = options, target.shuns
+        self._exempt = {rule.name for rule in (*target.early_rules, *target.rules, *options.rules)}
+
+    def allows(self, rule: Rule, born: Collection[Node], dead: Collection[Node]) -> bool:
+        if self._shuns is None or rule.name in self._exempt:
+            return True
+        added = self._count(node for node in born if not all(map(is_constant, inputs(node))))
+        return not added or added <= self._count(dead)
+
+    def _count(self, nodes: Iterable[Node]) -> int:
+        assert self._shuns is not None
+        return sum(self._shuns(node, self._options) for node in nodes)

@@ -14,7 +14,7 @@ from onnx_hone.graph.nodes import inputs, label, op, values, walk
 from onnx_hone.io.carried import names_set_aside
 from onnx_hone.options import Options
 from onnx_hone.rewrite.builder import Builder, Draft
-from onnx_hone.rewrite.guards import RoundingGuard, UnitGuard
+from onnx_hone.rewrite.guards import RoundingGuard, TargetGuard, UnitGuard
 from onnx_hone.rewrite.journal import Journal, Rewrite
 from onnx_hone.rewrite.names import Names
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, Rule
@@ -45,6 +45,7 @@ class Rewriter(Builder):
         self.value_names = Names([*(value.name for value in values(model.graph)), *names_set_aside(model)])
         self.node_names = Names(node.name for node in walk(model.graph))
         self.erased: dict[Node, None] = {}
+        self._target = TargetGuard(options)
         self._is_settled = True
         self._nodes: list[Node] | None = None
         self._units = UnitGuard([])
@@ -167,6 +168,8 @@ class Rewriter(Builder):
                     pending.extend(value.producer() for value in inputs(gone))
 
     def _is_allowed(self, rule: Rule, edit: Edit) -> bool:
+        if not self._target.allows(rule, edit.born, edit.dead):
+            return False
         if not self._units.is_active:
             return True
         nearby = {node for node in self._units.affected(edit.readers, edit.touched) if node not in edit.dead}
