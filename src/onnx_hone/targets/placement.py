@@ -10,11 +10,13 @@ from typing import Any, Literal
 import onnx_ir as ir
 from onnx_ir import Node, Value
 
-from onnx_hone.graph.kinds import CONTROL_FLOW, is_deterministic
+from onnx_hone.graph.kinds import CONTROL_FLOW, is_deterministic, is_random
 from onnx_hone.graph.nodes import DQ, Q, inputs, label, op, walk
 from onnx_hone.options import Options
-from onnx_hone.shapes.facts import is_constant, maybe_shape
+from onnx_hone.shapes.facts import facts, is_constant, maybe_shape
 from onnx_hone.targets.target import Target
+
+_MOST_FOLDED_VALUES = 64
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,21 @@ def place(model: ir.Model, refusal: Callable[[Node], str | None]) -> Placement:
         turns.update(dict.fromkeys(node.outputs, turn))
     segments = tuple((bool(turn % 2), counts[turn]) for turn in sorted(counts))
     return Placement("predicted", tuple(tuple(partitions[t]) for t in sorted(partitions)), tuple(cpu_nodes), segments)
+
+
+def is_known_at_load(value: Value) -> bool:
+    """Whether the value is a constant, or the runtime computes it from constants and fixed sizes as it loads."""
+    pending, seen = [value], {value}
+    while pending and len(seen) <= _MOST_FOLDED_VALUES:
+        value = pending.pop()
+        node, contents = value.producer(), facts(value).elements
+        if is_constant(value) or (contents is not None and all(isinstance(item, int) for item in contents.flat)):
+            continue
+        if node is None or op(node) in CONTROL_FLOW or is_random(node):
+            return False
+        pending += set(inputs(node)) - seen
+        seen.update(inputs(node))
+    return not pending
 
 
 def _running_nodes(model: ir.Model) -> Iterable[Node]:

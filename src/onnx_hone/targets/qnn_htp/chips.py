@@ -15,12 +15,16 @@ class Chip:
     architecture: int
     has_float16: bool = True
 
+    @property
+    def has_16_bit_weights(self) -> bool:
+        return self.architecture >= 73
+
 
 CHIPS = {
     chip.name: chip
     for chip in (
         Chip("QCS6490", 35, 68, has_float16=False),
-        Chip("SM8350", 30, 68, has_float16=False),
+        Chip("SM8350", 30, 68),
         Chip("SA8295", 39, 68),
         Chip("SM8450", 36, 69),
         Chip("SM8475", 42, 69),

@@ -1,0 +1,79 @@
+"""Keep a node's neighbourhood quantized while a target's rule builds in it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from onnx_ir import DataType, Node, Value
+
+from onnx_hone.errors import Unproved, require
+from onnx_hone.qdq.quantization import Quantization
+from onnx_hone.qdq.units import dequantizer, quantizer
+from onnx_hone.rewrite.builder import Builder
+from onnx_hone.shapes.facts import Array, static_shape
+
+
+def input_grid(value: Value | None) -> Quantization | None:
+    """The parameters of the DQ that makes the value, if they are plain ones."""
+    return _plain(dequantizer(value))
+
+
+def output_grid(value: Value) -> Quantization | None:
+    """The parameters of the Q that alone reads the value, if they are plain ones."""
+    return _plain(quantizer(value))
+
+
+def _plain(node: Node | None) -> Quantization | None:
+    try:
+        grid = Quantization.of(node)
+    except Unproved:
+        return None
+    is_plain = grid.is_per_tensor and grid.code_type.is_integer() and grid.is_increasing and grid.keeps_codes
+    return grid if is_plain else None
+
+
+def on_grid(g: Builder, value: Value, grid: Quantization | None) -> Value:
+    return value if grid is None else grid.round_trip(g, value)
+
+
+def reshaped_input(g: Builder, value: Value, sizes: Sequence[int]) -> Value:
+    """The value in another shape, and behind a DQ if it was."""
+    require(all(sizes))
+    if static_shape(value) == tuple(sizes):
+        return value
+    return on_grid(g, g.Reshape(value, shape=list(sizes)), input_grid(value))
+
+
+def reshaped_output(g: Builder, new: Value, old: Value) -> Value:
+    """A new result in the shape of the old one, with a copy of the old one's Q in between."""
+    sizes = static_shape(old)
+    require(all(sizes))
+    return new if static_shape(new) == sizes else g.Reshape(on_grid(g, new, output_grid(old)), shape=list(sizes))
+
+
+def bounds(grid: Quantization) -> tuple[float, float]:
+    low, high = grid.value_range
+    return low.item(), high.item()
+
+
+def grid_over(
+    g: Builder, low: float, high: float, like: Quantization, code_type: DataType | None = None
+) -> Quantization:
+    """Parameters that span the range and 0, symmetrically if the codes are signed."""
+    like = replace(like, code_type=code_type or like.code_type)
+    low, high, (first, last) = min(low, 0), max(high, 0), like.code_range
+    require(math.isfinite(high - low))
+    step = (max(high, -low) if first else high - low) / last or 1
+    return Quantization.per_tensor(g, step, 0 if first else round(-low / step), like)
+
+
+def stored_on(g: Builder, numbers: Array, grid: Quantization) -> Value:
+    """The DQ of a new constant."""
+    return grid.dequantize(g, g.constant(grid.to_codes(numbers)))
+
+
+def stored(g: Builder, numbers: Array, like: Quantization, code_type: DataType | None = None) -> Value:
+    """The same on a grid of its own."""
+    return stored_on(g, numbers, grid_over(g, float(numbers.min()), float(numbers.max()), like, code_type))

@@ -1,0 +1,134 @@
+"""Say what the HTP refuses in operators and types that it takes."""
+
+from __future__ import annotations
+
+import numpy as np
+from onnx_ir import DataType, Node, Value
+
+from onnx_hone.errors import require
+from onnx_hone.graph.nodes import attribute, inputs, maybe_input, number, op, operand, padding, reduced_axes
+from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.rule import EXACT, ROUNDING, Replacement, rule
+from onnx_hone.shapes.facts import constant, dtype, fixed, is_float, static_shape
+from onnx_hone.targets.grids import input_grid, on_grid, output_grid
+from onnx_hone.targets.qnn_htp.refusals import safe_rank
+from onnx_hone.targets.ranks import LOWERED, lowered
+
+_INTEGERS = (DataType.INT32, DataType.INT64)
+_BOOLEAN_DATA = {"Equal": (0, 1), "GatherND": (0,), "ReduceMax": (0,), "ReduceMin": (0,), "ScatterElements": (0, 2)}
+_LARGEST_EXACT_FLOAT16 = 2048
+
+
+@rule(*LOWERED, exactness=EXACT, keeps_units=False)
+def lower_rank_to_four(node: Node, g: Builder) -> Replacement:
+    """An operator that the HTP has only for 4 axes runs on that many or fewer, between Reshapes."""
+    require(safe_rank(node) == 4)
+    return lowered(node, g, 4)
+
+
+@rule(*_BOOLEAN_DATA, exactness=EXACT)
+def booleans_to_int32(node: Node, g: Builder) -> Replacement:
+    """An Equal, GatherND, ReduceMax, ReduceMin or ScatterElements of booleans is done in int32, between Casts."""
+    require(dtype(operand(node)) == DataType.BOOL and all(static_shape(operand(node))))
+    require(attribute(node, "reduction", "none") == "none")
+    data = _BOOLEAN_DATA[op(node)]
+    operands = [g.Cast(x, to=DataType.INT32) if index in data else x for index, x in enumerate(inputs(node))]
+    result = g.like(node, *operands)
+    return result if op(node) == "Equal" else g.Cast(result, to=DataType.BOOL)
+
+
+@rule("Cast", exactness=EXACT)
+def int64_output_by_int32(cast: Node, g: Builder) -> Replacement:
+    """A graph output that is cast to int64 from booleans or narrow integers passes through int32."""
+    x, result = operand(cast), cast.outputs[0]
+    require(result.is_graph_output() and dtype(result) == DataType.INT64)
+    require(dtype(x) in (DataType.BOOL, DataType.UINT8, DataType.UINT16))
+    return g.like(cast, g.Cast(x, to=DataType.INT32))
+
+
+@rule("Neg", "Relu", "Sign", exactness=EXACT)
+def spell_out_integer_sign(node: Node, g: Builder) -> Replacement:
+    """Neg, Relu and Sign of integers become Sub, Max and Min."""
+    x = operand(node)
+    require(dtype(x) in _INTEGERS)
+    if op(node) == "Sign":
+        return g.Min(g.Max(x, g.constant(-1, x)), g.constant(1, x))
+    return g.Sub(g.constant(0, x), x) if op(node) == "Neg" else g.Max(x, g.constant(0, x))
+
+
+@rule("Pad", exactness=EXACT)
+def pad_to_concat(pad: Node, g: Builder) -> Replacement:
+    """A Pad of integers or booleans becomes a Concat with constants for each axis."""
+    x = operand(pad)
+    require(dtype(x) in (DataType.BOOL, *_INTEGERS) and attribute(pad, "mode") == "constant")
+    filler, amounts = number(pad, "constant_value", 0), [fixed(pair) for pair in padding(pad)]
+    require(np.min(amounts, initial=0) >= 0)
+    added = np.prod(static_shape(pad.outputs[0])) - np.prod(static_shape(x))
+    require(g.can_afford(int(added * dtype(x).itemsize)))
+    for axis, (before, after) in enumerate(amounts):
+        if before or after:
+            x = g.Concat(*_border(x, axis, before, filler, g), x, *_border(x, axis, after, filler, g), axis=axis)
+    return x
+
+
+def _border(x: Value, axis: int, length: int, filler: int, g: Builder) -> list[Value]:
+    sizes = list(static_shape(x))
+    sizes[axis] = length
+    return [g.constant(np.full(sizes, filler, dtype(x).numpy()))] if length else []
+
+
+@rule("Pad", exactness=EXACT)
+def pad_every_axis(pad: Node, g: Builder) -> Replacement:
+    """A Pad that names its axes lists the amounts for all of them instead."""
+    require(maybe_input(pad, 3))
+    amounts = padding(pad)
+    return g.like(pad, pads=fixed([pair[side] for side in (0, 1) for pair in amounts]), axes=None)
+
+
+@rule("Pow", exactness=ROUNDING, keeps_units=False)
+def float_exponent(power: Node, g: Builder) -> Replacement:
+    """The constant integer exponent of a float becomes a float."""
+    base, exponent = operand(power, 0), constant(operand(power, 1))
+    require(is_float(base) and exponent.dtype.kind in "iu" and (np.abs(exponent) <= _LARGEST_EXACT_FLOAT16).all())
+    return g.like(power, base, g.constant(exponent, base))
+
+
+@rule("ReduceL1", "ReduceLogSum", "ReduceSumSquare", exactness=ROUNDING, keeps_units=False)
+def spell_out_reduction(node: Node, g: Builder) -> Replacement:
+    """ReduceL1, ReduceLogSum and ReduceSumSquare become a ReduceSum and an elementwise operator."""
+    x, axes = operand(node), reduced_axes(node)
+    require(axes)
+    terms = g.Abs(x) if op(node) == "ReduceL1" else g.Mul(x, x) if op(node) == "ReduceSumSquare" else x
+    total = g.ReduceSum(terms, axes=axes, keepdims=attribute(node, "keepdims"))
+    return g.Log(total) if op(node) == "ReduceLogSum" else total
+
+
+@rule("Celu", "Mish", "Softsign", exactness=ROUNDING, keeps_units=False)
+def spell_out_activation(node: Node, g: Builder) -> Replacement:
+    """Celu, Mish and Softsign become the operators that define them."""
+    x = operand(node)
+    if op(node) == "Mish":
+        return g.Mul(x, g.Tanh(g.Softplus(x)))
+    if op(node) == "Softsign":
+        return g.Div(x, g.Add(g.Abs(x), g.constant(1, x)))
+    alpha = attribute(node, "alpha")
+    require(alpha > 0)
+    return g.Elu(x) if alpha == 1 else g.Mul(g.Elu(g.Div(x, g.constant(alpha, x))), g.constant(alpha, x))
+
+
+@rule("CumSum", exactness=EXACT, keeps_units=False)
+def forward_cumsum(node: Node, g: Builder) -> Replacement:
+    """A CumSum that runs backwards runs forwards, between Slices that turn the axis round."""
+    require(attribute(node, "reverse"))
+    x, axis = operand(node), number(node, "axis")
+    backwards = {"starts": [-1], "ends": [DataType.INT32.min], "axes": [axis], "steps": [-1]}
+    sums = g.like(node, on_grid(g, g.Slice(x, **backwards), input_grid(x)), reverse=None)
+    return g.Slice(on_grid(g, sums, output_grid(node.outputs[0])), **backwards)
+
+
+@rule("CumSum", exactness=EXACT)
+def inclusive_cumsum(node: Node, g: Builder) -> Replacement:
+    """An exclusive CumSum of integers becomes the inclusive one, less its input."""
+    x = operand(node)
+    require(attribute(node, "exclusive") and dtype(x) in _INTEGERS)
+    return g.Sub(g.like(node, exclusive=None), x)

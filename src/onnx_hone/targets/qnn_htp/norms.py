@@ -1,0 +1,158 @@
+"""Quantized normalizations. Spelled out, they keep squares in 8 or 16 bits, which costs most of their accuracy."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from onnx_ir import DataType, Node, Value
+
+from onnx_hone.errors import Unproved, require
+from onnx_hone.graph.nodes import axis_of, inputs, op, operand
+from onnx_hone.qdq.quantization import Quantization
+from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.rule import EXACT, LOSSY, Replacement, rule
+from onnx_hone.rules.algebra.patterns.norms import Norm, l2_norm, norm
+from onnx_hone.rules.algebra.patterns.view import attempt
+from onnx_hone.shapes.facts import Array, rank, shape, static_shape
+from onnx_hone.targets.grids import (
+    bounds,
+    grid_over,
+    input_grid,
+    reshaped_input,
+    reshaped_output,
+    stored,
+    stored_on,
+)
+from onnx_hone.targets.qnn_htp.chains import QUANTIZED, Chain, grids_before, may_hide_relu, numbers_of
+from onnx_hone.targets.qnn_htp.chips import chip_of
+
+HIGHEST_RANK = 4
+_FIRST_OPSET_WITH_RMS_NORM = 23
+_LEAST_EPSILON = 1e-12
+# An epsilon below this share of the greatest mean square makes no difference that 16 bits could show.
+_NEGLIGIBLE = 1e-4
+_LARGEST_BIAS_CODE = 2**30
+_EIGHT_BITS = {DataType.UINT16: DataType.UINT8, DataType.INT16: DataType.INT8}
+
+
+@rule("Sqrt", "Pow", exactness=LOSSY, keeps_units=False)
+def fuse_quantized_layer_norm(anchor: Node, g: Builder) -> Replacement:
+    """The quantized operators that spell out a layer normalization become one quantized LayerNormalization."""
+    last, found, chain, grid = _find(anchor, "layer")
+    scale = stored_scale(_along_last_axis(found.scale, found.x), grid, g)
+    bias = found.bias and stored_bias(_along_last_axis(found.bias, found.x), grid, scale, g)
+    epsilon = max(found.epsilon, _LEAST_EPSILON)
+    return {last.outputs[0]: g.LayerNormalization(chain.x, scale, bias, axis=-1, epsilon=epsilon)}
+
+
+@rule("Sqrt", "Pow", exactness=LOSSY, keeps_units=False)
+def fuse_quantized_rms_norm(anchor: Node, g: Builder) -> Replacement:
+    """The same for RMSNormalization. Below opset 23 it is an LpNormalization and a Mul, if epsilon is negligible."""
+    last, found, chain, grid = _find(anchor, "rms")
+    scale = _along_last_axis(found.scale, found.x)
+    if g.opset >= _FIRST_OPSET_WITH_RMS_NORM or not _is_epsilon_negligible(found, chain):
+        epsilon = max(found.epsilon, _LEAST_EPSILON)
+        return {last.outputs[0]: g.RMSNormalization(chain.x, stored_scale(scale, grid, g), axis=-1, epsilon=epsilon)}
+    root = math.sqrt(scale.size)
+    low, high = _normalized_range(found, chain, root)
+    unit = grid_over(g, low / root, high / root, grid).round_trip(g, g.LpNormalization(chain.x, axis=-1, p=2))
+    return {last.outputs[0]: g.Mul(unit, stored(g, scale * root, grid))}
+
+
+@rule("ReduceL2", "Sqrt", "Pow", exactness=LOSSY, keeps_units=False)
+def fuse_quantized_l2_norm(anchor: Node, g: Builder) -> Replacement:
+    """The quantized operators that divide a tensor by its length along an axis become one LpNormalization."""
+    last, found = QUANTIZED.first_match(anchor, l2_norm)
+    x = Chain.between(found.x, last).x
+    grid = input_grid(x)
+    # A length is 0 or at least one step, so a lower bound below that only serves to keep 0 / 0 away.
+    require(len(found.axes) == 1 and grid is not None and found.epsilon <= grid.scale.item())
+    return {last.outputs[0]: g.LpNormalization(x, axis=found.axes[0], p=2)}
+
+
+@rule("LayerNormalization", "RMSNormalization", exactness=EXACT, keeps_units=False)
+def flatten_norm(node: Node, g: Builder) -> Replacement:
+    """A normalization over several axes, or of more than 4, runs on a matrix, between Reshapes."""
+    sizes, axis = static_shape(operand(node)), axis_of(node)
+    require(axis < len(sizes) - 1 or len(sizes) > HIGHEST_RANK)
+    rows, columns = math.prod(sizes[:axis]), math.prod(sizes[axis:])
+    x, *weights = inputs(node)
+    require(all(static_shape(weight) == sizes[axis:] for weight in weights))
+    flat = [reshaped_input(g, weight, [columns]) for weight in weights]
+    return reshaped_output(g, g.like(node, reshaped_input(g, x, [rows, columns]), *flat, axis=-1), node.outputs[0])
+
+
+def stored_scale(numbers: Array, x: Quantization, g: Builder) -> Value:
+    is_narrow = not chip_of(g.options).has_16_bit_weights
+    return stored(g, numbers, x, _EIGHT_BITS.get(x.code_type) if is_narrow else None)
+
+
+def stored_bias(numbers: Array, x: Quantization, scale: Value, g: Builder) -> Value:
+    product = float(x.scale.item()) * float(Quantization.of(scale.producer()).scale.item())
+    step = max(product, float(np.abs(numbers).max()) / _LARGEST_BIAS_CODE)
+    values = g.constant(step, x.scale_value), g.constant(0, DataType.INT32)
+    return stored_on(g, numbers, Quantization(DataType.INT32, *values, domain=x.domain))
+
+
+def _find(anchor: Node, form: str) -> tuple[Node, Norm, Chain, Quantization]:
+    """The normalization around the anchor, with as much of its scale and bias as the operator can take."""
+    require(op(anchor) == "Sqrt" or not QUANTIZED.equals(QUANTIZED.operand(anchor, 1), 2))
+    last, found = QUANTIZED.first_match(anchor, norm)
+    require(found.form == form and found.axes == (rank(found.x) - 1,))
+    chain = _checked_chain(last, found)
+    while found.bias is None and (reader := QUANTIZED.reader(last.outputs[0])) is not None:
+        longer = attempt(norm, reader, QUANTIZED)
+        if longer is None or (longer.form, longer.x) != (form, found.x) or (form == "rms" and longer.bias):
+            break
+        longer_chain = attempt(_checked_chain, reader, longer)
+        if longer_chain is None:
+            break
+        last, found, chain = reader, longer, longer_chain
+    grid = input_grid(chain.x)
+    if grid is None or not chain.is_quantized:
+        raise Unproved
+    return last, found, chain, grid
+
+
+def _checked_chain(last: Node, found: Norm) -> Chain:
+    for weight in (found.scale, found.bias):
+        _along_last_axis(weight, found.x)
+    chain = Chain.between(found.x, last)
+    is_positive = found.form == "rms" and may_hide_relu(chain.x)
+    require(is_positive or not any(map(may_hide_relu, _signed_values(found, chain))))
+    return chain
+
+
+def _signed_values(found: Norm, chain: Chain) -> list[Value]:
+    """The values of the chain that have the size of x and are no squares."""
+
+    def is_square(node: Node | None) -> bool:
+        return node is not None and (op(node) == "Pow" or len(set(map(QUANTIZED.source, inputs(node)))) == 1)
+
+    sized = [value for value in chain.inner if shape(value) == shape(found.x)]
+    return [value for value in sized if not is_square(QUANTIZED.source(value).producer())]
+
+
+def _along_last_axis(weight: Value | None, x: Value) -> Array:
+    length = static_shape(x)[-1]
+    numbers = np.ones(1, np.float32) if weight is None else numbers_of(weight)
+    require(length > 1 and numbers.ndim <= rank(x) and set(numbers.shape[:-1]) <= {1} and np.isfinite(numbers).all())
+    return np.broadcast_to(numbers.ravel(), length)
+
+
+def _is_epsilon_negligible(found: Norm, chain: Chain) -> bool:
+    """Whether it is lost in the scale of the mean square, or nearly."""
+    means = [value for value in chain.inner if op(QUANTIZED.source(value).producer()) == "ReduceMean"]
+    grids = [grid for value in means for grid in grids_before(value)]
+    return any(found.epsilon <= max(grid.scale.item() / 2, _NEGLIGIBLE * bounds(grid)[1]) for grid in grids)
+
+
+def _normalized_range(found: Norm, chain: Chain, limit: float) -> tuple[float, float]:
+    """The calibrated range of x / rms(x), if the chain has that value."""
+    for value in _signed_values(found, chain):
+        node, grid = QUANTIZED.source(value).producer(), input_grid(value)
+        plain = attempt(norm, node, QUANTIZED)
+        if grid is not None and plain is not None and plain.scale is None:
+            return bounds(grid)
+    return -limit, limit
