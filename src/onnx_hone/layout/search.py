@@ -26,6 +26,7 @@ from onnx_hone.qdq.units import quantizer
 from onnx_hone.shapes.facts import maybe_shape
 
 Candidate: TypeAlias = dict[Member, Perm]
+Readers: TypeAlias = dict[Member | None, None]  # An ordered set. None is outside of the region.
 
 # A cost is one integer, in which an element that is moved outweighs any number of nodes.
 _NODE, _ELEMENT, _BROKEN_UNIT = 1, 1 << 32, 1 << 384
@@ -126,28 +127,28 @@ class Search:
         though never for staying. So what it finds is a true gain.
         """
         maker = tensor.source.member
-        source = vertices.get(maker) if maker else None
+        source = None if maker is None else vertices.get(maker)
         made = tensor.source.layout(), tensor.source.layout(maker and candidate.get(maker))
-        anyway: set[Layout] = set()
-        if_any: defaultdict[tuple[Layout, bool], list[int]] = defaultdict(list)
-        for end in tensor.readers:
-            old, member = end.layout(), end.member
-            new = end.layout(candidate[member]) if member in candidate else old
-            if member is None or self._normalized(tensor.sizes, old) == self._normalized(tensor.sizes, new):
-                anyway.add(self._normalized(tensor.sizes, old))
-            else:
-                if_any[self._normalized(tensor.sizes, old), False].append(vertices[member])
-                if_any[self._normalized(tensor.sizes, new), True].append(vertices[member])
-        for layout in anyway if source is not None else ():
-            cut.charge(source, *(self._conversion(tensor, have, layout) for have in made))
-        for (layout, moves), readers in if_any.items():
-            if layout in anyway:
+        for layout, needers in self._needs(tensor, candidate).items():
+            if_stays, if_moves = (self._conversion(tensor, have, layout) for have in made)
+            if not needers[False].keys().isdisjoint(needers[True]):  # It is needed whatever happens.
+                if source is not None:
+                    cut.charge(source, if_stays, if_moves)
                 continue
-            reader = cut.any_of(readers, moves)
-            alike, apart = (self._conversion(tensor, have, layout) for have in (made[moves], made[not moves]))
-            cut.charge(reader, *((0, alike) if moves else (alike, 0)))
-            if source is not None and apart > alike:
-                cut.charge_split(*((source, reader) if moves else (reader, source)), apart - alike)
+            for moves, alike, apart in ((False, if_stays, if_moves), (True, if_moves, if_stays)):
+                if needers[moves]:
+                    reader = cut.any_of([vertices[member] for member in needers[moves] if member], moves)
+                    cut.charge(reader, *((0, alike) if moves else (alike, 0)))
+                    if source is not None and apart > alike:
+                        cut.charge_split(*((source, reader) if moves else (reader, source)), apart - alike)
+
+    def _needs(self, tensor: Tensor, candidate: Candidate) -> dict[Layout, tuple[Readers, Readers]]:
+        """For each layout of the tensor, the readers that need it if they stay, and those that do if they move."""
+        needs: defaultdict[Layout, tuple[Readers, Readers]] = defaultdict(lambda: ({}, {}))
+        for end in tensor.readers:
+            for moves, order in enumerate((None, end.member and candidate.get(end.member))):
+                needs[self._normalized(tensor.sizes, end.layout(order))][moves][end.member] = None
+        return needs
 
     def _conversion(self, tensor: Tensor, have: Perm, want: Layout) -> int:
         steps = self._steps(tensor.sizes, have, want)
