@@ -32,7 +32,6 @@ _LATE = {
     indexing.gathers_to_split.name,
     reshapes.reshape_after_concat.name,
     regions.reshapes_cancel.name,
-    regions.flatten_for_gemm.name,
 }
 
 RULES = [rule for rule in _ALL if rule.name not in _LATE]

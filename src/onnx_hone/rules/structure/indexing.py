@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import operator
-
 import numpy as np
 from onnx_ir import DataType, Node, Value
 
@@ -15,7 +12,7 @@ from onnx_hone.graph.nodes import attribute, axis_of, op, operand
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.match import made_by, sole_producer
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
-from onnx_hone.rules.structure.ramps import Ramp, coordinates, ramp
+from onnx_hone.rules.structure.ramps import Ramp, coordinates, flat_positions, ramp
 from onnx_hone.rules.structure.reshapes import reshaped
 from onnx_hone.rules.structure.sizes import holds_sizes
 from onnx_hone.rules.structure.slices import END, sliced, window_of
@@ -88,11 +85,12 @@ def gathers_to_split(node: Node, g: Builder) -> Replacement:
 @rule("GatherND", exactness=EXACT)
 def gather_nd_all(node: Node, g: Builder) -> Replacement:
     """A GatherND of every position in order only changes the shape."""
-    x, columns = operand(node), coordinates(operand(node, 1))
-    require(not attribute(node, "batch_dims", 0) and all(column.is_never_negative for column in columns))
-    indexed = shape(x)[: len(columns)]
-    flat = functools.reduce(operator.add, (c * dims.product(indexed[i + 1 :]) for i, c in enumerate(columns)))
-    return reshaped(g, x, flat.sizes + shape(x)[len(columns) :]) if flat.counts_up_to(dims.product(indexed)) else None
+    x, indices = operand(node), operand(node, 1)
+    require(not attribute(node, "batch_dims", 0))
+    (depth,) = fixed(shape(indices)[-1:])
+    positions = flat_positions(indices, shape(x)[:depth])
+    require(positions.counts_up_to(dims.product(shape(x)[:depth])))
+    return reshaped(g, x, positions.sizes + shape(x)[depth:])
 
 
 @rule("GatherND", exactness=EXACT)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +15,7 @@ from onnx_hone.graph.nodes import axis_of, inputs, op, operand
 from onnx_hone.rewrite.match import made_by, producer
 from onnx_hone.shapes import dims
 from onnx_hone.shapes.dims import Dim, Shape
-from onnx_hone.shapes.facts import Array, constant, dtype, elements, is_constant, rank, shape, size
+from onnx_hone.shapes.facts import Array, constant, dtype, elements, fixed, is_constant, rank, shape, size
 
 _DEEPEST = 8
 _MOST_INDICES = 1 << 22
@@ -92,6 +94,18 @@ def coordinates(indices: Value) -> list[Ramp]:
     sizes = shape(indices)[:-1]
     require(all(shape(column) == (*sizes, 1) for column in columns))
     return [ramp(column).reshaped(sizes) for column in columns]
+
+
+def flat_positions(indices: Value, sizes: Shape) -> Ramp:
+    """The ramp of the places that such indices mean in a flattened tensor of these sizes."""
+    strides = [dims.product(sizes[axis + 1 :]) for axis in range(len(sizes))]
+    if is_constant(indices):
+        array = _indices(indices)
+        require(array.shape[-1] == len(sizes) and array.min() >= 0)
+        return _ramp_of_array(np.asarray(array @ fixed(strides)))
+    columns = coordinates(indices)
+    require(len(columns) == len(sizes) and all(column.is_never_negative for column in columns))
+    return functools.reduce(operator.add, map(operator.mul, columns, strides))
 
 
 def _indices(value: Value) -> Array:

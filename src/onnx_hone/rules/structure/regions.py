@@ -9,16 +9,15 @@ from graphlib import TopologicalSorter
 from onnx_ir import Node, Value
 
 from onnx_hone.errors import Unproved, require
-from onnx_hone.graph.edges import sole_reader, use_count
+from onnx_hone.graph.edges import use_count
 from onnx_hone.graph.kinds import ELEMENTWISE, REDUCTIONS, RESHAPES
 from onnx_hone.graph.nodes import attribute, axis_of, inputs, op, operand, padding, reduced_axes
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
 from onnx_hone.rules.structure.reshapes import reshaped
 from onnx_hone.rules.structure.sizes import holds_sizes
-from onnx_hone.shapes import dims
 from onnx_hone.shapes.dims import Shape
-from onnx_hone.shapes.facts import fixed, is_constant, is_float, maybe_shape, rank, shape
+from onnx_hone.shapes.facts import fixed, is_constant, maybe_shape, rank, shape
 
 _ALONG_AN_AXIS = frozenset(("Concat", "LayerNormalization", "LogSoftmax", "RMSNormalization", "Softmax", "Split"))
 
@@ -29,23 +28,14 @@ def reshapes_cancel(node: Node, g: Builder) -> Replacement:
     for row_rank in (1, 0):
         for seed in (node.outputs[0], operand(node)):
             with contextlib.suppress(Unproved):
-                region = Region(seed, row_rank, node, g.memo("regions", set))
+                region = _Region(seed, row_rank, node, g.memo("regions", set))
                 lead = region.commonest_neighbour()
-                require(region.reshapes_saved(lead) > (region.linear_layers() if len(region.lead) == 1 else 0))
+                require(region.reshapes_saved(lead) > 0)
                 return region.rebuilt(lead, g)
     return None
 
 
-@rule("MatMul", exactness=EXACT, level=2)
-def flatten_for_gemm(node: Node, g: Builder) -> Replacement:
-    """Linear layers work on matrices where more MatMul and Add pairs can then be a Gemm than it takes Reshapes."""
-    require(rank(node.outputs[0]) > 2 and _is_linear_layer(node))
-    region = Region(node.outputs[0], 1, node, g.memo("linear regions", set))
-    lead = (dims.product(region.lead),)
-    return region.rebuilt(lead, g) if region.linear_layers() + region.reshapes_saved(lead) > 0 else None
-
-
-class Region:
+class _Region:
     """All such operators that are connected to a value. Their tensors share `lead`, the sizes in front of a row.
 
     A row is the last axis, or one element if `row_rank` is 0. A region that is in `seen` is not looked at again.
@@ -98,9 +88,6 @@ class Region:
             folds = is_constant(value) and use_count(value) == 1
             saved += (goes and origin is not value) - (shape(origin) != lead + self._row(value) and not folds)
         return saved
-
-    def linear_layers(self) -> int:
-        return sum(map(_is_linear_layer, self._rows_read))
 
     def rebuilt(self, lead: Shape, g: Builder) -> dict[Value, Value]:
         """New values for the region's results, computed with these leading sizes."""
@@ -166,8 +153,6 @@ class Region:
 
 def _works_along_rows(node: Node) -> bool:
     name = op(node)
-    if name == "MatMul":
-        return rank(node.inputs[1]) == 2 and is_constant(node.inputs[1])
     if name == "Pad":
         return set(padding(node)[:-1]) == {(0, 0)} and all(map(is_constant, inputs(node)[1:]))
     if name in REDUCTIONS:
@@ -175,11 +160,3 @@ def _works_along_rows(node: Node) -> bool:
     if name not in _ALONG_AN_AXIS or axis_of(node) != rank(node.inputs[0]) - 1:
         return False
     return name == "Concat" or all(rank(value) <= 1 for value in inputs(node)[1:])
-
-
-def _is_linear_layer(node: Node) -> bool:
-    """Whether it is a MatMul to which only a bias is added."""
-    add = sole_reader(node.outputs[0]) if op(node) == "MatMul" and is_float(node.outputs[0]) else None
-    if add is None or op(add) != "Add":
-        return False
-    return any(is_constant(bias) and shape(bias) == shape(node.outputs[0])[-1:] for bias in add.inputs)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from onnx_ir import Node, Value
 
 from onnx_hone.errors import Unproved, require
-from onnx_hone.graph.edges import sole_reader
 from onnx_hone.graph.kinds import REDUCTIONS, RESHAPES
 from onnx_hone.graph.nodes import attribute, axis_of, maybe_input, op, operand, reduced_axes, sizes
 from onnx_hone.rewrite.builder import Builder
@@ -13,7 +12,7 @@ from onnx_hone.rewrite.match import producer, sole_producer
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
 from onnx_hone.shapes import dims
 from onnx_hone.shapes.dims import Dim, Shape
-from onnx_hone.shapes.facts import fixed, is_constant, maybe_shape, rank, shape
+from onnx_hone.shapes.facts import is_constant, maybe_shape, shape
 from onnx_hone.shapes.reshape import constant_target
 
 
@@ -56,38 +55,13 @@ def reduction_of_one(node: Node, g: Builder) -> Replacement:
     return reshaped(g, x, shape(node.outputs[0])) if all(shape(x)[axis] == 1 for axis in reduced_axes(node)) else None
 
 
-@rule("Split", exactness=EXACT)
-def reshape_before_split(node: Node, g: Builder) -> Replacement:
-    """One Reshape before a Split stands for those of all its outputs."""
-    readers = [reader for value in node.outputs if (reader := sole_reader(value)) and op(reader) in RESHAPES]
-    require(len(readers) == len(node.outputs) > 1 and all(reader.graph is node.graph for reader in readers))
-    results = [reader.outputs[0] for reader in readers]
-    axis, whole = _joined_shape(results, shape(operand(node))[: axis_of(node)])
-    lengths = list(fixed([shape(result)[axis] for result in results]))
-    parts = g.ops("Split", reshaped(g, operand(node), whole), count=len(results), axis=axis, split=lengths)
-    return dict(zip(results, parts, strict=True))
-
-
 @rule("Concat", exactness=EXACT)
 def reshape_after_concat(node: Node, g: Builder) -> Replacement:
     """One Reshape after a Concat stands for those of all its inputs."""
     parts = [operand(sole_producer(value, *RESHAPES)) for value in node.inputs]
     require(len(parts) > 1)
-    axis, _ = _joined_shape(parts, shape(node.outputs[0])[: axis_of(node)])
+    axis = _joining_axis(list(map(shape, parts)), dims.product(shape(node.outputs[0])[: axis_of(node)]))
     return reshaped(g, g.like(node, *parts, axis=axis), shape(node.outputs[0]))
-
-
-def _joined_shape(parts: list[Value], outer: Shape) -> tuple[int, Shape]:
-    """The axis along which the parts join, with as many positions in front of it as `outer` has, and their shape."""
-    first = shape(parts[0])
-    for axis in reversed(range(len(first))):
-        before, after = first[:axis], first[axis + 1 :]
-        if dims.product(before) == dims.product(outer) and all(
-            rank(part) == len(first) and (shape(part)[:axis], shape(part)[axis + 1 :]) == (before, after)
-            for part in parts
-        ):
-            return axis, (*before, sum(shape(part)[axis] for part in parts), *after)
-    raise Unproved
 
 
 def reshaped(g: Builder, x: Value, wanted: Shape, nonzero: list[Dim] | None = None) -> Value:
@@ -104,6 +78,15 @@ def reshaped(g: Builder, x: Value, wanted: Shape, nonzero: list[Dim] | None = No
     for axis in range(len(source) + 1) if source is not None else ():
         if wanted == (dims.product(shape(x)[:axis]), dims.product(shape(x)[axis:])):
             return g.Flatten(x, axis=axis)
+    raise Unproved
+
+
+def _joining_axis(shapes: list[Shape], outer: Dim) -> int:
+    """The axis in which alone the shapes differ, with `outer` positions in front of it."""
+    for axis in reversed(range(len(shapes[0]))):
+        others = {(len(sizes), sizes[:axis], sizes[axis + 1 :]) for sizes in shapes}
+        if len(others) == 1 and dims.product(shapes[0][:axis]) == outer:
+            return axis
     raise Unproved
 
 
