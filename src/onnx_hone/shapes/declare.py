@@ -18,7 +18,7 @@ def declare_shapes(model: ir.Model, journal: Journal) -> None:
     for node in walk(model.graph):
         for value in node.outputs:
             if value not in outputs and maybe_shape(value) is not None and value.type is not None:
-                value.shape = proved_shape(value)
+                value.shape = _without_new_names(value)
     for value in filter(_is_misdeclared, model.graph.outputs):
         journal.warn(f"Output '{value.name}' is declared as {value.shape}, but its shape is {proved_shape(value)}.")
 
@@ -27,6 +27,16 @@ def proved_shape(value: Value) -> ir.Shape | None:
     """The proved sizes that a file can state: numbers, and the names of input dimensions."""
     sizes = maybe_shape(value)
     return None if sizes is None else ir.Shape([s if isinstance(s, int) else dims.name_of(s) for s in sizes])
+
+
+def _without_new_names(value: Value) -> ir.Shape:
+    """The proved shape, with a free size named only where the file names it too.
+
+    ONNX Runtime fuses an Add into a LayerNormalization if the names show equal shapes, and on a CPU that is slower.
+    """
+    declared = dict(enumerate(value.shape or ()))
+    sizes = enumerate(proved_shape(value) or ())
+    return ir.Shape([size if isinstance(size, int) or size == declared.get(axis) else None for axis, size in sizes])
 
 
 def _is_misdeclared(value: Value) -> bool:
