@@ -11,6 +11,7 @@ from onnx_hone.rules.algebra import (
     identities,
     logic,
     padding,
+    pointwise,
     rows,
     siblings,
     splits,
@@ -25,4 +26,4 @@ RULES = [
     *group("weights", weights, padding, gemm),
 ]
 # These hide a layer's own weights and shapes from the rules above.
-LATE_RULES = group("products", rows, siblings, splits)
+LATE_RULES = group("products", pointwise, rows, siblings, splits)

@@ -9,11 +9,11 @@ import numpy as np
 from onnx_ir import DataType, Node, Value
 
 from onnx_hone.errors import Unproved, require
-from onnx_hone.graph.edges import use_count
+from onnx_hone.graph.edges import sole_reader, use_count
 from onnx_hone.graph.kinds import RESHAPES
 from onnx_hone.graph.nodes import attribute, axis_of, maybe_input, op, operand, permutation
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.match import operand_orders, with_constant
+from onnx_hone.rewrite.match import with_constant
 from onnx_hone.rules.algebra.affine import Affine, affine_of, is_inference
 from onnx_hone.rules.algebra.numbers import finite, is_moderate, is_own, rounded, scaled
 from onnx_hone.rules.algebra.patterns.activations import is_gelu
@@ -26,12 +26,9 @@ _WIDEST_SPLIT = 256
 
 
 def can_absorb(value: Value | None) -> bool:
-    """Whether it is worth asking: one node reads the value, and its producer has weights or may lead to some."""
-    return (
-        value is not None
-        and use_count(value) == 1
-        and (op(value.producer()) in _STEPS or op(value.producer()) == "Split")
-    )
+    """Whether it is worth asking: the value's producer has weights or may lead to some, and feeds one neighbour."""
+    node, reader = value.producer() if value is not None else None, sole_reader(value)
+    return node is not None and reader is not None and reader.graph is node.graph and op(node) in _ABSORBERS
 
 
 class Absorber:
@@ -63,6 +60,7 @@ class Absorber:
             return None
         require(bias is None or (is_constant(bias) and is_own(bias)))
         old = np.zeros(sizes) if bias is None else finite(bias) * gain
+        require(old.ndim < 2 or affine.axis is None or old.shape[-1] > 1 or old.size == 1)  # A column would grow.
         return rounded(old * affine.scale + affine.shift, operand(node, 1), self.g)
 
     def _conv(self, node: Node, affine: Affine) -> Value:
@@ -131,12 +129,12 @@ class Absorber:
 
     def _mul(self, node: Node, affine: Affine) -> Value:
         require(not affine.shifts and not is_gelu(node))
-        for x, factor in operand_orders(node):
-            if is_constant(factor):
-                own = affine_of(node)[1]
-                require(own.is_along(affine.axis or own.axis or -1) and is_moderate(own.scale, x))
-                return self.g.like(node, x, self.g.constant(finite(factor) * affine.spread(affine.scale), x))
-        return self.into_product(node, affine)
+        if not any(map(is_constant, node.inputs)):
+            return self.into_product(node, affine)
+        x, factor = with_constant(node)
+        require(is_own(factor) and is_moderate(finite(factor), x))
+        require(affine.axis is None or affine_of(node)[1].is_along(affine.axis))
+        return self.g.like(node, x, self.g.constant(finite(factor) * affine.spread(affine.scale), x))
 
     def into_product(self, node: Node, affine: Affine) -> Value:
         """A number that scales a product can scale either factor. One above 1 could overflow it."""
@@ -199,3 +197,4 @@ _STEPS: dict[str, Callable[[Absorber, Node, Affine], Value]] = {
     **dict.fromkeys(_NORMS, Absorber._norm),
     **dict.fromkeys(RESHAPES, Absorber._reshape),
 }
+_ABSORBERS = frozenset(("Split", *_STEPS))

@@ -1,4 +1,7 @@
-"""Spelled-out activation functions become one operator."""
+"""Spelled-out activation functions become one operator.
+
+Swish and Softplus stay spelled out: ONNX Runtime runs those operators slower than their parts.
+"""
 
 from __future__ import annotations
 
@@ -59,26 +62,10 @@ def fuse_hard_swish(node: Node, g: Builder) -> Replacement:
 
 
 @rule("Mul", exactness=ROUNDING, level=2)
-def fuse_swish(node: Node, g: Builder) -> Replacement:
-    """x * Sigmoid(a * x)  ->  Swish"""
-    x, gate = gated(node, "Sigmoid")
-    term = only(terms_in(operand(gate), PLAIN))
-    require(term.factors == ((x, 1),))
-    return g.Swish(x, alpha=_attribute(term.coefficient, x))
-
-
-@rule("Mul", exactness=ROUNDING, level=2)
 def fuse_mish(node: Node, g: Builder) -> Replacement:
     """x * Tanh(Softplus(x))  ->  Mish"""
     x, gate = gated(node, "Tanh")
     return g.Mish(x) if operand(sole_producer(operand(gate), "Softplus")) is x else None
-
-
-@rule("Log", exactness=ROUNDING, level=2)
-def fuse_softplus(node: Node, g: Builder) -> Replacement:
-    """log(1 + exp(x))  ->  Softplus"""
-    power, one = operands_where(sole_producer(operand(node), "Add"), lambda value: is_filled_with(value, 1))
-    return g.Softplus(operand(sole_producer(power, "Exp"))) if broadcasts_into(one, power) else None
 
 
 @rule("Max", "Where", exactness=EXACT, level=2)

@@ -18,7 +18,7 @@ def matmul_add_to_gemm(node: Node, g: Builder) -> Replacement:
     addend, product = operands_where(node, lambda value: _lacks_addend(made_by(value, "Gemm", "MatMul", alone=True)))
     inner = producer(product, "Gemm", "MatMul")
     a, b = operand(inner, 0), operand(inner, 1)
-    require(is_float(product) and rank(a) == rank(b) == 2 and rank(addend) <= 2)
+    require(inner.graph is node.graph and is_float(product) and rank(a) == rank(b) == 2 and rank(addend) <= 2)
     # The addend may broadcast to the product, but not the product to the addend.
     require(all(size in (1, full) for size, full in zip(shape(addend)[::-1], shape(product)[::-1], strict=False)))
     return g.Gemm(a, b, addend) if op(inner) == "MatMul" else g.like(inner, a, b, addend, beta=None)

@@ -12,7 +12,8 @@ from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.match import made_by, producer
 from onnx_hone.rewrite.rule import EXACT, ROUNDING, Replacement, rule
 from onnx_hone.rules.algebra.clamps import CLAMPS, Clamp
-from onnx_hone.shapes.facts import fixed, is_float
+from onnx_hone.shapes import dims
+from onnx_hone.shapes.facts import fixed, is_float, shape
 
 
 @rule("Conv", exactness=EXACT)
@@ -28,6 +29,7 @@ def pad_into_pool(node: Node, g: Builder) -> Replacement:
     x, filler, pads = _total_padding(node)
     require(is_float(x) and len(node.outputs) == 1 and not attribute(node, "ceil_mode", 0))
     # Every window must hold an element of x.
+    require(all(dims.lower(size) > 0 for size in shape(x)[2:]))
     require(all(pad < size for pad, size in zip(pads, 2 * list(attribute(node, "kernel_shape")), strict=True)))
     require(all(dilation == 1 for dilation in attribute(node, "dilations", ())))
     if op(node) == "MaxPool":

@@ -15,10 +15,13 @@ from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
 from onnx_hone.rules.algebra.numbers import is_own, joined_vectors
 from onnx_hone.rules.algebra.patterns.view import attempt
-from onnx_hone.shapes.facts import byte_size, dtype, is_constant, maybe_shape, rank, static_shape
+from onnx_hone.shapes import dims
+from onnx_hone.shapes.facts import byte_size, dtype, is_constant, maybe_shape, rank, size, static_shape
 
 _FEWEST = 3  # Two would only trade a product for a Split.
 _MOST_BYTES = 64 << 20  # A merged weight is in memory while it is written, and a larger one gains no speed.
+# The Split copies the result. That is lost in the time of a deep product, and in the cost of a call for a few rows.
+_LEAST_DEPTH, _FEW_ROWS = 256, 16
 _PRODUCTS = ("Gemm", "MatMul", "MatMulInteger")
 
 
@@ -60,6 +63,7 @@ def _kind(node: Node) -> Hashable:
     require(is_constant(weight) and rank(weight) == 2 and is_own(weight) and all(static_shape(weight)))
     depth, width = static_shape(weight)[:: -1 if attribute(node, "transB", 0) else 1]
     require(vector is None or (is_constant(vector) and maybe_shape(vector) in ((), (1,), (width,))))
+    require(depth >= _LEAST_DEPTH or dims.upper(size(node.outputs[0])) <= _FEW_ROWS * width)
     settings = tuple(attribute(node, name, None) for name in ("alpha", "beta", "transA", "transB"))
     zero_point = maybe_input(node, 2) if op(node) == "MatMulInteger" else None
     return op(node), node.graph, depth, dtype(weight), settings, zero_point

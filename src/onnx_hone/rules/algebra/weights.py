@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numpy as np
 from onnx_ir import Node, Value
 
 from onnx_hone.errors import require
@@ -15,7 +16,7 @@ from onnx_hone.rules.algebra.numbers import is_moderate, scaled
 from onnx_hone.rules.algebra.patterns.activations import is_gelu
 from onnx_hone.rules.algebra.patterns.norms import norm
 from onnx_hone.rules.algebra.patterns.view import attempt
-from onnx_hone.shapes.facts import is_constant, is_float, rank, static_shape
+from onnx_hone.shapes.facts import dtype, is_constant, is_float, rank, static_shape
 
 
 @rule("BatchNormalization", exactness=ROUNDING)
@@ -42,7 +43,7 @@ def shift_into_bias(node: Node, g: Builder) -> Replacement:
 @rule("Mul", "Div", exactness=ROUNDING, level=2)
 def attention_scale_into_weights(node: Node, g: Builder) -> Replacement:
     """The factor of MatMul(q, k) folds into the weights that make q or k."""
-    require(any(made_by(value, "MatMul", alone=True) for value in node.inputs))
+    require(any(made_by(value, "MatMul") and can_absorb(value) for value in node.inputs))
     scores, affine = affine_of(node)
     absorber = Absorber(g)
     new = absorber.into_product(sole_producer(scores, "MatMul"), affine)
@@ -72,6 +73,8 @@ def _absorbed(node: Node, g: Builder) -> dict[Value, Value]:
     require(is_float(node.outputs[0]) and any(map(can_absorb, node.inputs[:2])))
     x, affine = affine_of(node)
     require(not (affine.scales and is_gelu(node)))
+    # Adding and taking off a number that swamps all fractions is a way to round.
+    require(op(node) == "BatchNormalization" or np.abs(affine.shift).max() * float(dtype(x).eps) < 1 / 8)
     absorber = Absorber(g)
     new = absorber.into(x, affine)
     return {node.outputs[0]: new, **absorber.siblings}

@@ -61,7 +61,7 @@ def l2_norm(node: Node, view: View = PLAIN) -> Norm:
         root = only(terms_in(length, view))
         require(root.is_about(1) and len(root.factors) == len(root.values(0.5)) == 1)
         squares, axes = _reduced(view.producer(root.values(0.5)[0], "ReduceSum"), view)
-        require(root_of(squares, view) is x)
+        require(_root_of(squares, view) is x)
     return Norm("l2", x, axes, epsilon)
 
 
@@ -79,7 +79,7 @@ def _scaled(node: Node, view: View) -> Norm:
     if centred is not None and attempt(_variance, spread, view) == centred:
         return Norm("layer", *centred, epsilon, scale)
     squares, axes = _mean(spread, view)
-    require(len(terms) == 1 and root_of(squares, view) is numerators[0])
+    require(len(terms) == 1 and _root_of(squares, view) is numerators[0])
     return Norm("rms", numerators[0], axes, epsilon, scale)
 
 
@@ -169,7 +169,7 @@ def _centred(value: Value, view: View) -> tuple[Value, Axes]:
     return x, axes
 
 
-def root_of(square: Value, view: View) -> Value:
+def _root_of(square: Value, view: View) -> Value:
     """The x of x * x or of x^2."""
     node = view.producer(square, "Mul", "Pow")
     base, other = view.operand(node, 0), view.operand(node, 1)
@@ -187,10 +187,10 @@ def _variance(value: Value, view: View) -> tuple[Value, Axes]:
     if op(value.producer()) == "Sub":
         difference = view.producer(value, "Sub")
         squares, axes = _mean(view.operand(difference, 0), view)
-        found = _mean(root_of(view.operand(difference, 1), view), view)
-        require(found == (root_of(squares, view), axes))
+        found = _mean(_root_of(view.operand(difference, 1), view), view)
+        require(found == (_root_of(squares, view), axes))
         return found
     squares, axes = _mean(value, view)
-    found = _centred(root_of(squares, view), view)
+    found = _centred(_root_of(squares, view), view)
     require(found[1] == axes)
     return found

@@ -71,7 +71,7 @@ class View:
         """
         node: Node | None = anchor
         for _ in range(_LONGEST_TAIL):
-            if node is None or (node is not anchor and op(node) not in _TAIL_OPS):
+            if node is None or node.graph is not anchor.graph or (node is not anchor and op(node) not in _TAIL_OPS):
                 break
             if (found := attempt(recognize, node, self)) is not None:
                 return node, found
