@@ -163,8 +163,21 @@ class RandomGraph:
         return helper.make_model(graph, opset_imports=sorted(opsets, key=lambda entry: entry.domain), ir_version=11)
 
 
+def _in_standard_domain(model):
+    """A copy whose types onnx can infer."""
+    model = onnx.ModelProto.FromString(model.SerializeToString())
+    for node in model.graph.node:
+        node.domain = ""
+    for entry in model.opset_import:
+        entry.version = max(entry.version, 21)
+    return model
+
+
 def in_float(model: onnx.ModelProto):
-    """The operators that reach an output and lack a DQ for a data input or a single Q for an output."""
+    """The float operators that reach an output and lack a DQ for a data input or a single Q for an output."""
+    graph = onnx.shape_inference.infer_shapes(_in_standard_domain(model)).graph
+    types = {value.name: value.type.tensor_type.elem_type for value in (*graph.input, *graph.value_info, *graph.output)}
+    types |= {tensor.name: tensor.data_type for tensor in graph.initializer}
     makers = {name: node for node in model.graph.node for name in node.output}
     readers = defaultdict(list, {value.name: ["output"] for value in model.graph.output})
     live = []
@@ -178,7 +191,9 @@ def in_float(model: onnx.ModelProto):
         several = node.op_type in ("Add", "Concat", "Gemm", "MatMul", "Mul", "Sub", "Conv", "ConvTranspose")
         data = node.input[1:] if node.op_type == "Where" else node.input if several else node.input[:1]
         has_dqs = all(name in makers and makers[name].op_type == DQ for name in data)
-        return has_dqs and all(readers[name] in ([], [Q]) for name in node.output)
+        return types[data[0]] != types[model.graph.input[0].name] or (
+            has_dqs and all(readers[name] in ([], [Q]) for name in node.output)
+        )
 
     return [
         node.op_type for node in live if node.op_type not in (Q, DQ, "Constant", "Identity") and not is_enclosed(node)

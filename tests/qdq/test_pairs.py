@@ -96,3 +96,24 @@ def test_where_scalar_takes_the_domain_of_the_other_branch():
 @pytest.mark.parametrize("text", [where("-inf"), where("nan"), where("1,2,3,4,5,6,7,8", form="float[8]")])
 def test_where_constant_that_no_code_gives_stays(text):
     assert check(text).ops[DQ] == 2
+
+
+@pytest.mark.parametrize(
+    ("call", "code", "sizes", "goes"),
+    [
+        ("Mul(k, a)", 7, "", True),
+        ("Sub(a, k)", 3, "[1]", True),
+        ("Sub(k, a)", 3, "", False),
+        ("Mul(a, k)", 8, "", False),
+    ],
+)
+def test_neutral_operand_goes_with_its_pair(call, code, sizes, goes):
+    text = f"""g (uint8[N,4] x) => (uint8[N,4] y) <float s = {{0.25}}, uint8 z = {{3}}, uint8{sizes} c = {{{code}}}>
+    {{ a = {DQ}(x, s, z)  k = {DQ}(c, s, z)  b = {call}  y = {Q}(b, s, z) }}"""
+    assert (check(text).ops == {"Identity": 1}) == goes
+
+
+def test_neutral_operand_that_broadcasts_stays():
+    text = f"""g (float[4] x) => (float[2,4] y) <float s = {{0.25}}, uint8[2,1] c = {{0, 0}}>
+    {{ k = {DQ}(c, s)  y = Add(x, k) }}"""
+    assert check(text).ops["Add"] == 1

@@ -40,6 +40,7 @@ def test_unusable_scale(scale, count):
 
 @pytest.mark.parametrize(("bias_scale", "count"), [(0.01, 0), (0.1, 1)])
 def test_bias_scale(bias_scale, count):
-    text = f"""g (uint8[2,2] x, uint8[2,2] w, int32[2] b) => (float[2,2] y) <float s = {{0.1}}, float t = {{{bias_scale}}}>
+    text = f"""g (uint8[2,2] x, uint8[2,2] w, int32[2] b) => (float[2,2] y)
+    <float s = {{0.1}}, float t = {{{bias_scale}}}>
     {{ a = {DQ}(x, s)  v = {DQ}(w, s)  c = {DQ}(b, t)  y = Gemm(a, v, c) }}"""
     assert len(warnings(text)) == count

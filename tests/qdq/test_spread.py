@@ -6,7 +6,8 @@ from tests.support import check
 Q, DQ = "QuantizeLinear", "DequantizeLinear"
 CONSTANTS = """float s = {0.05}, float t = {0.03}, float minus = {-0.05}, uint8 z = {128}, float[2] ss = {0.1, 0.2},
     int64[4] to = {1, 2, 8, 2}, int64[4] flat = {1, 4, 2, 4}, int64[4] more = {3, 2, 4, 4}, int64[1] one = {1},
-    int64[1] two = {2}, int64[2] picks = {1, 1}, float[4] twice = {1, 1, 2, 2}, float[8] roi = {0, 0, -1, -1, 1, 1, 2, 2}"""
+    int64[1] two = {2}, int64[2] picks = {1, 1}, float[4] twice = {1, 1, 2, 2},
+    float[8] roi = {0, 0, -1, -1, 1, 1, 2, 2}"""
 MOVES = [
     "b = Reshape(a, to)",
     "b = Transpose <perm = [0, 1, 3, 2]> (a)",

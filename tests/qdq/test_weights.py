@@ -13,7 +13,8 @@ IMAGE, MATRIX = "[2,4,4,4]", "[4,4]"
 def layer(call, shape, zero_point="uint8 z = {128}", scale=0.05, weight_size=0.3, opset=21):
     model = parse(
         f"""g (float{shape} x) => (float{shape} y) <float s = {{{scale}}}, {zero_point}>
-        {{ q = {Q}(x, s, z)  a = {DQ}(q, s, z)  held = {DQ}(codes, s)  r = {call}  p = {Q}(r, s, z)  y = {DQ}(p, s, z) }}""",
+        {{ q = {Q}(x, s, z)  a = {DQ}(q, s, z)  held = {DQ}(codes, s)
+           r = {call}  p = {Q}(r, s, z)  y = {DQ}(p, s, z) }}""",
         opset,
     )
     rng = np.random.default_rng(0)

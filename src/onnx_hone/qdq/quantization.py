@@ -10,9 +10,9 @@ import numpy as np
 from onnx_ir import DataType, Node, Value
 
 from onnx_hone.errors import Unproved, require
-from onnx_hone.graph.nodes import DQ, Q, attribute, maybe_input, op, operand, positive
+from onnx_hone.graph.nodes import DQ, Q, attribute, maybe_input, op, operand, opset, positive
 from onnx_hone.shapes.dims import Shape
-from onnx_hone.shapes.facts import Array, constant, dtype, fixed, is_constant, maybe_shape, static_shape
+from onnx_hone.shapes.facts import Array, constant, dtype, fixed, is_constant, is_float, maybe_shape, static_shape
 
 if TYPE_CHECKING:
     from onnx_hone.rewrite.builder import Builder
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _REAL_TYPES = (DataType.FLOAT, DataType.FLOAT16, DataType.BFLOAT16)
 _FINITE_FLOAT8 = (DataType.FLOAT8E4M3FN, DataType.FLOAT8E4M3FNUZ, DataType.FLOAT8E5M2FNUZ)
 _LEAST_FLOAT8 = 2.0**-17
+_FIRST_OPSET_WITH_PRECISION = 23
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +35,8 @@ class Quantization:
     domain: str = ""
     # What else the node says, such as `saturate`, `precision` and a DQ's `output_dtype`.
     extras: dict[str, Any] = field(default_factory=dict)
+    # What a Q rounds its quotient to: ONNX Runtime follows the scale's type only where the opset has `precision`.
+    quotient_type: DataType = DataType.FLOAT
 
     @staticmethod
     def of(node: Node | None) -> Quantization:
@@ -55,7 +58,9 @@ class Quantization:
         real = node.inputs[0] if op(node) == Q else node.outputs[0]
         if real is not None and real.dtype not in (None, dtype(scale)):
             extras["real_type"] = real.dtype
-        return Quantization(code_type, scale, zero_point, axis, block_size, node.domain, extras)
+        has_precision = not node.domain and opset(node) >= _FIRST_OPSET_WITH_PRECISION and is_float(scale)
+        quotient_type = DataType(extras.get("precision", dtype(scale))) if has_precision else DataType.FLOAT
+        return Quantization(code_type, scale, zero_point, axis, block_size, node.domain, extras, quotient_type)
 
     @staticmethod
     def per_tensor(g: Builder, scale: float, zero_point: int, like: Quantization) -> Quantization:
@@ -130,7 +135,7 @@ class Quantization:
         """What a Q computes."""
         scale, zero_point = self._spread_over(values.shape)
         with np.errstate(all="ignore"):
-            steps = values.astype(np.float32) / scale
+            steps: Array = (values.astype(np.float32) / scale).astype(self.quotient_type.numpy()).astype(np.float32)
             if self.code_type.is_integer():
                 steps = np.rint(steps).astype(np.float64) + zero_point.astype(np.float64)
             if self.extras.get("saturate", 1):

@@ -1,16 +1,19 @@
-"""Remove what a Q makes needless."""
+"""Remove what changes no code."""
 
 from __future__ import annotations
 
-from onnx_ir import Node
+from onnx_ir import Node, Value
 
 from onnx_hone.errors import require
-from onnx_hone.graph.nodes import DQ, Q, attribute, operand
-from onnx_hone.qdq.quantization import Quantization
+from onnx_hone.graph.nodes import DQ, Q, attribute, op, operand
+from onnx_hone.qdq.quantization import Quantization, quantized_constant, real_constant
 from onnx_hone.qdq.units import is_redundant_clamp
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.match import made_by, producer
+from onnx_hone.rewrite.match import broadcasts_into, made_by, operands_where, producer
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
+from onnx_hone.shapes.facts import SMALL_BYTES, byte_size
+
+_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 
 
 @rule(Q, exactness=EXACT)
@@ -30,3 +33,15 @@ def dq_q_round_trip(q: Node, g: Builder) -> Replacement:
 def clamp_before_q(clamp: Node, g: Builder) -> Replacement:
     """A Relu or Clip in front of a Q that saturates at least as tightly goes."""
     return operand(clamp) if is_redundant_clamp(clamp) else None
+
+
+@rule(*_NEUTRAL, exactness=EXACT)
+def neutral_quantized_operand(node: Node, g: Builder) -> Replacement:
+    """x + 0, x - 0, x * 1, x / 1  ->  x, where the number is a quantized constant."""
+
+    def is_neutral(value: Value) -> bool:
+        codes, _ = quantized_constant(value)
+        return byte_size(codes) <= SMALL_BYTES and bool((real_constant(value) == _NEUTRAL[op(node)]).all())
+
+    x, neutral = operands_where(node, is_neutral)
+    return x if broadcasts_into(neutral, x) else None
