@@ -4,6 +4,11 @@ import numpy as np
 import onnx
 import pytest
 
+from onnx_hone.io.load import load
+from onnx_hone.options import Options
+from onnx_hone.shapes.infer import infer_model
+from onnx_hone.targets.openvino_npu.refusals import refusal
+from tests.qdq.graphs import RandomGraph
 from tests.support import check, decibels, parse, rewrite, run, trials
 
 Q, DQ = "QuantizeLinear", "DequantizeLinear"
@@ -23,8 +28,9 @@ def model(*steps, outputs="y"):
     declared = ", ".join(f"float[4,4] {name}" for name in outputs.split())
     return parse(f"""g (float[4,4] x) => ({declared})
     <float s8 = {{0.05}}, uint8 z8 = {{128}}, int8 zi8 = {{0}}, uint8 zero = {{0}}, float s16 = {{0.0001}},
-     uint16 z16 = {{32768}}, float big = {{3}}, float[4] ss = {{0.01, 0.02, 0.01, 0.03}}, uint8[4] zs = {{99, 128, 0, 200}},
-     float sw = {{0.01}}, int8[4,4] codes = {{90, -40, 25, 70, -15, 80, 60, 35, 5, 9, -70, 11, 30, -30, 45, 2}}>
+     uint16 z16 = {{32768}}, float big = {{3}}, float[4] ss = {{0.01, 0.02, 0.01, 0.03}},
+     uint8[4] zs = {{99, 128, 0, 200}}, float sw = {{0.01}},
+     int8[4,4] codes = {{90, -40, 25, 70, -15, 80, 60, 35, 5, 9, -70, 11, 30, -30, 45, 2}}>
     {{ w = {DQ}(codes, sw, zi8) {" ".join(lines)} }}""")
 
 
@@ -106,6 +112,41 @@ def test_interface_stays():
 
 def test_q_and_dq_that_differ_are_no_pair():
     assert check(model(f"a = {Q}(x, s8, z8)", f"y = {DQ}(a, sw, z8)"), target=TARGET).ops == {Q: 1, DQ: 1}
+
+
+def test_mask_whose_pairs_go_is_brought_into_range():
+    """Its constant dequantizes to minus infinity, and no Q is left to swallow the NaN of 0 times that."""
+    text = f"""g (float[4,4] x, bool[4] hide) => (float[4,4] y)
+    <float s = {{0.0002}}, uint16 z = {{32768}}, float big = {{5.192376e33}},
+     uint16 top = {{65535}}, uint16 low = {{0}}>
+    {{ q = {Q}(x, s, z)  scores = {DQ}(q, s, z)  gate = Cast <to = 1> (hide)  huge = {DQ}(low, big, top)
+       m = Mul(gate, huge)  mq = {Q}(m, big, top)  mask = {DQ}(mq, big, top)
+       a = Add(scores, mask)  aq = {Q}(a, big, top)  masked = {DQ}(aq, big, top)  y = Softmax(masked) }}"""
+    outcome = rewrite(parse(text), target=TARGET)
+    (y,) = run(outcome.model, {"x": np.zeros((4, 4), np.float32), "hide": np.array([False, False, True, True])})
+    np.testing.assert_allclose(y[0], [0.5, 0.5, 0, 0], atol=1e-6)
+    assert not outcome.journal.warnings
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_graph_is_valid_and_a_fixed_point(seed):
+    outcome = check(RandomGraph(seed).model(), target=TARGET, min_db=-np.inf)
+    assert not any("could not" in pair["reason"] for pair in outcome.journal.details["pairs"])
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("g (float[4] x) => (float[4] y) { y = Sin(x) }", None),
+        ("g (float[N] x) => (float[N] y) { y = Sin(x) }", "the size of 'x' is not fixed"),
+        ("g (double[4] x) => (double[4] y) { y = Sin(x) }", "'x' is double, which the NPU lacks"),
+        ("g (float[4] x) => (seq(float[4]) y) { y = SequenceConstruct(x) }", "'y' is not a tensor"),
+    ],
+)
+def test_refusals(text, reason):
+    loaded = load(parse(text)).model
+    infer_model(loaded)
+    assert refusal(loaded.graph[0], Options()) == reason
 
 
 def test_warns_of_float16_overflow():

@@ -13,17 +13,16 @@ from onnx_hone.graph.nodes import DQ, Q, op, operand, walk
 from onnx_hone.options import Options
 from onnx_hone.qdq.ranges import grid_range
 from onnx_hone.rewrite.journal import Journal
+from onnx_hone.targets.npu import FLOAT16_MAX, warn_of_large_constants
 from onnx_hone.targets.openvino_npu.verdicts import Pair, Verdict
 from onnx_hone.targets.sizes import free_sizes
-
-_FLOAT16_MAX = 65504
 
 
 def record(pair: Pair, verdicts: Mapping[Node | None, Verdict], journal: Journal) -> None:
     entries = (verdict.to_json(pair.source, reader) for reader, verdict in verdicts.items())
     journal.details.setdefault("pairs", []).extend(entries)
     with contextlib.suppress(Unproved):
-        if grid_range(pair.quantization).magnitude > _FLOAT16_MAX:
+        if grid_range(pair.quantization).magnitude > FLOAT16_MAX:
             journal.details.setdefault("float16_overflows", []).append(pair.source.name)
 
 
@@ -38,7 +37,10 @@ def review(model: ir.Model, options: Options, journal: Journal) -> None:
             _record_survivor(node, options, journal)
     if overflows := list(dict.fromkeys(journal.details.get("float16_overflows", ()))):
         others = f" and of {len(overflows) - 1} more tensors" if overflows[1:] else ""
-        journal.warn(f"The range of '{overflows[0]}'{others} exceeds {_FLOAT16_MAX:,} and overflows the NPU's float16.")
+        journal.warn(
+            f"The range of '{overflows[0]}'{others} exceeds {FLOAT16_MAX:,.0f} and overflows the NPU's float16."
+        )
+    warn_of_large_constants(model, journal)
     if free := free_sizes(model):
         journal.warn(f"The NPU compiler needs fixed sizes, but {free}.")
 
