@@ -8,11 +8,13 @@ import onnx_ir as ir
 
 from onnx_hone import catalog
 from onnx_hone.graph.schemas import NEWEST_OPSET, OLDEST_OPSET
+from onnx_hone.interface.channels import change_channels
 from onnx_hone.interface.initializers import freeze_initializers, initializers_unlisted, suggest_freezing
 from onnx_hone.interface.input_values import fix_input_values
 from onnx_hone.interface.int32 import narrow_to_int32
 from onnx_hone.interface.opset import convert_opset, suggest_opsets
 from onnx_hone.interface.outputs import choose_outputs
+from onnx_hone.interface.quantized_io import quantize_io
 from onnx_hone.interface.sizes import fix_sizes, narrow_outputs, sets_sizes
 from onnx_hone.io.carried import has_training_info
 from onnx_hone.options import Options
@@ -42,11 +44,13 @@ def run(model: ir.Model, options: Options, journal: Journal) -> None:
         edit(options.input_values, lambda: fix_input_values(model, options, journal))
         edit(options.freeze_initializers, lambda: freeze_initializers(model, journal))
         edit(options.opset is not None, lambda: convert_opset(model, options.opset or 0, journal))
+        edit(options.channels_last or options.channels_first, lambda: change_channels(model, options, journal))
         if target.admit:
             target.admit(model, options, journal)
 
         _apply(catalog.stages(options), model, options, journal)
 
+        edit(options.quantized_io, lambda: quantize_io(model, journal))
         edit(options.int32, lambda: narrow_to_int32(model, journal))
         if options.quantized_io or options.int32:
             _apply(catalog.stages(options), model, options, journal)

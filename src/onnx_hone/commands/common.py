@@ -15,6 +15,7 @@ from onnx_hone.io.load import Loaded
 from onnx_hone.io.save import size_if_embedded
 from onnx_hone.masks import ruined_masks
 from onnx_hone.options import Options
+from onnx_hone.qdq.scales import suspicious_scales
 from onnx_hone.report.census import census
 from onnx_hone.report.sections import Report
 from onnx_hone.rewrite.journal import Journal
@@ -55,6 +56,8 @@ def warn_of_quantization_faults(model: ir.Model, journal: Journal) -> None:
             f"An attention mask's huge constant has ruined the scale of {len(ruined)} tensors, such as '{ruined[0]}': "
             "every real score rounds to zero, so the model runs but is wrong. Pass --repair-masks."
         )
+    for warning in suspicious_scales(model):
+        journal.warn(warning)
 
 
 def npu_failures(placement: Placement | None, options: Options) -> list[str]:
