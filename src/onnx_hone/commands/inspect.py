@@ -39,10 +39,10 @@ def inspect(source: Source, options: Options, progress: Callable[[str], None] = 
     progress("Trying the target's rules")
     mended = _after_optimizing(source, options, journal) if options.target != "generic" else None
     placements = {"before": placed, "after": mended, "compiled": compiled}
-    section = {when: placement and placement.to_json() for when, placement in placements.items()}
+    section = {when: placement.to_json() if placement else None for when, placement in placements.items()}
     left = {node.label for node in mended.cpu_nodes} if mended else None
-    for placement in filter(None, (section["before"], section["compiled"])):
-        for node in placement["cpu_nodes"]:
+    for found in filter(None, (section["before"], section["compiled"])):
+        for node in found["cpu_nodes"]:
             node["mended"] = None if left is None else node["label"] not in left
     failures = common.npu_failures(compiled or placed, options)
     report = new_report("inspect", journal, failures, target=options.target, input=described, placement=section)

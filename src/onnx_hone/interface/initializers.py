@@ -25,7 +25,7 @@ def initializers_unlisted(model: ir.Model) -> Iterator[None]:
         return
     for value in graph.initializers.values():
         if value.const_value is not None:
-            value.type, value.shape = ir.TensorType(value.const_value.dtype), ir.Shape(value.const_value.shape)
+            value.type, value.shape = ir.TensorType(value.const_value.dtype), ir.Shape(value.const_value.shape.numpy())
     listed = dict.fromkeys([*graph.inputs, *graph.initializers.values()])
     graph.inputs[:] = sorted(listed, key=lambda value: places.get(value.name, len(places)))
 

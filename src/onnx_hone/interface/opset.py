@@ -14,7 +14,14 @@ from onnx_hone.errors import HoneError
 from onnx_hone.graph.edges import detach, set_input
 from onnx_hone.graph.kinds import CONTROL_FLOW
 from onnx_hone.graph.nodes import attribute, inputs, label, op, values, walk
-from onnx_hone.graph.schemas import NEWEST_OPSET, OLDEST_OPSET, first_opset_with, forbidden_type, signature, signature_of
+from onnx_hone.graph.schemas import (
+    NEWEST_OPSET,
+    OLDEST_OPSET,
+    first_opset_with,
+    forbidden_type,
+    signature,
+    signature_of,
+)
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.names import Names
 from onnx_hone.shapes.declare import proved_shape
@@ -85,7 +92,7 @@ def _alone(node: Node) -> onnx.ModelProto:
     """A model of this one node, whose inputs and outputs are named by their positions."""
     proto = onnx.NodeProto(op_type=node.op_type, attribute=map(ir.serde.serialize_attribute, node.attributes.values()))
     proto.input.extend("" if value is None else f"in{index}" for index, value in enumerate(node.inputs))
-    proto.output.extend(value.name and f"out{index}" for index, value in enumerate(node.outputs))  # type: ignore[misc]
+    proto.output.extend(value.name and f"out{index}" for index, value in enumerate(node.outputs))
     graph = onnx.GraphProto(name="node", node=[proto])
     for name, value in zip((*proto.input, *proto.output), (*node.inputs, *node.outputs), strict=True):
         if value is None or not name:
@@ -95,7 +102,7 @@ def _alone(node: Node) -> onnx.ModelProto:
             graph.initializer.append(onnx.numpy_helper.from_array(tensor.numpy(), name))
         else:
             info = ir.serde.serialize_value(
-                ir.Value(name=name, type=value.type, shape=value.type and proved_shape(value))
+                ir.Value(name=name, type=value.type, shape=proved_shape(value) if value.type else None)
             )
             (graph.input if name in proto.input else graph.output).append(info)
     return onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", node.version or 0)])

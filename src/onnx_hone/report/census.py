@@ -49,7 +49,7 @@ def census(model: ir.Model, path: object, size: int | None) -> dict[str, Any]:
 
 
 def _end(value: Value) -> dict[str, Any]:
-    kind = "unknown" if value.type is None else value.type.dtype.name.lower()
+    kind = "unknown" if value.dtype is None else value.dtype.name.lower()
     if isinstance(value.type, ir.SequenceType | ir.OptionalType):
         kind = f"{'sequence' if isinstance(value.type, ir.SequenceType) else 'optional'}({kind})"
     return {

@@ -79,7 +79,7 @@ def _interface(model: Report) -> Iterator[Section]:
 
 
 def _operators(models: dict[str, Report]) -> Section:
-    counts = [Counter(model["operators"]) for model in models.values()]
+    counts: list[Counter[str]] = [Counter(model["operators"]) for model in models.values()]
     rows = [Row([name, *(f"{count[name]:,}" for count in counts)]) for name, _ in sum(counts, Counter()).most_common()]
     return Section("Operators", columns=["Operator", *(f">{title or 'Count'}" for title in models)], rows=rows)
 

@@ -69,4 +69,4 @@ class ConstantPool:
 
 
 def _digest(value: Value) -> bytes:
-    return hashlib.sha256(np.ascontiguousarray(constant(value)).view(np.uint8)).digest()
+    return hashlib.sha256(np.ascontiguousarray(constant(value)).view(np.uint8).data).digest()

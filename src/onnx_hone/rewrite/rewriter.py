@@ -124,7 +124,10 @@ class Rewriter(Builder):
         self._erase_unread([node, *(old.producer() for old in replaced), *(d.node for d in self._drafts)], edit)
         edit.born = [draft.node for draft in self._drafts if draft.node not in edit.dead]
         edit.touched += [*replaced, *replaced.values(), *(value for born in edit.born for value in inputs(born))]
-        return edit if edit.moved_uses or edit.moved_outputs or node in edit.dead else self._undo(edit)
+        if edit.moved_uses or edit.moved_outputs or node in edit.dead:
+            return edit
+        self._undo(edit)
+        return None
 
     def _output_carriers(self, node: Node, replaced: dict[Value, Value]) -> dict[Value, Value] | None:
         """For each replaced graph output, a value that can take its name. None if the edit would gain nothing."""

@@ -25,14 +25,18 @@ def _typed(types: list[DataType | int | None], *names: str) -> list[str]:
     return full
 
 
-@shape_of(*_typed([0], "Gelu", "FastGelu", "BiasGelu", "QuickGelu", "BiasAdd", "BiasSoftmax", "GroupNorm"))
-@shape_of(*_typed([0], "RotaryEmbedding", "MoE", "QMoE", "QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax"))
+@shape_of(
+    *_typed([0], "Gelu", "FastGelu", "BiasGelu", "QuickGelu", "BiasAdd", "BiasSoftmax", "GroupNorm"),
+    *_typed([0], "RotaryEmbedding", "MoE", "QMoE", "QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax"),
+)
 def _same(node: Node) -> Sizes:
     return shape(node.inputs[0])
 
 
-@shapes_of(*_typed([1, None], "SimplifiedLayerNormalization"))
-@shapes_of(*_typed([0, FLOAT, FLOAT, 0], "SkipLayerNormalization", "SkipSimplifiedLayerNormalization"))
+@shapes_of(
+    *_typed([1, None], "SimplifiedLayerNormalization"),
+    *_typed([0, FLOAT, FLOAT, 0], "SkipLayerNormalization", "SkipSimplifiedLayerNormalization"),
+)
 def _normalization(node: Node) -> list[Sizes | None]:
     """The result, two statistics that only training reads, and the sum that was normalized."""
     return [shape(node.inputs[0]), None, None, shape(node.inputs[0])]

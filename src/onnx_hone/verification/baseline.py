@@ -16,9 +16,9 @@ from onnx_hone.options import Options
 from onnx_hone.rewrite.journal import Bridge
 from onnx_hone.rewrite.rule import ROUNDING, Exactness
 from onnx_hone.shapes.facts import Array, byte_size
-from onnx_hone.verification.compare import Difference, Tolerance, differences
+from onnx_hone.verification.compare import Difference, Tolerance, differences, has_blown_up
 from onnx_hone.verification.copies import shake
-from onnx_hone.verification.inputs import rounds
+from onnx_hone.verification.inputs import damped, rounds
 from onnx_hone.verification.runner import Breakdown, RunError, Runner, Tensors
 from onnx_hone.verification.samples import read_sample
 from onnx_hone.verification.subject import Subject, match_seeds
@@ -68,7 +68,9 @@ class Baseline:
         for candidate in candidates:
             inputs = _representable(candidate, self._bridges)
             try:
-                self.expected.append(self.subject.run(self.runner, inputs))
+                outputs = self.subject.run(self.runner, inputs)
+                if not is_sample and has_blown_up(outputs):
+                    inputs, outputs = self._with_less_noise(inputs) or (inputs, outputs)
             except Breakdown:
                 raise
             except RunError as error:
@@ -77,7 +79,16 @@ class Baseline:
                 self._obstacle = self._obstacle or f"it runs at no size tried, so pass --sample. At the first: {error}"
             else:
                 self.trials.append(inputs)
+                self.expected.append(outputs)
                 return
+
+    def _with_less_noise(self, inputs: Tensors) -> tuple[Tensors, Tensors] | None:
+        """Noise far above a model's usual inputs can make it overflow, and then every rounding shows."""
+        quieter = _representable(damped(inputs), self._bridges)
+        with contextlib.suppress(RunError):
+            if not has_blown_up(outputs := self.subject.run(self.runner, quieter)):
+                return quieter, outputs
+        return None
 
     def results_of(self, other: Subject) -> list[Tensors]:
         match_seeds(self.subject, other)

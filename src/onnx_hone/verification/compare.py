@@ -17,6 +17,7 @@ from onnx_hone.verification.runner import Tensors
 # How far an element may be off, relative to its own size plus that of a typical one, for each width of float.
 _RELATIVE_ERROR = {EXACT: {2: 5e-3, 4: 1e-5, 8: 1e-12}, ROUNDING: {2: 2e-2, 4: 2e-4, 8: 1e-9}}
 _MASK_MAGNITUDE = 1e9  # Such values stand for infinity, and would hide every error among the others.
+_WILD_MAGNITUDE = 1e5
 _QUANTIZED_DB = 35.0
 _LOSSY_FLOAT_DB = 20.0
 _STRAY_SHARE = 1e-3  # Of indices and flags, which flip when two floats are a rounding apart.
@@ -78,7 +79,7 @@ class Difference:
             self.signal += signal
             self.noise += float(np.sum(error[ordinary] ** 2))
             if error.any():
-                typical = math.sqrt(signal / max(np.count_nonzero(ordinary), 1))
+                typical = math.sqrt(signal / max(int(ordinary.sum()), 1))
                 self.largest_error = max(self.largest_error, float(error.max()))
                 self.relative_error = max(self.relative_error, float(np.nanmax(error / (magnitude + typical))))
 
@@ -93,6 +94,11 @@ def _arrays(result: Any) -> Iterator[Array]:
         yield np.array(list(result.values()), np.float32)
     elif result is not None:
         yield np.asarray(result)
+
+
+def has_blown_up(outputs: Tensors) -> bool:
+    floats = (array for result in outputs.values() for array in _arrays(result) if array.dtype.kind == "f")
+    return not all((np.abs(array) < np.float32(_WILD_MAGNITUDE)).all() for array in floats)
 
 
 def differences(expected_runs: Sequence[Tensors], actual_runs: Sequence[Tensors]) -> list[Difference]:

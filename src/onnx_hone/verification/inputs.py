@@ -44,6 +44,12 @@ def rounds(model: ir.Model, fixed: Mapping[str, Array]) -> Iterator[Iterator[Ten
     return map(candidates, range(len(ROUNDS)))
 
 
+def damped(inputs: Tensors) -> Tensors:
+    """The same with a tenth of the noise. Settings and masks stay."""
+    noisy = {n: a for n, a in inputs.items() if isinstance(a, np.ndarray) and a.dtype.kind == "f" and a.size > _FEW}
+    return inputs | {name: array / 10 for name, array in noisy.items() if (array != array.round()).any()}
+
+
 def _overrides(model: ir.Model) -> Tensors:
     """Other values for the small float inputs that have a default."""
     defaults = {v.name or "": v.const_value for v in model.graph.inputs if v.const_value and not is_constant(v)}
@@ -93,7 +99,7 @@ class _Maker:
             most = self._longest if role.is_length else 3
             return self._rng.integers(max(most - 2, 1), max(most, 1), sizes, endpoint=True)
         if self._round and not self._attends:  # It may be no mask at all.
-            return self._rng.integers(1 if self._round == _POSITIVE_ROUND else max(kind.min, -9), 10, sizes)
+            return self._rng.integers(1 if self._round == _POSITIVE_ROUND else max(int(kind.min), -9), 10, sizes)
         return self._mask(sizes)
 
     def _mask(self, sizes: tuple[int, ...]) -> Any:

@@ -85,7 +85,8 @@ class SizePlan:
         masks = [value for value in fresh[1:] if not roles[value].rows and len(axes[value]) == 2]
         elsewhere = {key for value, keys in axes.items() if value not in masks for key in keys}
         chosen = {axes[mask][1]: total for mask in masks if axes[mask][1] not in elsewhere}
-        chosen |= {tokens: round_.new_tokens, **dict.fromkeys(self._cached, round_.cached_tokens)}
+        chosen[tokens] = round_.new_tokens
+        chosen.update(dict.fromkeys(self._cached, round_.cached_tokens))
         return {key: size for key, size in chosen.items() if not isinstance(key, int)}
 
 

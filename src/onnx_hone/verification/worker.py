@@ -14,6 +14,7 @@ def _load(path: str, libraries: list[str]) -> Any:
     # Packed weights and an arena cost memory, and packing sums in another order when a weight becomes a constant.
     options.add_session_config_entry("session.disable_prepacking", "1")
     options.enable_cpu_mem_arena = False
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # Build machines share their cores.
     for library in libraries:
         options.register_custom_ops_library(library)
     return ort.InferenceSession(path, options, providers=["CPUExecutionProvider"], enable_fallback=0)
