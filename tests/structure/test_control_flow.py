@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+
+from tests.structure.cases import assert_leaves
+
+X = "float[N,2] x, bool c"
+
+
+def branches(then, otherwise, outputs="a"):
+    def graph(name, body):
+        declared = ", ".join(f"float[N,2] {output}{name}" for output in outputs)
+        return f"{name}_branch = {name} () => ({declared}) {{ {body.replace('@', name)} }}"
+
+    return f"<{graph('then', then)}, {graph('else', otherwise)}>"
+
+
+DIFFERENT = branches("a@ = Exp(x)", "a@ = Sin(x)")
+
+
+@pytest.mark.parametrize("condition", [True, False])
+@pytest.mark.parametrize(
+    ("left", "body"),
+    [
+        ("Sin", f"s = Shape<start=1>(x); k = Equal(s, [3]); y = If{DIFFERENT}(k)"),
+        ("If Exp Sin", f"k = Not(c); y = If{DIFFERENT}(k)"),
+        ("Exp Mul", f"y = If{branches(*['e@ = Exp(x); a@ = Mul(e@, #2.0)'] * 2)}(c)"),
+        ("If Mul Mul", f"y = If{branches('a@ = Mul(x, #2.0)', 'a@ = Mul(x, #3.0)')}(c)"),
+        ("If Elu Elu", f"y = If{branches('a@ = Elu<alpha=2.0>(x)', 'a@ = Elu(x)')}(c)"),
+        ("If Exp Sin", f"u, y = If{branches('a@ = Cos(x); b@ = Exp(x)', 'a@ = Abs(x); b@ = Sin(x)', 'ab')}(c)"),
+    ],
+)
+def test_if(left, body, condition):
+    assert_leaves(left, X, body, feeds={"c": np.array(condition)})
+
+
+def loop(trips, condition=""):
+    body = "go = Identity(on); f = Cast<to=1>(i); next = Sub(f, v); each = Exp(next)"
+    graph = f"g (int64 i, bool on, float[N,2] v) => (bool go, float[N,2] next, float[N,2] each) {{ {body} }}"
+    return f"y, all = Loop<body = {graph}>({trips}, {condition}, x)"
+
+
+@pytest.mark.parametrize(
+    ("left", "body", "outputs"),
+    [
+        ("Identity", loop("#0"), "y"),
+        ("Identity", "no = Less(#1, #0); " + loop("#3", "no"), "y"),
+        ("Loop Identity Cast Sub Exp", loop("#0"), "y, all"),
+        ("Loop Identity Cast Sub Exp", loop("#2"), "y"),
+        ("Loop Identity Cast Sub Exp", loop("#1", "c"), "y"),
+    ],
+)
+def test_loop(left, body, outputs):
+    assert_leaves(left, X, body, outputs)
+
+
+def test_one_trip():
+    body = loop("#1").replace("Sub(f, v)", "Max(f, v)")
+    assert_leaves("Max Exp Unsqueeze", X, body, "y, all")

@@ -1,0 +1,41 @@
+import pytest
+
+from tests.structure.cases import assert_leaves
+
+X = "float[B,S,4] x"
+PICKED = "e = Exp(x); s = Shape(e); g = Gather(s, #1); y = Unsqueeze(g, [0])"
+
+
+@pytest.mark.parametrize(
+    ("left", "body"),
+    [
+        ("Shape", PICKED),
+        ("Shape", "e = Exp(x); y = Shape(e)"),
+        ("Shape", "b = Shape<end=1>(x); s = Shape<start=1, end=2>(x); y = Concat<axis=0>(b, s)"),
+        ("Shape Gather", "t = Transpose(x); s = Shape(t); y = Gather(s, #-1)"),
+        ("Shape Shape Concat", "t = Transpose(x); y = Shape(t)"),
+        ("Shape Concat", "b = Shape<end=1>(x); t = Concat<axis=0>(b, [-1]); c = Equal(t, #-1); y = Where(c, #1, t)"),
+        ("Shape Concat", "b = Shape<end=1>(x); t = Concat<axis=0>([0], b, [1], [2]); m = Reshape(t, [2,2]); "
+                         "u = Transpose(m); y = Reshape(u, [-1])"),
+        ("Shape Add Concat", "b = Shape<end=1>(x); p = Add(b, b); q = Mul(b, [2]); y = Concat<axis=0>(p, q)"),
+        ("Shape", "b = Shape<end=1>(x); p = Mul(b, [6]); y = Div(p, [6])"),
+        ("Shape Div Mul", "b = Shape<end=1>(x); p = Div(b, [6]); y = Mul(p, [6])"),
+        ("NonZero Shape", "n = NonZero(x); t = Transpose(n); y = Shape<end=1>(t)"),
+        ("NonZero Shape", "n = NonZero(x); y = Shape(n)"),
+    ],
+)  # fmt: skip
+def test_sizes(left, body):
+    assert_leaves(left, X, body)
+
+
+def test_shape_without_bounds():
+    assert_leaves("Shape Gather", X, PICKED, opset=13)
+
+
+def test_sizes_of_two_inputs_stay_apart():
+    body = "a = Shape(p); b = Shape(q); y = Concat<axis=0>(a, b)"
+    assert_leaves("Shape Shape Concat", "float[?] p, float[?] q", body)
+
+
+def test_integers_of_two_types_stay_apart():
+    assert_leaves("Shape Cast", X, "s = Shape(x); y = Cast<to=6>(s)", "s, y")
