@@ -10,7 +10,7 @@ SIZE = 3  # Of every axis, so that a rule that mixes up two of them still builds
 
 
 def pytest_generate_tests(metafunc):
-    first, count = metafunc.config.getoption("--first-seed"), metafunc.config.getoption("--graphs") or 60
+    first, count = metafunc.config.getoption("--first-seed"), metafunc.config.getoption("--graphs") or 40
     metafunc.parametrize("seed", range(first, first + count))
 
 

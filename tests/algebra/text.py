@@ -13,7 +13,7 @@ def model(inputs, body, constants="", opset=21, outputs="y"):
     """A model whose outputs have inferred types. `float[2,3] w` with no contents gets seeded ones, from 0.5 to 1.5."""
     rng = np.random.default_rng(1)
     blank = re.compile(r"(float16|float|double)\[([\d,]+)\] (\w+)(?! *=)\b,? *")
-    given = blank.sub("", constants).strip(", ")
+    given = blank.sub("", constants).strip(", \n")
     proto = parse(f"g ({inputs}) => ({outputs}) {f'<{given}>' if given else ''} {{ {body} }}", opset)
     for kind, sizes, name in blank.findall(constants):
         array = rng.uniform(0.5, 1.5, [int(size) for size in sizes.split(",")])

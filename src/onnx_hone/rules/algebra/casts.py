@@ -23,7 +23,7 @@ _PLAIN = frozenset((DataType.BOOL, *_INTEGERS, *_FLOATS))
 def same_type_cast(node: Node, g: Builder) -> Replacement:
     """A Cast to the type that its input has goes."""
     x = operand(node)
-    return x if dtype(x) == dtype(node.outputs[0]) and dtype(x) in _PLAIN else None
+    return x if dtype(x) == dtype(node.outputs[0]) != DataType.FLOAT8E5M2 else None  # Its infinities saturate.
 
 
 @rule("Cast", exactness=EXACT)
@@ -52,4 +52,4 @@ def _holds(wide: DataType, narrow: DataType) -> bool:
         return wide == narrow or (wide in _FLOATS and wide.bitwidth > narrow.bitwidth)
     if wide in _FLOATS:
         return math.log2(narrow.max) <= _FLOATS[wide]
-    return wide.min <= narrow.min and narrow.max <= wide.max
+    return bool(wide.min <= narrow.min and narrow.max <= wide.max)

@@ -59,4 +59,4 @@ def clamp_chain(node: Node, g: Builder) -> Replacement:
 
 def _finite_range(value: Value) -> tuple[float, float]:
     kind = dtype(value)
-    return (float(kind.min), float(kind.max)) if is_float(value) else (kind.min, kind.max)
+    return (float(kind.min), float(kind.max)) if is_float(value) else (int(kind.min), int(kind.max))

@@ -42,7 +42,7 @@ def linear_to_conv(transpose: Node, g: Builder) -> Replacement:
             kernel = g.computed(lambda matrix: matrix.T, weight, dtype=dtype(weight), shape=sizes)
             moved[node.outputs[0]] = g.Conv(moved[x], kernel, bias, kernel_shape=[1, 1])
         else:
-            moved[node.outputs[0]] = g.like(node, *(moved.get(value, value) for value in node.inputs))
+            moved[node.outputs[0]] = g.like(node, *(None if value is None else moved.get(value, value) for value in node.inputs))
     return moved[result]
 
 
@@ -59,7 +59,8 @@ def _layers_before(result: Value) -> tuple[Value, list[Node]]:
         unread.update(_sources(value))
         nodes.append(producer(value, *_ELEMENTWISE))
         entry = next(iter(unread))
-        if len(unread) == 1 and attempt(_linear, nodes[-1]) and dims.at_least(shape(result)[-1], shape(entry)[-1]):
+        is_layer = attempt(_linear, nodes[-1]) is not None
+        if is_layer and len(unread) == 1 and dims.at_least(shape(result)[-1], shape(entry)[-1]):
             found = entry, list(nodes)
     if found is None:
         raise Unproved

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from onnx_ir import Node, Value
 
@@ -73,7 +75,8 @@ def _absorbed(node: Node, g: Builder) -> dict[Value, Value]:
     require(is_float(node.outputs[0]) and any(map(can_absorb, node.inputs[:2])))
     x, affine = affine_of(node)
     require(not (affine.scales and is_gelu(node)))
-    # Adding and taking off a number that swamps all fractions is a way to round.
+    # Terms that cancel could overflow first, and adding a number that swamps all fractions is a way to round.
+    require(np.abs(affine.scale).max(initial=0) <= math.sqrt(dtype(x).max))
     require(op(node) == "BatchNormalization" or np.abs(affine.shift).max() * float(dtype(x).eps) < 1 / 8)
     absorber = Absorber(g)
     new = absorber.into(x, affine)

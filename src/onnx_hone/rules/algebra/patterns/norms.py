@@ -71,7 +71,7 @@ def _scaled(node: Node, view: View) -> Norm:
     terms = terms_of(node, view)
     term = terms[0]
     if len(terms) == 2:  # Nothing else reads x - mean, so it was multiplied out.
-        term = _factored(*terms, view)
+        term = _factored(term, terms[1], view)
     require(len(terms) <= 2)
     scale, numerators, spread, epsilon = _parts(term, view)
     require(len(numerators) == len(terms))
