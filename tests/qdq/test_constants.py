@@ -73,6 +73,12 @@ def test_fold_that_grows_the_file_stays():
     assert check(text).ops["Expand"] == 1
 
 
+def test_fold_reaches_over_a_step_that_is_too_large_to_store():
+    text = f"""g () => (uint8[1,1] y) <uint8 w = {{7}}, float s = {{0.1}}, int64[2] to = {{300, 300}}>
+    {{ d = {DQ}(w, s)  e = Expand(d, to)  q = {Q}(e, s)  f = {DQ}(q, s)  m = ReduceMean(f)  y = {Q}(m, s) }}"""
+    assert not check(text).ops
+
+
 def test_tied_weight_is_not_stored_twice():
     model = parse(f"""g (int64[2] ids) => (float[2,400] y) <float s = {{0.1}}>
     {{ d = {DQ}(w, s)  a = Gather(d, ids)  t = Transpose(d)  y = MatMul(a, t) }}""")

@@ -28,7 +28,12 @@ def test_concat_that_squeezes_an_input(score_scale, name):
     assert warning.endswith(f"--outputs boxes,{name},masks")
 
 
-@pytest.mark.parametrize("text", [detector(0.02, 1 / 255), detector(640 / 65535, 1 / 65535, "uint16")])
+def test_concat_that_takes_half_of_16_bits():
+    (warning,) = warnings(detector(640 / 65535, 1 / 65535, "uint16"))
+    assert "only 103 of 65536 codes" in warning
+
+
+@pytest.mark.parametrize("text", [detector(0.02, 1 / 255), detector(100 / 65535, 1 / 65535, "uint16")])
 def test_concat_with_enough_codes(text):
     assert not warnings(text)
 

@@ -18,9 +18,8 @@ from onnx_hone.qdq.units import quantizer
 from onnx_hone.rewrite.match import made_by, producer
 from onnx_hone.shapes.facts import is_constant
 
-_FEW_CODES = 16
-# An input is squeezed only if it has this many times fewer codes than its type offers.
-_LEAST_LOSS = 8
+# A pair is too coarse for its tensor if its range is this many times wider.
+_LEAST_WASTE = 8
 _BIAS_TOLERANCE = 0.01
 _MOST_OF_A_KIND = 5
 
@@ -55,7 +54,7 @@ def _squeezing_concat(concat: Node, model: ir.Model, ranges: Ranges) -> str:
     require(widths)
     narrowest = min(widths, key=widths.__getitem__)
     codes = int(widths[narrowest] / step) + 1
-    require(codes <= min(_FEW_CODES, count // _LEAST_LOSS))
+    require(codes**2 <= count)  # It has lost half of its bits.
     low, high = ranges.of(narrowest)
     sentence = (
         f"Concat '{label(concat)}' joins its inputs under one scale of {step:.3g}, which leaves '{narrowest.name}' "
@@ -71,7 +70,7 @@ def _best_form(value: Value, ranges: Ranges) -> Value:
     """The value, or what it was before its own pair if that already has the Concat's coarse scale."""
     dq = made_by(value, DQ)
     q = made_by(dq.inputs[0], Q) if dq is not None else None
-    is_coarse = q is not None and _LEAST_LOSS * ranges.of(operand(q)).width < ranges.of(value).width
+    is_coarse = q is not None and _LEAST_WASTE * ranges.of(operand(q)).width < ranges.of(value).width
     return operand(q) if q is not None and is_coarse else value
 
 

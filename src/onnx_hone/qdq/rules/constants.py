@@ -68,7 +68,7 @@ def fold_quantized_constants(node: Node, g: Builder) -> Replacement:
     """A computation on quantized constants that ends in a Q, or in anything else but a float, becomes its result."""
     result = node.outputs[0]
     require(not is_float(result))
-    steps = _constant_subgraph(node)
+    steps = _constant_subgraph(node, g.memo("not constant", set))
     require(any(op(step) in (Q, DQ) for step in steps))
     leaves = {value for step in steps for value in inputs(step) if is_constant(value)}
     require(g.can_afford(byte_size(result) - sum(map(byte_size, leaves & _freed_with(steps)))))
@@ -81,20 +81,22 @@ def fold_quantized_constants(node: Node, g: Builder) -> Replacement:
     return g.constant(arrays[result])
 
 
-def _constant_subgraph(last: Node) -> list[Node]:
-    """The nodes that lead from constants to this one, in order. What lies before an earlier Q is folded there."""
+def _constant_subgraph(last: Node, dead_ends: set[Node]) -> list[Node]:
+    """The nodes that lead from constants to this one, in order. A search that fails adds its path to `dead_ends`."""
     steps: dict[Node, None] = {}
 
     def visit(node: Node | None, depth: int) -> None:
-        if node is None or depth + len(steps) > _MOST_NODES or op(node) in CONTROL_FLOW:
+        if node is None or node in dead_ends or depth + len(steps) > _MOST_NODES or op(node) in CONTROL_FLOW:
             raise Unproved
+        dead_ends.add(node)
         for value in inputs(node):
             if not is_constant(value) and value.producer() not in steps:
-                require(op(node) != DQ)
                 visit(value.producer(), depth + 1)
         require(is_deterministic(node))
+        dead_ends.remove(node)
         steps[node] = None
 
+    dead_ends.discard(last)  # An edit may have made its inputs constant since.
     visit(last, 1)
     return list(steps)
 
