@@ -6,9 +6,10 @@ from tests.layout.graphs import model
 from tests.support import check
 
 SOLVER = ["choose_layouts", "choose_layouts_of_sums"]
-CONSTANTS = """float s = {0.1}, float[3] scales = {0.1,0.2,0.3}, int64 one = {1}, int32[1] from = {1}, int32[1] to = {3},
+CONSTANTS = """float s = {0.1}, float[3] scales = {0.1,0.2,0.3}, int64 one = {1},
     float[1,5,3] bias = {1,2,3,4,5,6,7,8,9,10,11,12,13,14,15}, uint8[3] codes = {1,2,3}, int64[2,1] picks = {0,2},
-    float[5,1] column = {1,2,3,4,5}"""
+    float[5,1] column = {1,2,3,4,5}, int32[1] from = {1}, int32[1] to = {3},
+    int4[1,3] nibbles = {33,7}, float[1,2] blocks = {0.5,2}"""
 
 
 def solved(body, back="0312", opset=21, inputs=""):
@@ -29,6 +30,7 @@ def solved(body, back="0312", opset=21, inputs=""):
         ("w = DequantizeLinear(codes, s)  r = Mul(t, w)", "0312"),
         ("w = DequantizeLinear<axis=0>(codes, scales)  r = Mul(t, w)", "0312"),
         ("q = QuantizeLinear<axis=-1>(t, scales)  r = DequantizeLinear<axis=3>(q, scales)", "0312"),
+        ("w = DequantizeLinear<block_size=2>(nibbles, blocks)  r = Mul(t, w)", "0312"),
         ("r = Concat<axis=-1>(t, t)", "0312"),
         ("a, b = Split<axis=1, num_outputs=2>(t)  r = Add(a, b)", "0312"),
         ("r = Slice(t, [1,-1], [3,0], [-1,1], [1,-2])", "0312"),
@@ -114,6 +116,7 @@ def test_layer_normalization_takes_a_permutation_of_its_leading_axes():
     [
         "n = Shape(t)  m = ReduceMax(t, [1])  r = Expand(m, n)",
         "n = Shape<start=1, end=3>(t)  r = Resize<axes=[2,1]>(t, , , n)",
+        "n = Shape(t)  c = ConstantOfShape(n)  r = Concat<axis=1>(t, c)",
         "r = Tile(t, repeats)",
         "p = Concat<axis=0>(repeats, repeats)  r = Pad(t, p)",
     ],
@@ -127,3 +130,9 @@ def test_sizes_known_at_run_time_are_gathered(body):
 @pytest.mark.parametrize(("sizes", "left"), [("3", {"Reshape": 1}), ("5,3", {"Transpose": 1, "Unsqueeze": 1})])
 def test_an_input_of_lower_rank_gets_new_axes(sizes, left):
     assert solved("r = Add(t, b)", inputs=f", float[{sizes}] b").ops == {"Add": 1, **left}
+
+
+def test_a_resize_keeps_its_layout_for_an_npu():
+    original = model("float[1,3,4,5] x", "r = Resize(x, , [1.0,1.0,2.0,2.0])  y = T0231(r)")
+    assert check(original).fired["choose_layouts"] == 1
+    assert not check(original, target="qnn-htp").fired["choose_layouts"]

@@ -8,11 +8,15 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
 
+from onnx_ir import Value
+
+from onnx_hone.errors import require
 from onnx_hone.layout.perms import Perm
-from onnx_hone.shapes.dims import Shape
+from onnx_hone.shapes.dims import Shape, product
 
 # A permutation that may also add axes of size 1, as an operand of lower rank needs them to broadcast.
 Layout: TypeAlias = tuple[int, ...]
@@ -26,10 +30,37 @@ class Port(NamedTuple):
     broadcasts: bool = False  # It has only the last blocks, and is aligned by its last axis.
 
 
+Arguments: TypeAlias = dict[str, Any]
+
+
+class Picked(NamedTuple):
+    """Elements of a vector that is only known at run time, which takes a Gather."""
+
+    vector: Value
+    indices: Sequence[int]
+
+
+RESULT = "result"  # The argument that picks from the node's own output.
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How one node runs on permuted tensors. An input without a port stays as it is."""
+
+    blocks: int
+    inputs: Sequence[Port | None]
+    outputs: Sequence[Port]
+    # The arguments that change with the order. Raises `Unproved` for an order that the node cannot take.
+    arguments: Callable[[Perm], Arguments] = lambda order: {}
+    # Whether another order adds floats up in another sequence.
+    rounds: bool = False
+
+
 def composed(perm: Sequence[int], layout: Layout) -> Layout:
     return tuple(NEW if axis == NEW else perm[axis] for axis in layout)
 
 
+@functools.cache
 def without_new(layout: Layout) -> Perm:
     return tuple(axis for axis in layout if axis != NEW)
 
@@ -58,3 +89,20 @@ def order_for(port: Port, layout: Perm, present: Perm) -> Perm | None:
     wanted = iter(dict.fromkeys(port.blocks[axis] for axis in layout))
     order = tuple(next(wanted) if block in port.blocks else block for block in present)
     return order if without_new(layout_at(port, order)) == layout else None
+
+
+def reshape_ports(*shapes: Shape) -> list[Port]:
+    """A block ends wherever both shapes have the same product so far. An axis of size 1 there is a block by itself."""
+    products = [[product(sizes[:end]) for end in range(len(sizes) + 1)] for sizes in shapes]
+    require(products[0][-1] == products[1][-1] != 0)
+    borders = [border for border in dict.fromkeys(products[0]) if border in products[1]]
+    places = []
+    for side, sizes in enumerate(shapes):
+        passed, found = 0, []
+        for axis, size in enumerate(sizes):
+            at_border = products[side][axis] in borders
+            passed = borders.index(products[side][axis]) if at_border else passed
+            found.append((passed, side, axis) if at_border and size == 1 else (passed, len(shapes), 0))
+        places.append(found)
+    blocks = sorted({*places[0], *places[1]})
+    return [Port(tuple(map(blocks.index, found))) for found in places]

@@ -40,6 +40,7 @@ def transpose_into_gemm(node: Node, g: Builder) -> Replacement:
     if op(node) == "Gemm":
         return g.like(node, plain_a or a, plain_b or b, **flags)
     require(rank(a) == rank(b) == 2 and is_float(a) and g.opset >= 11)  # Before that, a Gemm needs a bias.
+    require(not made_by(b, DQ))  # Runtimes have their fastest kernels for quantized weights under MatMul.
     return g.Gemm(plain_a or a, plain_b or b, **flags)
 
 

@@ -12,9 +12,8 @@ from onnx_hone.graph.edges import sole_reader
 from onnx_hone.graph.nodes import DQ, Q, inputs, op, operand
 from onnx_hone.layout.links import MOVERS, steps_between, stored
 from onnx_hone.layout.perms import identity, inverse, is_identity
-from onnx_hone.layout.ports import Layout, arranged, composed, layout_at, normalized, without_new
+from onnx_hone.layout.ports import RESULT, Layout, Picked, arranged, composed, layout_at, normalized, without_new
 from onnx_hone.layout.region import Member, Region, Tensor, input_port
-from onnx_hone.layout.table import RESULT, Picked
 from onnx_hone.qdq.quantization import Quantization
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.shapes.facts import dtype, fixed, shape
@@ -138,7 +137,7 @@ def _one_link_before(value: Value) -> Value | None:
     """What the Transpose that makes the value reads, or the unit of one if nothing else looks into that."""
     node = value.producer()
     if node is None or op(node) in MOVERS:
-        return node and node.inputs[0]
+        return None if node is None else node.inputs[0]
     mover = operand(node).producer()
     dq = mover and operand(mover).producer()
     return operand(dq) if dq is not None and sole_reader(operand(node)) is node else None

@@ -14,8 +14,8 @@ from onnx_hone.graph.edges import use_count
 from onnx_hone.graph.nodes import DQ, Q, op, operand
 from onnx_hone.layout.links import MOVERS, link_perm, stored
 from onnx_hone.layout.perms import Perm, identity, inverse, permuted
-from onnx_hone.layout.ports import Layout, Port, composed, layout_at
-from onnx_hone.layout.table import ROWS, Recipe
+from onnx_hone.layout.ports import Layout, Port, Recipe, composed, layout_at
+from onnx_hone.layout.table import ROWS
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.shapes.dims import Shape
 from onnx_hone.shapes.facts import byte_size, shape

@@ -19,9 +19,8 @@ from onnx_hone.layout.cost import Estimates
 from onnx_hone.layout.cut import Cut
 from onnx_hone.layout.links import steps_between
 from onnx_hone.layout.perms import Perm, inverse, is_identity, permuted
-from onnx_hone.layout.ports import Layout, Port, normalized, order_for, without_new
-from onnx_hone.layout.region import End, Member, Region, Tensor
-from onnx_hone.layout.table import Picked
+from onnx_hone.layout.ports import Layout, Picked, Port, normalized, order_for, without_new
+from onnx_hone.layout.region import Member, Region, Tensor
 from onnx_hone.qdq.units import quantizer
 from onnx_hone.shapes.facts import maybe_shape
 
@@ -31,7 +30,7 @@ Readers: TypeAlias = dict[Member | None, None]  # An ordered set. None is outsid
 # A cost is one integer, in which an element that is moved outweighs any number of nodes.
 _NODE, _ELEMENT, _BROKEN_UNIT = 1, 1 << 32, 1 << 384
 # The search ends when it has looked at each tensor this many times, so that it is linear whatever the graph.
-_VISITS_PER_TENSOR, _SPARE_VISITS = 12, 20_000
+_VISITS_PER_TENSOR, _SPARE_VISITS = 16, 20_000
 
 
 class Search:
@@ -43,6 +42,8 @@ class Search:
         self._visits_left = _SPARE_VISITS + _VISITS_PER_TENSOR * sum(1 + len(t.readers) for t in region.tensors)
         self._steps = functools.cache(steps_between)
         self._normalized = functools.cache(normalized)
+        self._added_nodes = functools.cache(_added_nodes)
+        self._spent: set[tuple[Member, Perm]] = set()  # What was tried since the cost last fell.
 
     def run(self) -> list[Tensor]:
         """Sets the members' orders, and returns the tensors at which one changed. If that gains nothing, none does."""
@@ -50,7 +51,7 @@ class Search:
             pass
         moved = [member for member in self._region.members if not is_identity(member.order)]
         touched = list(dict.fromkeys(tensor for member in moved for tensor, _ in member.ends))
-        added = sum(_added_nodes(member, member.order) or 0 for member in moved)
+        added = sum(self._added_nodes(member, member.order) or 0 for member in moved)
         if added + sum(map(self._cost, touched)) < sum(map(self._cost_in_graph, touched)):
             return touched
         for member in moved:
@@ -58,20 +59,18 @@ class Search:
         return []
 
     def _improve(self) -> bool:
-        tried: set[tuple[Member, Perm]] = set()
-        improved = False
+        """Try each candidate once. Returns whether the cost fell."""
+        tried, improved = set(self._spent), False
         for tensor, layout in self._seeds():
             if self._visits_left <= 0:
                 return False
-            ends = (tensor.source, *tensor.readers)
-            self._visits_left -= len(ends)
-            offers = [(end.member, self._order_at(end, layout)) for end in ends]
-            if any(
-                member and order and order != member.order and (member, order) not in tried for member, order in offers
-            ):
+            if not tried.issuperset(self._changes_at(tensor, layout)):
                 candidate = self._spread(tensor, layout)
+                if self._adopt({member: order for member, order in candidate.items() if order != member.order}):
+                    improved = True
+                    self._spent.clear()
                 tried.update(candidate.items())
-                improved |= self._adopt({m: order for m, order in candidate.items() if order != m.order})
+                self._spent.update(candidate.items())
         return improved
 
     def _seeds(self) -> Iterator[tuple[Tensor, Perm]]:
@@ -81,10 +80,17 @@ class Search:
             if len(layouts) > 1:
                 yield from ((tensor, without_new(layout)) for layout in layouts)
 
-    def _order_at(self, end: End, layout: Perm) -> Perm | None:
-        if end.member not in self._movable or end.member is None:
-            return None
-        return _order_through(end.via, end.port, layout, end.member.order)
+    def _orders_at(self, tensor: Tensor, layout: Perm) -> Iterator[tuple[Member, Perm]]:
+        """The members that can make or read the tensor in this layout, and their orders then."""
+        self._visits_left -= 1 + len(tensor.readers)
+        for _, via, member, port in (tensor.source, *tensor.readers):
+            if member is not None and member in self._movable:
+                order = _order_through(via, port, layout, member.order)
+                if order is not None and self._added_nodes(member, order) is not None:
+                    yield member, order
+
+    def _changes_at(self, tensor: Tensor, layout: Perm) -> Iterator[tuple[Member, Perm]]:
+        return ((member, order) for member, order in self._orders_at(tensor, layout) if order != member.order)
 
     def _spread(self, seed: Tensor, layout: Perm) -> Candidate:
         """The orders that follow from one tensor's layout. Where two ways disagree, that over larger tensors wins."""
@@ -93,26 +99,21 @@ class Search:
         heap = [(0, next(serial), seed, layout)]
         while heap:
             _, _, tensor, layout = heapq.heappop(heap)
-            self._visits_left -= 1 + len(tensor.readers)
-            for end in (tensor.source, *tensor.readers):
-                member = end.member
-                if member is None or member in candidate or (order := self._order_at(end, layout)) is None:
-                    continue
-                if _added_nodes(member, order) is None:
-                    continue
-                candidate[member] = order
-                for other, far in member.ends:
-                    if other not in reached:
-                        reached.add(other)
-                        entry = (-self._elements[other], next(serial), other, without_new(far.layout(order)))
-                        heapq.heappush(heap, entry)
+            for member, order in self._orders_at(tensor, layout):
+                if member not in candidate:
+                    candidate[member] = order
+                    for other, end in member.ends:
+                        if other not in reached:
+                            reached.add(other)
+                            follows = without_new(end.layout(order))
+                            heapq.heappush(heap, (-self._elements[other], next(serial), other, follows))
         return candidate
 
     def _adopt(self, candidate: Candidate) -> bool:
         """Let those members take the candidate's order for which that costs least. Returns whether any did."""
         cut, vertices = Cut(len(candidate)), {member: vertex for vertex, member in enumerate(candidate)}
         for member, order in candidate.items():
-            cut.charge(vertices[member], _added_nodes(member, member.order) or 0, _added_nodes(member, order) or 0)
+            cut.charge(vertices[member], *(self._added_nodes(member, found) or 0 for found in (member.order, order)))
         for tensor in dict.fromkeys(tensor for member in candidate for tensor, _ in member.ends):
             self._charge(cut, tensor, candidate, vertices)
         moved = list(itertools.compress(candidate, cut.solve()))
@@ -128,7 +129,7 @@ class Search:
         """
         maker = tensor.source.member
         source = None if maker is None else vertices.get(maker)
-        made = tensor.source.layout(), tensor.source.layout(maker and candidate.get(maker))
+        made = tensor.source.layout(), tensor.source.layout(candidate.get(maker) if maker else None)
         for layout, needers in self._needs(tensor, candidate).items():
             if_stays, if_moves = (self._conversion(tensor, have, layout) for have in made)
             if not needers[False].keys().isdisjoint(needers[True]):  # It is needed whatever happens.
@@ -146,7 +147,7 @@ class Search:
         """For each layout of the tensor, the readers that need it if they stay, and those that do if they move."""
         needs: defaultdict[Layout, tuple[Readers, Readers]] = defaultdict(lambda: ({}, {}))
         for end in tensor.readers:
-            for moves, order in enumerate((None, end.member and candidate.get(end.member))):
+            for moves, order in enumerate((None, candidate.get(end.member) if end.member else None)):
                 needs[self._normalized(tensor.sizes, end.layout(order))][moves][end.member] = None
         return needs
 

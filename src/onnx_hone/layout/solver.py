@@ -7,11 +7,14 @@ from collections.abc import Callable
 from onnx_ir import Node
 
 from onnx_hone.errors import require
+from onnx_hone.graph.nodes import op
 from onnx_hone.layout.rebuild import Rebuild
 from onnx_hone.layout.region import Member, Region, Survey
 from onnx_hone.layout.search import Search
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, ROUNDING, Replacement, rule
+
+_FIXED_ON_NPUS = ("Resize", "Upsample")  # Their compilers expect these with the channels first.
 
 
 # Units are kept by construction, and a region may hold both them and float operators, which the guard would refuse.
@@ -40,5 +43,6 @@ def _region_around(transpose: Node, g: Builder) -> Region:
 
 def _solve(region: Region, g: Builder, may_move: Callable[[Member], bool]) -> Replacement:
     require(region.members)
-    touched = Search(region, lambda member: not member.is_pinned and may_move(member)).run()
+    fixed = () if g.options.target == "generic" else _FIXED_ON_NPUS
+    touched = Search(region, lambda m: not m.is_pinned and op(m.node) not in fixed and may_move(m)).run()
     return Rebuild(region, touched, g).replacements() if touched else None

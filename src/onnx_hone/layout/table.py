@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from onnx_ir import Node, Value
 
@@ -28,36 +26,9 @@ from onnx_hone.graph.nodes import (
     reduced_axes,
 )  # fmt: skip
 from onnx_hone.layout.perms import Perm, identity, permuted
-from onnx_hone.layout.ports import Port, layout_at
-from onnx_hone.shapes import dims
+from onnx_hone.layout.ports import RESULT, Arguments, Picked, Port, Recipe, layout_at, reshape_ports
 from onnx_hone.shapes.facts import constant, is_constant, is_float, rank, shape, static_shape
 from onnx_hone.shapes.reshape import constant_target
-
-Arguments: TypeAlias = dict[str, Any]
-
-
-class Picked(NamedTuple):
-    """Elements of a vector that is only known at run time, which takes a Gather."""
-
-    vector: Value
-    indices: Sequence[int]
-
-
-RESULT = "result"  # The argument that picks from the node's own output.
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """How one node runs on permuted tensors. An input without a port stays as it is."""
-
-    blocks: int
-    inputs: Sequence[Port | None]
-    outputs: Sequence[Port]
-    # The arguments that change with the order. Raises `Unproved` for an order that the node cannot take.
-    arguments: Callable[[Perm], Arguments] = lambda order: {}
-    # Whether another order adds floats up in another sequence.
-    rounds: bool = False
-
 
 Row: TypeAlias = Callable[[Node], Recipe]
 ROWS: dict[str, Row] = {}
@@ -78,6 +49,11 @@ def _same_axes(
     port = Port(identity(rank(operand(node))))
     require(all(rank(value) == len(port.blocks) for value in node.inputs[1:data]))
     return Recipe(len(port.blocks), [port] * data, [port] * len(node.outputs), arguments, rounds)
+
+
+def _along_axis(node: Node, data: int = 1, rounds: bool = False) -> Recipe:
+    axis = axis_of(node)
+    return _same_axes(node, lambda order: {"axis": order.index(axis)}, data, rounds)
 
 
 def _axes(order: Perm, axes: Iterable[int]) -> list[int]:
@@ -125,13 +101,12 @@ def _quantization(node: Node) -> Recipe:
 
 
 @row("Split", "TopK")
-def _along_axis(node: Node, data: int = 1, rounds: bool = False) -> Recipe:
-    axis = axis_of(node)
-    return _same_axes(node, lambda order: {"axis": order.index(axis)}, data, rounds)
+def _one_along_axis(node: Node) -> Recipe:
+    return _along_axis(node)
 
 
 @row("Concat", "GatherElements")
-def _along_axis_of_all(node: Node) -> Recipe:
+def _all_along_axis(node: Node) -> Recipe:
     return _along_axis(node, data=len(node.inputs))
 
 
@@ -219,6 +194,12 @@ def _expand(node: Node) -> Recipe:
     return Recipe(count, ports, [Port(identity(count))], lambda order: {"shape": _reordered(node, "shape", order)})
 
 
+@row("ConstantOfShape")
+def _constant_of_shape(node: Node) -> Recipe:
+    count = rank(node.outputs[0])
+    return Recipe(count, [None], [Port(identity(count))], lambda order: {"input": _reordered(node, "input", order)})
+
+
 @row("Resize", "Upsample")
 def _resize(node: Node) -> Recipe:
     require(attribute(node, "coordinate_transformation_mode", "") != "tf_crop_and_resize")
@@ -266,7 +247,7 @@ def _squeezing(node: Node) -> Recipe:
 @row("Reshape")
 def _reshape(node: Node) -> Recipe:
     shapes = shape(operand(node)), shape(node.outputs[0])
-    before, after = _matching_blocks(*shapes)
+    before, after = reshape_ports(*shapes)
 
     def arguments(order: Perm) -> Arguments:
         target = constant_target(
@@ -277,23 +258,6 @@ def _reshape(node: Node) -> Recipe:
         return {"shape": target, "allowzero": None}
 
     return Recipe(len({*before.blocks, *after.blocks}), [before], [after], arguments)
-
-
-def _matching_blocks(*shapes: dims.Shape) -> list[Port]:
-    """A block ends wherever both shapes have the same product so far. An axis of size 1 there is a block by itself."""
-    products = [list(itertools.accumulate(sizes, lambda a, b: a * b, initial=1)) for sizes in shapes]
-    require(products[0][-1] == products[1][-1] != 0)
-    borders = [product for product in dict.fromkeys(products[0]) if product in products[1]]
-    places = []
-    for side, sizes in enumerate(shapes):
-        passed, found = 0, []
-        for axis, size in enumerate(sizes):
-            at_border = products[side][axis] in borders
-            passed = borders.index(products[side][axis]) if at_border else passed
-            found.append((passed, side, axis) if at_border and size == 1 else (passed, len(shapes), 0))
-        places.append(found)
-    blocks = sorted({*places[0], *places[1]})
-    return [Port(tuple(map(blocks.index, found))) for found in places]
 
 
 @row("Shape")
