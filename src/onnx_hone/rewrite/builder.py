@@ -46,6 +46,7 @@ class Builder:
         # How many bytes one rewrite may add to the file: 64 KiB, or 1% of the weights if that is more.
         weights = sum(byte_size(value) for value in values(model.graph) if is_constant(value))
         self.growth_limit: int = max(_LEAST_GROWTH_LIMIT, weights // 100)
+        self.erased: dict[Node, None] = {}
         self._drafts: list[Draft] = []
         self._visited: Node | None = None
         self._memos: dict[Hashable, Any] = {}
@@ -89,9 +90,14 @@ class Builder:
         )  # fmt: skip
         return self._draft(node, [*operands, *original.inputs[len(operands) :]], arguments, original)
 
+    def clone(self, body: Graph) -> Graph:
+        """A copy of a subgraph. One that this sweep has edited may be out of order, so the rule waits for the next."""
+        require(not any(node in self.erased for node in walk(body)))
+        return body.clone(allow_outer_scope_values=True)
+
     def inline(self, body: Graph, arguments: Sequence[Value] = ()) -> list[Value]:
         """The outputs of a copy of a subgraph's nodes, with these values for its inputs."""
-        clone = body.clone(allow_outer_scope_values=True)
+        clone = self.clone(body)
         for value in values(clone):
             forget(value)
         given = dict(zip(clone.inputs, arguments, strict=True))

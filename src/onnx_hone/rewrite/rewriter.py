@@ -44,7 +44,6 @@ class Rewriter(Builder):
         super().__init__(model, options, journal)
         self.value_names = Names([*(value.name for value in values(model.graph)), *names_set_aside(model)])
         self.node_names = Names(node.name for node in walk(model.graph))
-        self.erased: dict[Node, None] = {}
         self._target = TargetGuard(options)
         self._is_settled = True
         self._nodes: list[Node] | None = None
