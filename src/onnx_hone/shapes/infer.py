@@ -23,6 +23,7 @@ from onnx_hone.shapes.standard import infer_with_onnx
 
 UNKNOWN_NAMES = (None, "", "?", "-1")
 _FOLLOWED_TYPES = (*SIZE_TYPES, DataType.BOOL)
+_MOST_LOOP_PASSES = 3
 _CONSTANT_FORMS = {"value_int": np.int64, "value_ints": np.int64, "value_float": np.float32, "value_floats": np.float32}
 
 
@@ -153,17 +154,43 @@ def _infer_control_flow(node: Node) -> None:
         for inner, outer in zip(reversed(bodies[0].inputs), reversed(node.inputs), strict=False):
             inner.type = inner.type or (outer and outer.type)
         _infer_scanned(node, bodies[0])
-    for body in bodies:
-        _infer_graph(body)
+        _infer_loop(node, bodies[0])
+    else:
+        for body in bodies:
+            _infer_graph(body)
     if op(node) == "If":
         for value, *results in zip(node.outputs, *(body.outputs for body in bodies), strict=False):
             value.type = results[0].type or results[1].type or value.type
-            a, b = map(maybe_shape, results)
-            same_rank = a is not None and b is not None and len(a) == len(b)
-            _set_shape(value, [x if x == y else None for x, y in zip(a, b, strict=True)] if same_rank else None)  # type: ignore[arg-type]
-    elif op(node) in ("Loop", "Scan"):
-        for value, result in zip(reversed(node.outputs), reversed(bodies[0].outputs), strict=False):
-            value.type = result.type or value.type
+            _set_shape(value, _common(*map(maybe_shape, results)))
+
+
+def _common(a: Sizes | None, b: Sizes | None) -> Sizes | None:
+    """What is known of a tensor that has one of these shapes."""
+    if a is None or b is None or len(a) != len(b):
+        return None
+    return [x if x == y else None for x, y in zip(a, b, strict=True)]
+
+
+def _infer_loop(node: Node, body: Graph) -> None:
+    """A carried value keeps the sizes that it starts with and that the body, given those, hands on."""
+    skipped = 2 if op(node) == "Loop" else 0
+    count = len(node.inputs) - skipped - attribute(node, "num_scan_inputs", 0)
+    carried = list(zip(body.inputs[skipped:][:count], body.outputs[skipped // 2 :], node.outputs, strict=False))
+    assumed: list[Sizes | None] = [maybe_shape(value) for value in node.inputs[skipped:][: len(carried)]]
+    for attempt in range(_MOST_LOOP_PASSES):
+        if attempt == _MOST_LOOP_PASSES - 1 or (op(node) == "Scan" and (node.version or 0) < 9):
+            assumed = [None] * len(carried)
+        for (inner, _, _), sizes in zip(carried, assumed, strict=True):
+            _set_shape(inner, sizes)
+        _infer_graph(body)
+        kept = [_common(sizes, maybe_shape(result)) for sizes, (_, result, _) in zip(assumed, carried, strict=True)]
+        if kept == [sizes if sizes is None else list(sizes) for sizes in assumed]:
+            break
+        assumed = kept
+    for value, result in zip(reversed(node.outputs), reversed(body.outputs), strict=False):
+        value.type = result.type or value.type
+    for (_, _, outer), sizes in zip(carried, assumed, strict=True):
+        _set_shape(outer, sizes)
 
 
 def _infer_scanned(node: Node, body: Graph) -> None:
