@@ -56,3 +56,33 @@ def test_loop(left, body, outputs):
 def test_one_trip():
     body = loop("#1").replace("Sub(f, v)", "Max(f, v)")
     assert_leaves("Max Exp Unsqueeze", X, body, "y, all")
+
+
+def carrying(step, inner="v"):
+    body = f"go = Identity(on); {step}"
+    graph = f"g (int64 i, bool on, float[?,?] {inner}) => (bool go, float[?,?] next) {{ {body} }}"
+    return f"r = Loop<body = {graph}>(#3, , x)"
+
+
+@pytest.mark.parametrize(
+    ("left", "step"),
+    [
+        ("", "next = Sin(v)"),
+        ("", "next = Concat<axis=0>(v, x)"),
+        ("Loop Identity Concat Shape", "next = Concat<axis=1>(v, x)"),
+        ("Loop Identity Transpose Shape", "next = Transpose(v)"),
+    ],
+)
+def test_sizes_that_a_loop_keeps(left, step):
+    assert_leaves(left, "float[2,3] x", f"{carrying(step)}; y = Shape<start=1>(r)")
+
+
+def test_a_body_input_that_hides_an_outer_name():
+    step = "s = Shape(e); z = ConstantOfShape(s); next = Concat<axis=0>(x, z)"
+    outcome = assert_leaves("Loop Identity Shape ConstantOfShape Concat", X, f"e = Exp(x); {carrying(step, 'x')}", "r")
+    assert outcome.fired["earliest_size"]
+
+
+def test_branches_with_initializers_of_one_name():
+    text = branches("a@ = Mul(x, k)", "a@ = Add(x, k)").replace(") {", ") <float[2] k = {3, 4}> {")
+    assert_leaves("If Mul Add", X, f"n = Not(c); y = If{text}(n)")

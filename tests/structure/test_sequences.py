@@ -18,7 +18,8 @@ PAIR = "s = SequenceConstruct(x, z)"
         ("Concat", "e = SequenceEmpty(); s = SequenceInsert(e, x); t = SequenceInsert(s, z); "
                    "y = ConcatFromSequence<axis=0>(t)"),
         ("Slice", "s = SplitToSequence<axis=1>(x, #2); y = SequenceAt(s, #-1)"),
-        ("Split Sub", "s = SplitToSequence<axis=1>(x, [4,1]); a = SequenceAt(s, #0); b = SequenceAt(s, #1); y = Sub(a, b)"),
+        ("Split Sub", "s = SplitToSequence<axis=1>(x, [4,1]); a = SequenceAt(s, #0); b = SequenceAt(s, #1); "
+                      "y = Sub(a, b)"),
         ("Gather", "s = SplitToSequence<keepdims=0>(x); y = SequenceAt(s, i)"),
         ("SplitToSequence SequenceAt", "s = SplitToSequence(x, #2); y = SequenceAt(s, #-1)"),
         ("", "s = SplitToSequence<axis=1>(x, #2); y = SequenceLength(s)"),

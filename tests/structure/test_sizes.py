@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from tests.structure.cases import assert_leaves
@@ -39,3 +40,15 @@ def test_sizes_of_two_inputs_stay_apart():
 
 def test_integers_of_two_types_stay_apart():
     assert_leaves("Shape Cast", X, "s = Shape(x); y = Cast<to=6>(s)", "s, y")
+
+
+@pytest.mark.parametrize(("left", "outputs"), [("", "y"), ("Gather", "y, total")])
+def test_attention_length(left, outputs):
+    body = (
+        "s = Shape(q); n = Gather(s, #1); total = Cast<to=6>(n); y, keys, values = "
+        "com.microsoft.GroupQueryAttention<num_heads=1, kv_num_heads=1>(q, q, q, , , last, total)"
+    )
+    feeds = {"q": np.ones((1, 2, 16), np.float32), "last": np.array([1], np.int32)}
+    assert_leaves(
+        f"Shape {left} Cast GroupQueryAttention", "float[1,S,16] q, int32[1] last", body, outputs, feeds=feeds
+    )

@@ -13,7 +13,7 @@ from onnx_hone.rules.structure import (
     shuffles,
     sizes,
     slices,
-)  # fmt: skip
+)
 
 _ALL = [
     *group("noops", noops),
@@ -26,10 +26,11 @@ _ALL = [
     *group("sequences", sequences),
     *group("control_flow", control_flow),
 ]
-# A Split hides its parts, a moved Reshape the coordinates of a scatter, and a new shape the pattern of a fusion.
+# These hide what other rules look for: a part, the length of a Range, a scatter's coordinates, a fusion's shapes.
 _LATE = {
     parts.slices_to_split.name,
     indexing.gathers_to_split.name,
+    indexing.gather_of_range.name,
     reshapes.reshape_after_concat.name,
     regions.reshapes_cancel.name,
 }

@@ -43,7 +43,7 @@ def equal_branches(node: Node, g: Builder) -> Replacement:
 def not_into_if(node: Node, g: Builder) -> Replacement:
     """If(Not(c)) -> If(c) with its branches swapped"""
     condition = operand(producer(operand(node), "Not"))
-    then, otherwise = map(_copy, _branches(node))
+    then, otherwise = map(g.clone, _branches(node))
     return g.copy(node, condition, then_branch=otherwise, else_branch=then)
 
 
@@ -52,7 +52,7 @@ def unused_if_outputs(node: Node, g: Builder) -> Replacement:
     """An If stops computing the outputs that nothing reads."""
     used = [index for index, value in enumerate(node.outputs) if use_count(value)]
     require(0 < len(used) < len(node.outputs))
-    then, otherwise = map(_copy, _branches(node))
+    then, otherwise = map(g.clone, _branches(node))
     for branch in (then, otherwise):
         results = [branch.outputs[index] for index in used]
         branch.outputs.clear()
@@ -85,10 +85,6 @@ def loop_runs_once(node: Node, g: Builder) -> Replacement:
 
 def _branches(node: Node) -> tuple[Graph, Graph]:
     return attribute(node, "then_branch"), attribute(node, "else_branch")
-
-
-def _copy(branch: Graph) -> Graph:
-    return branch.clone(allow_outer_scope_values=True)
 
 
 def _arguments(node: Node) -> dict[str, object]:

@@ -51,6 +51,7 @@ def expand_last(node: Node, g: Builder) -> Replacement:
     tensors = [value for value in inputs(node) if maybe_shape(value) != ()]
     require(len(tensors) == 1)
     expand = producer(tensors[0], "Expand", alone=True)
+    require(shape(node.outputs[0]) == shape(tensors[0]))
     # An Expand to a size of 0 hides its elements from a division that would fail on them.
     require(op(node) not in ("Div", "Mod") or node.inputs[0] is tensors[0])
     small = g.like(node, *(operand(expand) if value is tensors[0] else value for value in node.inputs))

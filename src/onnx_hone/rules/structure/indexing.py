@@ -15,7 +15,7 @@ from onnx_hone.rewrite.rule import EXACT, Replacement, rule
 from onnx_hone.rules.structure.ramps import Ramp, coordinates, flat_positions, ramp
 from onnx_hone.rules.structure.reshapes import reshaped
 from onnx_hone.rules.structure.sizes import holds_sizes
-from onnx_hone.rules.structure.slices import END, sliced, window_of
+from onnx_hone.rules.structure.slices import sliced, window_of
 from onnx_hone.shapes import dims
 from onnx_hone.shapes.dims import Dim
 from onnx_hone.shapes.facts import constant, dtype, elements, fixed, is_constant, maybe_shape, rank, scalar, shape, size
@@ -156,11 +156,8 @@ def _single_index(gather: Node) -> int | None:
 
 
 def _taken(g: Builder, x: Value, axis: int, indices: range) -> Value:
-    """A Slice that takes the same as a Gather of these indices, which lie on one side of 0."""
-    length, (low, high) = shape(x)[axis], sorted((indices[0], indices[-1]))
-    require(dims.upper(length) >= max(high + 1, -low))  # A Gather that fails must not turn into a Slice that runs.
-    if low >= 0:
-        return sliced(g, x, {axis: window_of(indices)})
-    require(high < 0)
-    end = indices[-1] + (1 if indices.step > 0 else -1)
-    return sliced(g, x, {axis: (indices[0], end or END, indices.step)})
+    """A Slice that takes the same as a Gather of these indices. On a free axis, its length would not be known."""
+    (length,), (low, high) = fixed([shape(x)[axis]]), sorted((indices[0], indices[-1]))
+    shift = length if low < 0 else 0
+    require(low + shift >= 0 and high + shift < length)
+    return sliced(g, x, {axis: window_of(range(indices.start + shift, indices.stop + shift, indices.step))})

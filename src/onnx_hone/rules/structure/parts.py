@@ -97,7 +97,7 @@ def gather_of_concat(node: Node, g: Builder) -> Replacement:
 def split_of_concat(node: Node, g: Builder) -> Replacement:
     """A Split that cuts where a Concat has joined gives back that Concat's inputs."""
     concat, axis = producer(operand(node), "Concat"), axis_of(node)
-    require(axis_of(concat) == axis)
+    require(len(concat.inputs) == len(node.outputs) and axis_of(concat) == axis)
     return inputs(concat) if list(map(shape, concat.inputs)) == list(map(shape, node.outputs)) else None
 
 

@@ -10,7 +10,7 @@ from onnx_ir import Node, Value
 
 from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.edges import use_count
-from onnx_hone.graph.kinds import ELEMENTWISE, REDUCTIONS, RESHAPES
+from onnx_hone.graph.kinds import BROADCASTING, ELEMENTWISE, REDUCTIONS, RESHAPES, UNARY
 from onnx_hone.graph.nodes import attribute, axis_of, inputs, op, operand, padding, reduced_axes
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
@@ -105,7 +105,7 @@ class _Region:
     def _moved(self, node: Node, new: dict[Value, Value], last: int, g: Builder) -> list[Value]:
         rows, name = self._rows_read[node], op(node)
         operands = [new[value] if value in rows else value for value in node.inputs]
-        if name in ELEMENTWISE:
+        if name in BROADCASTING:
             for index, value in enumerate(node.inputs):
                 if value is not None and value not in rows and rank(value) > last + self._row_rank:
                     operands[index] = reshaped(g, value, self._row(value))
@@ -139,11 +139,12 @@ class _Region:
         return not sizes or (is_constant(value) and set(sizes) == {1})
 
     def _row_inputs(self, node: Node) -> list[Value]:
-        """The inputs whose rows the node works on. None, if it does not belong to the region."""
+        """The inputs whose rows the node works on. There are none if it does not belong to the region."""
         with contextlib.suppress(Unproved):
             require(node.graph is self._graph)
             if op(node) in ELEMENTWISE:
-                rows = [value for value in inputs(node) if not self._is_one_row(value)]
+                operands = inputs(node)[:1] if op(node) in UNARY else inputs(node)
+                rows = [value for value in operands if not self._is_one_row(value)]
             else:
                 require(self._row_rank and _works_along_rows(node))
                 rows = inputs(node) if op(node) == "Concat" else [operand(node)]

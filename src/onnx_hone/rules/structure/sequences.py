@@ -14,7 +14,7 @@ from onnx_hone.rewrite.rule import EXACT, Replacement, rule
 from onnx_hone.rules.structure.slices import sliced
 from onnx_hone.shapes.facts import constant, fixed, rank, scalar, shape
 
-_LONGEST = 1024  # Each insertion copies the list.
+_LONGEST = 256  # Each insertion copies the list.
 
 
 @rule("SequenceAt", exactness=EXACT)

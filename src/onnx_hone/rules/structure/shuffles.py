@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+from collections.abc import Iterator
 
 import numpy as np
 from onnx_ir import DataType, Node, Value
@@ -29,9 +31,17 @@ _MOST_ROWS = 1 << 14
 @rule("Concat", "Transpose", *RESHAPES, exactness=EXACT, level=2)
 def shuffle_to_gather(node: Node, g: Builder) -> Replacement:
     """Slices, Concats and the like that reorder whole rows of one tensor, as a roll does, become a Gather."""
-    result = node.outputs[0]
-    x, moves = _moves_from_one_tensor(node)
-    require(len(moves) > 1 and rank(x) >= 2 and any(op(move) in ("Concat", "Gather") for move in moves))
+    require(len(node.inputs) <= _MOST_NODES and rank(node.outputs[0]) >= 2)
+    for x, moves in reversed(list(_moves_from_one_tensor(node))):
+        if len(moves) > 1 and any(op(move) in ("Concat", "Gather") for move in moves):
+            with contextlib.suppress(Unproved):
+                return _as_gather(x, moves, g)
+    return None
+
+
+def _as_gather(x: Value, moves: list[Node], g: Builder) -> Value:
+    result = moves[0].outputs[0]
+    require(rank(x) >= 2)
     batch, width = _batch([x, *(value for move in moves for value in move.outputs)]), fixed(shape(x)[1:])[-1]
     require(width >= _SHORTEST_ROW)
     layout = _layout(x, batch, width)
@@ -52,22 +62,17 @@ def _data(node: Node) -> list[Value]:
     return inputs(node) if op(node) == "Concat" else [operand(node)]
 
 
-def _moves_from_one_tensor(last: Node) -> tuple[Value, list[Node]]:
-    """The earliest tensor from which moves that serve nothing else lead to this one, and those, the last one first."""
-    require(len(last.inputs) <= _MOST_NODES)
+def _moves_from_one_tensor(last: Node) -> Iterator[tuple[Value, list[Node]]]:
+    """Each tensor from which moves that serve nothing else lead to this one, and those moves, the last one first."""
     moves, frontier = [last], dict.fromkeys(_data(last))
-    best: tuple[Value, list[Node]] | None = None
     while len(moves) <= _MOST_NODES:
         if len(frontier) == 1:
-            best = next(iter(frontier)), list(moves)
+            yield next(iter(frontier)), list(moves)
         earlier = next((n for value in frontier if (n := value.producer()) and _serves_only(n, moves)), None)
         if earlier is None:
             break
         moves.append(earlier)
         frontier = dict.fromkeys([*(value for value in frontier if value.producer() is not earlier), *_data(earlier)])
-    if best is None:
-        raise Unproved
-    return best
 
 
 def _serves_only(node: Node, readers: list[Node]) -> bool:

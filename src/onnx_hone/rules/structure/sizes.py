@@ -20,6 +20,7 @@ from onnx_hone.shapes.facts import dtype, facts, is_constant, maybe_shape, rank,
 _COMPUTING = FOLLOWED - {"Split", "Identity"}
 _LARGEST_COMPUTATION = 48
 _SHAPE_HAS_BOUNDS = 15  # The opset that gives Shape a start and an end.
+_TOTAL_LENGTH = ("com.microsoft.GroupQueryAttention", 6)
 
 
 def holds_sizes(value: Value) -> bool:
@@ -82,6 +83,18 @@ def shape_without_data(node: Node, g: Builder) -> Replacement:
     require(x not in origins.values())
     singles: dict[Dim, Value] = {size: _read(origin, (size,), g) for size, origin in origins.items()}
     return _list_of(wanted, singles, DataType.INT64, g)
+
+
+@rule("Cast", exactness=EXACT)
+def attention_length(node: Node, g: Builder) -> Replacement:
+    """GroupQueryAttention reads its total length as a list of one size, which needs no Gather."""
+    size, length = operand(node), node.outputs[0]
+    require(made_by(size, "Gather", alone=True) and rank(size) == 0 and g.opset >= _SHAPE_HAS_BOUNDS)
+    require(
+        not length.is_graph_output() and all((op(reader), index) == _TOTAL_LENGTH for reader, index in length.uses())
+    )
+    run = _sizes_in(size)
+    return g.like(node, _read(_origin(size, run, g), run, g))
 
 
 def _sizes_in(value: Value) -> Shape:

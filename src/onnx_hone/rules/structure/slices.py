@@ -59,7 +59,6 @@ def pad_chain(node: Node, g: Builder) -> Replacement:
     """Two Pads that add the same constant become one."""
     inner = producer(operand(node), "Pad")
     require(attribute(node, "mode") == attribute(inner, "mode") == "constant")
-    require(repr(float(number(node, "constant_value", 0))) == repr(float(number(inner, "constant_value", 0))))
     require(number(node, "constant_value", 0) == number(inner, "constant_value", 0))
     first, second = (fixed([amounts[side] for side in (0, 1) for amounts in padding(pad)]) for pad in (inner, node))
     require(min(first + second, default=-1) >= 0)
