@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnx_ir import DataType, Graph, Node
 
 from onnx_hone.errors import HoneError
-from onnx_hone.graph.nodes import graphs, label, op, walk
+from onnx_hone.graph.nodes import graphs, label, op, subgraphs, values, walk
 from onnx_hone.graph.schemas import NEWEST_OPSET, signature_of
 from onnx_hone.io.carried import CARRIED
 from onnx_hone.rewrite.names import Names
@@ -34,11 +34,27 @@ def repair(model: ir.Model) -> bool:
             if node.name and node.name in seen:  # ONNX Runtime refuses two nodes of one name.
                 node.name, renamed = node_names.fresh(node.name), True
             seen.add(node.name)
+    if len(scopes) > 1:
+        _rename_shadows(model.graph, set(), Names(value.name for value in values(model.graph)))
     try:
         sort(model.graph)
     except ValueError as error:
         raise HoneError(f"the graph has a cycle, through node '{label(_on_a_cycle(model.graph))}'") from error
     return renamed
+
+
+def _rename_shadows(graph: Graph, outer: set[str | None], names: Names) -> None:
+    """A subgraph's input or initializer gives up a name that hides an outer value, which a rule may make it read."""
+    given = dict.fromkeys((*graph.inputs, *graph.initializers.values()))
+    for value in given:
+        if value.name and value.name in outer:
+            value.name = names.fresh(value.name)
+    own = {value.name for value in (*given, *(output for node in graph for output in node.outputs))} - outer
+    outer |= own
+    for node in graph:
+        for body in subgraphs(node):
+            _rename_shadows(body, outer, names)
+    outer -= own
 
 
 def _check_outputs(graph: Graph) -> None:
