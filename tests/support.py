@@ -104,7 +104,7 @@ def seeded(model):
     """A copy in which the nth random node has the seed n."""
     model = onnx.ModelProto.FromString(model.SerializeToString())
     random = (n for n in all_nodes(model.graph) if n.op_type.startswith("Random") or n.op_type == "Dropout")
-    for seed, node in enumerate(n for n in random if n.op_type != "Dropout" or len(n.input) == 3):
+    for seed, node in enumerate((n for n in random if n.op_type != "Dropout" or len(n.input) == 3), 1):
         if all(attribute.name != "seed" for attribute in node.attribute):
             node.attribute.append(onnx.helper.make_attribute("seed", seed if node.op_type == "Dropout" else seed + 0.0))
     return model

@@ -23,7 +23,7 @@ from onnx_hone.shapes.infer import declared_size
 from onnx_hone.verification.audit import Findings
 from onnx_hone.verification.baseline import FAILED, Baseline, Verdict
 from onnx_hone.verification.compare import least_decibels
-from onnx_hone.verification.inner import InnerTensor, inner_tensors
+from onnx_hone.verification.inner import InnerTensor, Pair
 from onnx_hone.verification.runner import RunError, Runner
 from onnx_hone.verification.subject import Subject
 
@@ -87,7 +87,7 @@ def _look_inside(baseline: Baseline, other: Subject, verdict: Verdict, journal: 
         return found
     tolerance, seen = dataclasses.replace(verdict.tolerance, quantized=False), []
     try:
-        for tensor in inner_tensors(baseline, other):
+        for tensor in Pair(baseline.subject, other, baseline.runner, baseline.trials).tensors():
             seen.append(tensor)
             if not found["first_difference"] and not tolerance.accepts(tensor.difference):
                 found["first_difference"] = _described(tensor)

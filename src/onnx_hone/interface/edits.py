@@ -57,7 +57,8 @@ class GraphEdits:
         graph = old.graph
         if graph is None or not old.is_graph_output():
             return
-        graph.outputs[:] = [new if value is old else value for value in graph.outputs]
+        while old.is_graph_output():
+            graph.outputs[graph.outputs.index(old)] = new
         new.shape, new.doc_string = old.shape, old.doc_string
         new.metadata_props.update(old.metadata_props)
         if not old.is_graph_input():

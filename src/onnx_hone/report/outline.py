@@ -158,6 +158,8 @@ def _verification(found: Report) -> Iterator[Section]:
     for run in found["runs"]:
         shapes = [f"{name} {shape_text(sizes)}" for name, sizes in run.items()]
         lines.append(f"  {', '.join(shapes[:3])}{', ...' if len(shapes) > 3 else ''}")
+    if found["steps"]:
+        lines.append(f"The model amplifies rounding, so it was compared step by step: {found['steps']:,} tensors agree")
     if reference := found["reference"]:
         before, after = decibels(reference["before_db"]), decibels(reference["after_db"])
         lines.append(f"Against the reference: {before} before, {after} after")
@@ -171,7 +173,4 @@ def _verification(found: Report) -> Iterator[Section]:
 
 
 def _judgement(output: Report) -> str:
-    if not output["equal"]:
-        return output["mismatch"] or "differs"
-    own = output["sensitivity_db"]
-    return "ok" if own is None else f"ok: rounding alone gives {decibels(own)}"
+    return "ok" if output["equal"] else output["mismatch"] or "differs"

@@ -70,7 +70,7 @@ def difference_section(difference: Difference) -> Report:
 
 def verification_section(findings: Findings | None) -> Report:
     section: Report = {"status": "skipped", "reason": None, "tolerance": None, "runs": [], "outputs": []}
-    section |= {"culprit": None, "reference": None}
+    section |= {"steps": None, "culprit": None, "reference": None}
     if findings is None:
         return section
     verdict = findings.verdict
@@ -81,10 +81,8 @@ def verification_section(findings: Findings | None) -> Report:
     }
     for trial in findings.trials:
         section["runs"].append({name: list(getattr(data, "shape", ())) for name, data in trial.items()})
-    for difference in verdict.outputs:
-        own = verdict.sensitivity.get(difference.name)
-        judged = {"equal": difference not in verdict.rejected, "sensitivity_db": None if own is None else decibels(own)}
-        section["outputs"].append(difference_section(difference) | judged)
+    section["outputs"] = [difference_section(d) | {"equal": d not in verdict.rejected} for d in verdict.outputs]
+    section["steps"] = verdict.steps
     if culprit := findings.culprit:
         name = culprit.rule.name
         section["culprit"] = {"rule": name, "node": culprit.node, "op": culprit.op, "flag": f"--skip {name}"}

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -17,7 +15,7 @@ from onnx_hone.rewrite.journal import Bridge
 from onnx_hone.rewrite.rule import ROUNDING, Exactness
 from onnx_hone.shapes.facts import Array, byte_size
 from onnx_hone.verification.compare import Difference, Tolerance, differences, has_blown_up
-from onnx_hone.verification.copies import shake
+from onnx_hone.verification.inner import Pair
 from onnx_hone.verification.inputs import damped, rounds
 from onnx_hone.verification.runner import Breakdown, RunError, Runner, Tensors
 from onnx_hone.verification.samples import read_sample
@@ -25,10 +23,6 @@ from onnx_hone.verification.subject import Subject, match_seeds
 
 PASSED, FAILED, NOT_VERIFIED, SKIPPED = "passed", "failed", "not verified", "skipped"
 _LARGEST_TENSOR = 4 << 30
-_SHAKES = 2
-# Rewrites may move an output this much further than shaking does, but never to below the floor.
-_SENSITIVITY_MARGIN_DB = 12.0
-_SENSITIVITY_FLOOR_DB = 10.0
 
 
 @dataclass
@@ -39,8 +33,8 @@ class Verdict:
     results: list[Tensors] = field(default_factory=list)
     outputs: list[Difference] = field(default_factory=list)
     rejected: list[Difference] = field(default_factory=list)
-    # For outputs that needed it: how far one rounding in each operator moves the baseline's own result, in dB.
-    sensitivity: dict[str, float] = field(default_factory=dict)
+    # If the outputs are too far apart although no step is: how many tensors were compared step by step.
+    steps: int | None = None
 
 
 class Baseline:
@@ -117,8 +111,8 @@ class Baseline:
             return Verdict(FAILED, f"the second model does not run where the first does: {error}", tolerance)
         verdict = Verdict(PASSED, None, tolerance, results, differences(self.expected, results))
         verdict.rejected = [d for d in verdict.outputs if not tolerance.accepts(d)]
-        if exactness == ROUNDING and min_db is None:
-            verdict.rejected = [d for d in verdict.rejected if not self._is_noise(d, verdict)]
+        if verdict.rejected and exactness == ROUNDING and min_db is None:
+            self._judge_step_by_step(other, verdict, tolerance)
         if verdict.rejected:
             first = verdict.rejected[0]
             cause = first.mismatch or f"it is off by up to {first.largest_error:.3g} ({first.decibels:.1f} dB)"
@@ -127,24 +121,12 @@ class Baseline:
             verdict.status, verdict.reason = NOT_VERIFIED, "its outputs are empty, NaN or infinite on every input tried"
         return verdict
 
-    def _is_noise(self, difference: Difference, verdict: Verdict) -> bool:
-        """Some models amplify rounding. Whether the difference is one that this model makes of rounding alone."""
-        if difference.decibels < _SENSITIVITY_FLOOR_DB:
-            return False
-        own = verdict.sensitivity[difference.name] = self._sensitivity.get(difference.name, math.inf)
-        return difference.decibels >= own - _SENSITIVITY_MARGIN_DB
-
-    @functools.cached_property
-    def _sensitivity(self) -> dict[str, float]:
-        least: dict[str, float] = {}
-        for seed in range(_SHAKES):
-            shaken = self.subject.altered(functools.partial(shake, seed=seed))
-            with contextlib.suppress(RunError):
-                for difference in differences(self.expected, shaken.run_all(self.runner, self.trials)):
-                    if not difference.mismatch:
-                        least[difference.name] = min(difference.decibels, least.get(difference.name, math.inf))
-            shaken.discard(self.runner)
-        return least
+    def _judge_step_by_step(self, other: Subject, verdict: Verdict, tolerance: Tolerance) -> None:
+        """Some models amplify rounding. They are equal all the same if each step is, from equal values."""
+        with contextlib.suppress(RunError):
+            steps = Pair(self.subject, other, self.runner, self.trials).steps(self.expected)
+            if all(map(tolerance.accepts, steps)) and not any(output.mismatch for output in verdict.outputs):
+                verdict.rejected, verdict.steps = [], len(steps)
 
 
 def _require_modest_tensors(subject: Subject) -> None:

@@ -9,16 +9,10 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType, Node, Value
 
-from onnx_hone.graph.kinds import REDUCTIONS, is_random
+from onnx_hone.graph.kinds import is_random
 from onnx_hone.graph.nodes import op, walk
 from onnx_hone.interface.edits import GraphEdits
-from onnx_hone.rewrite.guards import RoundingGuard
-from onnx_hone.shapes.facts import dtype, is_float
-
-_ROUNDING = REDUCTIONS | {
-    "Add", "Conv", "ConvTranspose", "Div", "Gemm", "InstanceNormalization", "LayerNormalization", "MatMul", "Mul",
-    "Softmax", "Sub",
-}  # fmt: skip
+from onnx_hone.shapes.facts import dtype
 
 
 def random_nodes(model: ir.Model) -> list[Node]:
@@ -26,7 +20,8 @@ def random_nodes(model: ir.Model) -> list[Node]:
 
 
 def set_seeds(model: ir.Model, seeds: Iterable[int]) -> None:
-    for node, seed in zip(random_nodes(model), seeds, strict=False):
+    for node, number in zip(random_nodes(model), seeds, strict=False):
+        seed = (number + 1) * 7919  # The generator treats 0 as 1, and starts alike from small seeds.
         if "seed" not in node.attributes:
             node.attributes.add(ir.AttrInt64("seed", seed) if op(node) == "Dropout" else ir.AttrFloat32("seed", seed))
 
@@ -53,19 +48,34 @@ def widen_interface(model: ir.Model) -> None:
 
 def show_only(model: ir.Model, names: Iterable[str]) -> None:
     """Make these tensors of the main graph its outputs."""
-    by_name = {value.name: value for node in model.graph for value in node.outputs}
-    model.graph.outputs[:] = [by_name[name] for name in names]
+    model.graph.outputs[:] = _named(model, names)
     for value in model.graph.outputs:
         value.shape = None
 
 
-def shake(model: ir.Model, seed: int) -> None:
-    """Put each result of float arithmetic off by one rounding."""
-    nodes = list(walk(model.graph))
-    guard, edits, rng = RoundingGuard(nodes), GraphEdits(model), np.random.default_rng(seed)
-    for value in (node.outputs[0] for node in nodes if op(node) in _ROUNDING):
-        if is_float(value) and guard.allows([value]):
-            factor = np.array(1 + float(dtype(value).eps) * rng.choice([-1, 1]), dtype(value).numpy())
-            shaken = edits.behind(value, "Mul", edits.constant(factor, "nudge"))
-            edits.take_over_readers(value, shaken)
-            edits.take_over_output(value, shaken)
+def show_sizes(model: ir.Model, names: Iterable[str]) -> None:
+    """Give the number of elements of these tensors in place of the tensors."""
+    show_only(model, names)
+    edits = GraphEdits(model)
+    for value in list(model.graph.outputs):
+        edits.take_over_output(value, edits.behind(value, "Size"))
+
+
+def cut_at(model: ir.Model, names: Iterable[str]) -> None:
+    """Make these tensors outputs too, and let their readers take a new input in their place."""
+    for value in _named(model, names):
+        given = Value(name=given_name(value.name or ""), type=value.type)
+        GraphEdits.take_over_readers(value, given)
+        model.graph.inputs.append(given)
+        if not value.is_graph_output():
+            value.shape = None
+            model.graph.outputs.append(value)
+
+
+def given_name(name: str) -> str:
+    return f"onnx_hone.given.{name}"
+
+
+def _named(model: ir.Model, names: Iterable[str]) -> list[Value]:
+    by_name = {value.name: value for node in model.graph for value in node.outputs}
+    return [by_name[name] for name in names]

@@ -115,5 +115,5 @@ class _Maker:
         if math.prod(sizes) <= _FEW:
             return self._rng.uniform(0.5, 1.5, sizes) * (-1 if self._round == _ODD_ROUND else 1)
         if self._round == _POSITIVE_ROUND:
-            return self._rng.uniform(0.01, 1, sizes)
+            return self._rng.uniform(0.001, 0.2, sizes)
         return self._rng.standard_normal(sizes, np.float32)
