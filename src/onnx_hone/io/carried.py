@@ -8,6 +8,8 @@ import onnx
 import onnx_ir as ir
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TypeProto
 
+from onnx_hone.errors import HoneError
+
 CARRIED = "onnx_hone.carried"
 _SPARSE_ATTRIBUTES = (AttributeProto.SPARSE_TENSOR, AttributeProto.SPARSE_TENSORS)
 
@@ -25,12 +27,22 @@ def deserialize(proto: ModelProto) -> ir.Model:
 
 
 def serialize(model: ir.Model) -> ModelProto:
-    proto = ir.serde.serialize_model(model)
+    try:
+        proto = ir.serde.serialize_model(model)
+    except ir.serde.SerdeError as error:
+        raise HoneError(f"the model cannot be written: {root_cause(error)}") from error
     if CARRIED in model.meta:
         for scope in _scopes(proto):
             _unmask(scope)
         proto.MergeFrom(model.meta[CARRIED])
     return proto
+
+
+def root_cause(error: BaseException) -> str:
+    """onnx-ir wraps an error once for each level of the model, and prints that level whole."""
+    while isinstance(error, ir.serde.SerdeError) and error.__cause__ is not None:
+        error = error.__cause__
+    return str(error)[:300]
 
 
 def has_training_info(model: ir.Model) -> bool:

@@ -116,7 +116,9 @@ def _parse_text(path: Path) -> onnx.ModelProto:
         raise HoneError("its subgraphs are nested too deeply")
     try:
         return onnx.parser.parse_model(text)
-    except (onnx.parser.ParseError, DecodeError, ValueError, IndexError, RuntimeError) as error:
+    except DecodeError as error:
+        raise HoneError("its subgraphs are nested too deeply") from error
+    except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError) as error:
         cause = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
         raise HoneError(f"not valid ONNX text: {' '.join(cause.split())[:300]}") from error
 
@@ -131,10 +133,7 @@ def _deserialize(proto: onnx.ModelProto) -> ir.Model:
     try:
         return carried.deserialize(proto)
     except (ir.serde.SerdeError, ValueError, TypeError, RecursionError) as error:
-        cause: BaseException = error
-        while cause.__cause__ is not None:
-            cause = cause.__cause__
-        raise HoneError(f"not a valid ONNX model: {str(cause)[:300]}") from error
+        raise HoneError(f"not a valid ONNX model: {carried.root_cause(error)}") from error
     finally:
         logger.disabled = was_disabled
 

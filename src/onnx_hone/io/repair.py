@@ -26,6 +26,7 @@ def repair(model: ir.Model) -> bool:
     node_names = Names(node.name for node in walk(model.graph))
     for graph in scopes:
         graph.name = graph.name or ("main" if graph is model.graph else "body")
+        _check_text(*imports, *graph.initializers, *(value.name for value in graph.inputs))
         _check_outputs(graph)
         seen = set()
         for node in graph:
@@ -57,6 +58,11 @@ def _rename_shadows(graph: Graph, outer: set[str | None], names: Names) -> None:
     outer -= own
 
 
+def _check_text(*names: object) -> None:
+    if bytes in map(type, names):  # As which protobuf gives a string that it cannot decode.
+        raise HoneError("a name in it is not valid UTF-8, so the file is damaged")
+
+
 def _check_outputs(graph: Graph) -> None:
     for value in graph.outputs:
         if value.producer() is None and not value.is_graph_input() and not value.is_initializer():
@@ -64,8 +70,7 @@ def _check_outputs(graph: Graph) -> None:
 
 
 def _check_node(node: Node) -> None:
-    if not isinstance(node.op_type, str) or not isinstance(node.name, str) or not isinstance(node.domain, str):
-        raise HoneError("a node's name or operator is not valid UTF-8")
+    _check_text(node.op_type, node.name, node.domain, *node.attributes.data, *(value.name for value in node.outputs))
     for value in node.inputs:
         if value is not None and value.producer() is None and not (value.is_graph_input() or value.is_initializer()):
             raise HoneError(f"node '{label(node)}' reads '{value.name}', which nothing makes")
