@@ -1,0 +1,67 @@
+"""Measure onnx-hone beside its peers, and write the tables and the chart of docs/performance.md.
+
+python -m benchmarks [--only PART ...] [--rounds N]
+"""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import json
+import subprocess
+import sys
+from typing import Any
+
+from benchmarks import tools, zoo
+
+RESULTS = zoo.CACHE.parent / "results.json"
+
+
+def in_child(module: str, *arguments: object) -> Any:
+    """A child starts with its parent's peak memory, so this process must never load a model itself."""
+    command = [sys.executable, "-m", f"benchmarks.{module}", *map(str, arguments)]
+    printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, timeout=3600).stdout
+    return printed.splitlines()[-1]
+
+
+def fastest(runs: list[tools.Run]) -> dict[str, Any]:
+    return dataclasses.asdict(min(runs, key=lambda run: run.seconds))
+
+
+def measure_processes(rounds: int) -> dict[str, Any]:
+    found = {}
+    for name in zoo.FLOAT:
+        source = in_child("zoo", name) if not (zoo.CACHE / name).exists() else zoo.path(name)
+        runs = [{t: tools.run(t, source, tools.output_of(t, name)) for t in tools.COMMANDS} for _ in range(rounds)]
+        found[name] = {tool: fastest([run[tool] for run in runs]) for tool in tools.COMMANDS}
+        print(name, {tool: round(run["seconds"], 2) for tool, run in found[name].items()}, flush=True)
+    return found
+
+
+def measure_scaling(rounds: int) -> dict[str, Any]:
+    found = {}
+    for name, source in json.loads(in_child("synthetic")).items():
+        out = tools.output_of("onnx-hone", name)
+        found[name] = fastest([tools.run("onnx-hone", source, out) for _ in range(rounds)])
+        print(name, found[name], flush=True)
+    return found
+
+
+def measure_outputs(_: int) -> dict[str, Any]:
+    return {name: json.loads(in_child("latency", name)) for name in zoo.FLOAT}
+
+
+PARTS = {"processes": measure_processes, "outputs": measure_outputs, "scaling": measure_scaling}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="*", choices=PARTS, default=PARTS, help="keep the last results of the others")
+    parser.add_argument("--rounds", type=int, default=1, help="time each process this often, and take the fastest")
+    arguments = parser.parse_args()
+    results = json.loads(RESULTS.read_text(encoding="utf-8")) if RESULTS.exists() else {}
+    for part in arguments.only:
+        results[part] = PARTS[part](arguments.rounds)
+        RESULTS.write_text(json.dumps(results, indent=1), encoding="utf-8")
+    from benchmarks.page import write_page
+
+    print(write_page(results))

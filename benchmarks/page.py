@@ -1,0 +1,152 @@
+"""Turn the benchmark's results into the measured part of docs/performance.md, and its chart."""
+
+from __future__ import annotations
+
+import math
+import os
+import platform
+import re
+from collections.abc import Iterable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+from benchmarks.synthetic import SIZES
+from benchmarks.tools import PEERS
+
+DOCS = Path(__file__).parents[1] / "docs"
+MARK = "<!-- Everything below is written by `python -m benchmarks`. -->"
+OURS, VERIFYING = "onnx-hone", "onnx-hone, verifying"
+TOOLS, GRAPH_PEERS = [OURS, *PEERS], PEERS[:3]
+LEAST_NOISE = 0.02
+
+
+def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [head, ["---"] * len(head), *rows]
+    return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
+
+
+class Results:
+    def __init__(self, raw: dict[str, Any]) -> None:
+        self.processes, self.outputs, self.scaling = raw["processes"], raw["outputs"], raw["scaling"]
+
+    def ratios(self, measure: str, tool: str) -> list[float]:
+        """The tool's time or memory over ours, for each model on which it succeeded."""
+        return [
+            runs[tool][measure] / runs[OURS][measure] for runs in self.processes.values() if runs[tool]["succeeded"]
+        ]
+
+    def node_shares(self, *peers: str) -> list[float]:
+        """Our nodes over the fewest that one of these peers leaves in an output that runs."""
+        counts = [
+            (o["nodes"][OURS], [o["nodes"][p] for p in peers if p in o["decibels"]]) for o in self.outputs.values()
+        ]
+        return [ours / min(theirs) for ours, theirs in counts if theirs]
+
+    def latencies(self, runtime: str, other: str, tool: str = OURS) -> list[float]:
+        timings = (output[runtime] for output in self.outputs.values())
+        return [found[tool] / found[other] for found in timings if other in found and tool in found]
+
+    def growth(self, kind: str) -> float:
+        return self.scaling[f"{kind} {SIZES[1]}"]["seconds"] / self.scaling[f"{kind} {SIZES[0]}"]["seconds"]
+
+
+def goals(results: Results) -> str:
+    shares, latency = results.node_shares(*GRAPH_PEERS), results.latencies("onnxruntime", "input")
+    noise = max(LEAST_NOISE, *(abs(r - 1) for r in results.latencies("onnxruntime", "input", "input again")))
+    speed = {peer: results.ratios("seconds", peer) for peer in PEERS}
+    rows = [
+        ("nodes over the best peer's, worst model", max(shares), "<=", 1),
+        ("nodes over the best peer's, mean", geometric_mean(shares), "<=", 0.85),
+        (f"latency over the input's, worst model (noise: {noise:.1%})", max(latency), "<=", round(1 + noise, 3)),
+        ("latency over the input's, mean", geometric_mean(latency), "<", 1),
+        *(
+            (f"latency over {p}'s output, mean", geometric_mean(results.latencies("onnxruntime", p)), "<", 1)
+            for p in PEERS
+        ),
+        *((f"times faster than {peer}, mean", geometric_mean(speed[peer]), ">=", 5) for peer in PEERS[:2]),
+        ("times faster than onnxscript, worst model", min(speed["onnxscript"]), ">", 1),
+        ("time over onnxruntime's, mean", 1 / geometric_mean(speed["onnxruntime"]), "<=", 2),
+        ("peak MB, worst model", max(runs[OURS]["peak_megabytes"] for runs in results.processes.values()), "<=", 250),
+        ("peak MB, 3 GB model with 67 MB weights", results.scaling["large"]["peak_megabytes"], "<=", 300),
+        *((f"time for 10 times the nodes, {k}", results.growth(k), "<=", 12) for k in ("deep", "wide", "quantized")),
+    ]
+    holds = {"<=": float.__le__, "<": float.__lt__, ">=": float.__ge__, ">": float.__gt__}
+    cells = [
+        (what, f"{x:.3g}", f"{sign} {goal}", "yes" if holds[sign](x, goal) else "**no**")
+        for what, x, sign, goal in rows
+    ]
+    return table(["what", "measured", "goal", "met"], cells)
+
+
+def by_model(results: Results) -> str:
+    def process_table(measure: str, digits: int) -> str:
+        columns = [*TOOLS, VERIFYING]
+        rows = (
+            [name, *(f"{runs[tool][measure]:.{digits}f}" if runs[tool]["succeeded"] else "fails" for tool in columns)]
+            for name, runs in results.processes.items()
+        )
+        return table(["model", *columns], rows)
+
+    def output_table(part: str, columns: Sequence[str], form: str) -> str:
+        rows = (
+            [name, *(format(output[part][c], form) if c in output[part] else "fails" for c in columns)]
+            for name, output in results.outputs.items()
+        )
+        return table(["model", *columns], rows).replace("| inf ", "| identical ")
+
+    openvino = geometric_mean(results.latencies("openvino", "input") or [math.nan])
+    seconds, memory = (geometric_mean(results.ratios(measure, VERIFYING)) for measure in ("seconds", "peak_megabytes"))
+    scaling = ((name, f"{run['seconds']:.1f}", f"{run['peak_megabytes']:.0f}") for name, run in results.scaling.items())
+    sections = {
+        "Nodes left": output_table("nodes", ["input", OURS, *GRAPH_PEERS], ","),
+        "Signal to noise against the input, dB": output_table("decibels", TOOLS, ".0f"),
+        "Latency in ONNX Runtime, ms": output_table("onnxruntime", ["input", "input again", *TOOLS], ".1f"),
+        "Latency in OpenVINO, ms": output_table("openvino", ["input", OURS], ".1f")
+        + f"\nIn the mean, {openvino:.3f} of the input's.\n",
+        "Time, seconds": process_table("seconds", 2) + f"\nVerifying takes {seconds:.1f} times as long in the mean.\n",
+        "Peak memory, MB": process_table("peak_megabytes", 0)
+        + f"\nWhen verifying, the larger of the two processes takes {memory:.1f} times as much in the mean.\n",
+        "Generated models": table(["model and nodes", "seconds", "peak MB"], scaling),
+    }
+    return "".join(f"\n## {title}\n\n{body}" for title, body in sections.items())
+
+
+def draw_chart(results: Results, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    panels = {
+        "Time": {tool: geometric_mean(results.ratios("seconds", tool)) for tool in TOOLS},
+        "Peak memory": {tool: geometric_mean(results.ratios("peak_megabytes", tool)) for tool in TOOLS},
+        "Nodes left": {tool: 1 / geometric_mean(results.node_shares(tool)) for tool in (OURS, *GRAPH_PEERS)},
+        "Latency of the result": {tool: 1 / geometric_mean(results.latencies("onnxruntime", tool)) for tool in TOOLS},
+    }
+    figure = Figure(figsize=(11, 2.6), layout="constrained")
+    for axes, (title, bars) in zip(figure.subplots(1, len(panels), sharey=True), panels.items(), strict=True):
+        colors = ["#1b8a6b" if tool == OURS else "#9aa0a6" for tool in bars]
+        axes.bar_label(axes.barh(list(bars), list(bars.values()), color=colors), fmt="%.2f", padding=3)
+        axes.set(title=title, xticks=[], xlim=(0, max(bars.values()) * 1.25))
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.axes[0].invert_yaxis()
+    figure.supxlabel("Relative to onnx-hone, geometric mean over the float zoo. Lower is better.", fontsize=9)
+    figure.savefig(path, dpi=100)
+
+
+def _machine() -> str:
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", info.read_text(encoding="utf-8")) if info.exists() else None
+    packages = ", ".join(f"{name} {version(name)}" for name in ("onnx", *PEERS, "openvino"))
+    processor = named[1] if named else platform.processor()
+    return f"{os.cpu_count()} cores of {processor}, {platform.system()}, Python {platform.python_version()}, {packages}"
+
+
+def write_page(raw: dict[str, Any]) -> str:
+    """Returns the table of goals."""
+    results, page = Results(raw), DOCS / "performance.md"
+    draw_chart(results, DOCS / "performance.png")
+    method = page.read_text(encoding="utf-8").partition(MARK)[0]
+    chart = "![Time, memory, nodes and latency beside the peers](performance.png)"
+    measured = f"\n\n## Goals\n\nOn {_machine()}.\n\n{chart}\n\n{goals(results)}{by_model(results)}"
+    page.write_text(method + MARK + measured, encoding="utf-8", newline="\n")
+    return goals(results)
