@@ -1,0 +1,105 @@
+import pytest
+
+import onnx_hone
+from onnx_hone import EXACT, ROUNDING, HoneError, rule
+from tests.support import check, parse, rewrite
+
+
+def test_names_and_notes_survive():
+    model = parse(
+        "m (float[2] x) => (float[2] y) { [first] a = Abs(x) i = Identity(a) [last] s = Sin(i) y = Identity(s) }"
+    )
+    model.graph.node[0].doc_string = "a note"
+    first, last = check(model).model.graph.node
+    assert (first.name, first.doc_string, first.output, last.name, last.output) == (
+        "first",
+        "a note",
+        ["a"],
+        "last",
+        ["y"],
+    )
+
+
+@pytest.mark.parametrize(
+    "body", ["y = Identity(x) z = Identity(x)", "y = Abs(x) z = Abs(x)", "y = Abs(x) z = Identity(y)"]
+)
+def test_an_output_that_equals_another_value_keeps_a_node(body):
+    assert check(f"m (float[2] x) => (float[2] y, float[2] z) {{ {body} }}").ops.total() == 2
+
+
+def test_rules_fire_inside_loops_and_scans():
+    outcome = check("""m (float[3,2] x, float[2] s) => (float[2] y, float[2] z) <int64 n = {3}> {
+        y = Loop(n, , s) <body = b (int64 i, bool go, float[2] v) => (bool on, float[2] w) {
+            on = Identity(go) a = Neg(v) b = Neg(a) w = Sin(b) }>
+        z = Scan(s, x) <num_scan_inputs = 1, body = c (float[2] sum, float[2] row) => (float[2] next) {
+            r = Identity(row) next = Add(sum, r) }> }""")
+    assert outcome.ops == {"Loop": 1, "Scan": 1, "Identity": 1, "Sin": 1, "Add": 1}
+
+
+@pytest.mark.parametrize("step", ["y = Floor(m)", "n = Neg(m) y = Ceil(n)", "i = Cast<to = 7>(m) y = Cast<to = 1>(i)"])
+def test_no_rounding_in_front_of_a_step(step):
+    model = f"m (float[4] a, float[4] b) => (float[4] y) <float one = {{1}}> {{ r = Div(one, a) m = Mul(r, b) {step} }}"
+    assert "div_mul" not in check(model).fired
+
+
+def test_stored_shapes_justify_nothing():
+    model = "m (float[n] x) => (int64[1] y) <float[3] a> { a = Abs(x) y = Shape(a) }"
+    assert rewrite(parse(model)).ops["Shape"] == 1
+
+
+@pytest.mark.parametrize("name", ['"?"', '"-1"', '""', "-1"])
+def test_unknown_dimensions_are_not_equal(name):
+    model = f"m (float[{name}] a, float[{name}] b) => (int64[1] y) {{ p = Shape(a) q = Shape(b) y = Sub(p, q) }}"
+    assert rewrite(parse(model)).ops["Shape"] == 2
+
+
+def test_ir_version_3_initializers_are_constants_and_stay_listed():
+    text = "m (float[2] x, float[2] a, float[2] b) => (float[2] y) <float[2] a = {1,2}, float[2] b = {3,4}> "
+    outcome = check(parse(text + "{ k = Add(a, b) y = Max(x, k) }", opset=8, ir_version=3))
+    assert (outcome.ops, outcome.model.ir_version) == ({"Max": 1}, 3)
+    assert [value.name for value in outcome.model.graph.input] == ["x", "k"]
+
+
+@rule("Sub", exactness=ROUNDING)
+def subtract_negated(sub, g):
+    """a - (-b)  ->  a + b"""
+    return g.Add(sub.inputs[0], onnx_hone.sole_producer(sub.inputs[1], "Neg").inputs[0])
+
+
+def test_a_users_rule_fires_and_is_reported():
+    model = parse("m (float[n] a, float[n] b) => (float[n] y) { n = Neg(b) y = Sub(a, n) }")
+    report = onnx_hone.optimize(model, rules=[subtract_negated], level=0).report
+    assert [(r["name"], r["group"], r["summary"]) for r in report["rules"]] == [
+        ("subtract_negated", "custom", "a - (-b)  ->  a + b")
+    ]
+    assert report["verification"]["status"] == "passed"
+
+
+def test_rules_that_undo_each_other_are_named():
+    @rule("Max", exactness=EXACT)
+    def swap_forever(node, g):
+        return g.Max(*reversed(node.inputs))
+
+    with pytest.raises(HoneError, match=r"undo each other.*swap_forever"):
+        rewrite(parse("m (float[2] a, float[2] b) => (float[2] y) { y = Max(a, b) }"), rules=[swap_forever])
+
+
+def test_a_rule_that_raises_leaves_its_node_and_warns():
+    @rule("Sin", exactness=EXACT)
+    def broken(node, g):
+        return g.Cos(node.inputs[0]).missing
+
+    report = onnx_hone.optimize(parse("m (float[2] x) => (float[2] y) { y = Sin(x) }"), rules=[broken]).report
+    assert report["output"]["operators"] == {"Sin": 1}
+    assert "rule broken failed on node 'y'" in report["warnings"][0]
+
+
+def test_a_rule_cannot_break_a_unit():
+    @rule("Sigmoid", exactness=ROUNDING)
+    def spell_out(node, g):
+        x = node.inputs[0]
+        return g.Reciprocal(g.Add(g.Exp(g.Neg(x)), g.constant(1, x)))
+
+    text = """m (uint8[4] x) => (uint8[4] y) <float s = {0.1}> {
+        d = DequantizeLinear(x, s) e = Sigmoid(d) y = QuantizeLinear(e, s) }"""
+    assert not check(text, rules=[spell_out]).fired

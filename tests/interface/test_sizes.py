@@ -1,0 +1,55 @@
+import onnx
+import pytest
+
+from onnx_hone import HoneError
+from tests.support import check, parse, rewrite
+
+MODEL = """m (float[batch,3,?] x, float[batch,width] z, bool c) => (float[batch,3,?] y, float[rows,width] w) {
+    y = Abs(x)
+    w = If(c) <then_branch = t () => (float[batch,width] a) { a = Neg(z) }, else_branch = e () => (float[batch,width] b) { b = Abs(z) }>
+}"""
+
+
+def model():
+    proto = parse(MODEL)
+    proto.graph.input[0].type.tensor_type.shape.dim[0].denotation = "DATA_BATCH"
+    proto.graph.input[0].type.tensor_type.shape.dim[1].denotation = "DATA_CHANNEL"
+    return proto
+
+
+def shapes(*values):
+    return [onnx.helper.printable_type(value.type).removeprefix("FLOAT, ") for value in values]
+
+
+@pytest.mark.parametrize("level", [0, 2])
+@pytest.mark.parametrize(
+    ("options", "x"),
+    [
+        ({"dims": {"batch": 4}}, "4x3x?"),
+        ({"denotations": {"data_batch": 4, "DATA_CHANNEL": 3}}, "4x3x?"),
+        ({"input_shapes": {"x": [4, 3, 9]}}, "4x3x9"),
+    ],
+)
+def test_a_size_reaches_other_inputs_outputs_and_subgraphs(options, x, level):
+    graph = check(model(), level=level, **options).model.graph
+    branch = graph.node[1].attribute[0].g
+    assert shapes(*graph.input[:2], *graph.output, *branch.output) == [x, "4xwidth", x, "4xwidth", "4xwidth"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"dims": {"bach": 1}}, "no free input dimension 'bach'. Its free dimensions: batch, width"),
+        ({"dims": {"batch": -1}}, "whole number"),
+        ({"dims": {"batch": 1}, "denotations": {"data_batch": 2}}, "disagree"),
+        ({"input_shapes": {"x": [1, 3, 5], "z": [2, 5]}}, "disagree"),
+        ({"denotations": {"data_channel": 4}}, "fixed size 3"),
+        ({"denotations": {"data_time": 4}}, "DATA_BATCH, DATA_CHANNEL"),
+        ({"input_shapes": {"x": [1, 4, 5]}}, "fixed size 3"),
+        ({"input_shapes": {"x": [1, 3]}}, "has 3 axes"),
+        ({"input_shapes": {"q": [1]}}, "Its inputs: x, z, c"),
+    ],
+)
+def test_bad_sizes(options, message):
+    with pytest.raises(HoneError, match=message):
+        rewrite(model(), **options)

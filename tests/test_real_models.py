@@ -1,0 +1,48 @@
+"""Downloaded models, and one of 3 GB, through the installed command."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+from benchmarks import graphs, zoo
+from benchmarks.synthetic import write_large
+
+pytestmark = pytest.mark.real
+
+
+def optimize(source, out, *flags):
+    command = [sys.executable, "-m", "onnx_hone", "optimize", source, out, "--json", *flags]
+    ran = subprocess.run(command, capture_output=True, text=True, timeout=1200)
+    assert ran.returncode == 0, ran.stderr
+    return json.loads(ran.stdout)
+
+
+@pytest.mark.parametrize("name", ["minilm", "minilm_dynq", "piper", "kokoro", "nmp", "silero_vad"])
+def test_it_shrinks_verifies_and_is_a_fixed_point(name, tmp_path):
+    first, second = tmp_path / "first.onnx", tmp_path / "second.onnx"
+    report = optimize(zoo.path(name), first, "--strict")
+    assert report["output"]["nodes"] < report["input"]["nodes"] and not report["warnings"]
+    onnx.checker.check_model(first, full_check=True)
+    assert not optimize(first, second, "--no-verify")["rules"]
+    assert first.read_bytes() == second.read_bytes()
+
+
+def test_a_fixed_sample_rate_leaves_no_if(tmp_path):
+    flags = "--input-value sr=16000 --input-shape input=1,576 --input-shape state=2,1,128 --strict"
+    assert "If" not in optimize(zoo.path("silero_vad"), tmp_path / "out.onnx", *flags.split())["output"]["operators"]
+
+
+def test_a_model_above_2_gb(tmp_path):
+    source, out = tmp_path / "large.onnx", tmp_path / "out.onnx"
+    write_large(source)
+    try:
+        assert "Transpose" not in optimize(source, out, "--no-verify")["output"]["operators"]
+        inputs = {"v0": np.ones((1, 1, 4096), np.float32)}
+        assert graphs.decibels(graphs.results(source, inputs), graphs.results(out, inputs)) > 80
+    finally:
+        for path in tmp_path.iterdir():
+            path.unlink()
