@@ -93,8 +93,8 @@ def test_attention_scale(factor, expected):
 
 def test_a_large_shared_weight_is_not_copied():
     body = "a = {0}(x, w) m = Mul(a, k) y = {0}(m, w)"
-    leaves(model("float[n,80] x", body.format("MatMul"), "float[80,80] w, float[1] k"), None)
-    outcome = leaves(model("float[n,80] x", body.format("Gemm"), "float[80,80] w, float[1] k"), "Gemm Gemm")
+    leaves(model("float[n,130] x", body.format("MatMul"), "float[130,130] w, float[1] k"), None)
+    outcome = leaves(model("float[n,130] x", body.format("Gemm"), "float[130,130] w, float[1] k"), "Gemm Gemm")
     assert len(outcome.model.graph.initializer) == 1
 
 
@@ -146,3 +146,9 @@ def test_pads(body, expected):
 @pytest.mark.parametrize(("reader", "expected"), [("Conv(a, w)", "Conv"), ("AveragePool<kernel_shape=[3,3]>(a)", None)])
 def test_pad_of_an_image_that_may_be_empty(reader, expected):
     leaves(model("float[1,4,h,4] x", f"a = Pad(x, p) y = {reader}", PADS), expected)
+
+
+def test_readers_of_a_small_weight_share_its_scaled_copy():
+    body = "a = MatMul(x, w) b = Neg(a) c = Sin(b) d = MatMul(c, w) y = Neg(d)"
+    outcome = leaves(model("float[n,80] x", body, "float[80,80] w"), "MatMul Sin MatMul")
+    assert len(outcome.model.graph.initializer) == 1

@@ -11,9 +11,10 @@ from onnx_ir import DataType, Value
 from onnx_hone.errors import require
 from onnx_hone.graph.edges import use_count
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.shapes.facts import SMALL_BYTES, Array, byte_size, constant, dtype, static_shape
+from onnx_hone.shapes.facts import Array, byte_size, constant, dtype, static_shape
 
 _FLOATS = (DataType.FLOAT, DataType.FLOAT16, DataType.DOUBLE)
+_CHEAP_BYTES = 64 * 1024
 
 
 def finite(value: Value | None) -> Array:
@@ -38,7 +39,7 @@ def rounded(array: Array, like: Value, g: Builder) -> Value:
 
 def is_own(weight: Value) -> bool:
     """Whether a changed copy of the constant adds little or nothing to the file."""
-    return use_count(weight) == 1 or byte_size(weight) <= SMALL_BYTES
+    return use_count(weight) == 1 or byte_size(weight) <= _CHEAP_BYTES
 
 
 def scaled(weight: Value, factor: Array, g: Builder, grouped_as: tuple[int, ...] | None = None) -> Value:
@@ -56,6 +57,10 @@ def scaled(weight: Value, factor: Array, g: Builder, grouped_as: tuple[int, ...]
         source = source.reshape(form)
         return np.multiply(source, factor, out=np.empty_like(source), casting="same_kind")
 
+    shared: set[Value] = g.memo("shared_weights", set)
+    if use_count(weight) > 1 or weight in shared:  # Its readers may ask for equal products. Arrays are pooled.
+        shared.add(weight)
+        return g.constant(multiply(array).reshape(sizes))
     return g.computed(multiply, weight, dtype=dtype(weight), shape=sizes)
 
 

@@ -42,7 +42,9 @@ def linear_to_conv(transpose: Node, g: Builder) -> Replacement:
             kernel = g.computed(lambda matrix: matrix.T, weight, dtype=dtype(weight), shape=sizes)
             moved[node.outputs[0]] = g.Conv(moved[x], kernel, bias, kernel_shape=[1, 1])
         else:
-            moved[node.outputs[0]] = g.like(node, *(None if value is None else moved.get(value, value) for value in node.inputs))
+            moved[node.outputs[0]] = g.like(
+                node, *(None if value is None else moved.get(value, value) for value in node.inputs)
+            )
     return moved[result]
 
 

@@ -39,6 +39,7 @@ def scale_into_weights(node: Node, g: Builder) -> Replacement:
 @rule("Add", "Sub", exactness=ROUNDING)
 def shift_into_bias(node: Node, g: Builder) -> Replacement:
     """A constant addend folds into the bias of an earlier Conv, Gemm or normalization."""
+    require(op(node) == "Sub" or not any(made_by(value, "Add", "MatMul", "Mul") for value in node.inputs))  # No bias.
     return _absorbed(node, g)
 
 
@@ -72,7 +73,7 @@ def scale_into_next_weights(node: Node, g: Builder) -> Replacement:
 
 
 def _absorbed(node: Node, g: Builder) -> dict[Value, Value]:
-    require(is_float(node.outputs[0]) and any(map(can_absorb, node.inputs[:2])))
+    require(any(map(can_absorb, node.inputs[:2])) and is_float(node.outputs[0]))
     x, affine = affine_of(node)
     require(not (affine.scales and is_gelu(node)))
     # Terms that cancel could overflow first, and adding a number that swamps all fractions is a way to round.
