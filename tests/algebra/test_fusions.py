@@ -141,3 +141,8 @@ def test_a_normalization_that_the_opset_lacks_keeps_its_scale():
 
 def test_level_1_does_not_fuse():
     run(CUBE + GATE, None, level=1)
+
+
+def test_a_float16_image_that_may_be_empty_stays():
+    body = spread(square="Mul(d, d)") + "s = Sqrt(e) y = Div(d, s)"
+    leaves(model("float16[n,2,t] x", body, "int64[1] last = {-1}, float16[1] eps"), None)

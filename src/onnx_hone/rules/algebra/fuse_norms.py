@@ -18,6 +18,7 @@ from onnx_hone.rewrite.match import is_filled_with, made_by, operands_where, pro
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
 from onnx_hone.rules.algebra.patterns.norms import Norm, norm
 from onnx_hone.rules.algebra.patterns.view import PLAIN
+from onnx_hone.shapes import dims
 from onnx_hone.shapes.facts import byte_size, dtype, fixed, is_constant, rank, shape
 
 _FEWEST_TO_TRANSPOSE = 32  # Shorter rows are normalized faster where they lie.
@@ -30,6 +31,8 @@ def fuse_layer_norm(anchor: Node, g: Builder) -> Replacement:
     require(found.form == "layer")
     if _is_instance_norm(found, last):
         x, channels = found.x, fixed(shape(found.x)[1:2])
+        # In float16, ONNX Runtime crashes on an empty image.
+        require(dtype(x) == DataType.FLOAT or all(dims.lower(size) > 0 for size in shape(x)[2:]))
         scale, bias = g.constant(np.ones(channels), x), g.constant(np.zeros(channels), x)
         normalized = g.InstanceNormalization(x, scale, bias, epsilon=found.epsilon)
     else:
