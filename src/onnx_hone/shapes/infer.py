@@ -152,7 +152,7 @@ def _infer_control_flow(node: Node) -> None:
     bodies = subgraphs(node)
     if op(node) in ("Loop", "Scan"):
         for inner, outer in zip(reversed(bodies[0].inputs), reversed(node.inputs), strict=False):
-            inner.type = inner.type or (outer and outer.type)
+            inner.type = inner.type or (outer.type if outer else None)
         _infer_scanned(node, bodies[0])
         _infer_loop(node, bodies[0])
     else:

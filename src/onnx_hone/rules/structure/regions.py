@@ -38,16 +38,17 @@ def reshapes_cancel(node: Node, g: Builder) -> Replacement:
 class _Region:
     """All such operators that are connected to a value. Their tensors share `lead`, the sizes in front of a row.
 
-    A row is the last axis, or one element if `row_rank` is 0. A region that is in `seen` is not looked at again.
+    A row is the last axis, or one element if `row_rank` is 0. A sweep looks at each value once, noted in `seen`.
     """
 
     def __init__(self, seed: Value, row_rank: int, visited: Node, seen: set[tuple[Value, int]]) -> None:
-        require(rank(seed) > row_rank and (seed, row_rank) not in seen and not holds_sizes(seed))
+        require(rank(seed) > row_rank and not holds_sizes(seed))
         self.lead, self._row_rank, self._graph = shape(seed)[: rank(seed) - row_rank], row_rank, visited.graph
         self._rows_read: dict[Node, list[Value]] = {}
         values, pending = {seed: None}, [seed]
         while pending:
             value = pending.pop()
+            require(is_constant(value) or (value, row_rank) not in seen)
             seen.add((value, row_rank))
             for node in (value.producer(), *(() if is_constant(value) else value.consumers())):
                 if node is not None and node not in self._rows_read and (rows := self._row_inputs(node)):
