@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,12 +11,13 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import Node, Value
 
-from onnx_hone.graph.nodes import DQ, Q, op, operand
+from onnx_hone.errors import Unproved
+from onnx_hone.graph.nodes import DQ, Q, inputs, op, operand, reduced_axes
 from onnx_hone.masks.spans import HUGE, Span, followed_inputs, stored_numbers
 from onnx_hone.qdq.quantization import Quantization
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.match import is_filled_with
-from onnx_hone.shapes.facts import dtype, is_constant
+from onnx_hone.rewrite.match import made_by
+from onnx_hone.shapes.facts import dtype, is_constant, is_float, rank, size
 
 
 @dataclass(frozen=True)
@@ -32,21 +34,23 @@ class Plan:
 
 
 def make_plan(spans: dict[Value, Span], wanted: dict[Node, float]) -> Plan:
-    """`wanted` says for each Softmax where the hidden entries of its input must lie."""
+    """`wanted` says for each Softmax, and each test for zero, where the hidden entries of its input must lie."""
     levels: dict[Value, float] = {}
 
     def ask(value: Value, level: float) -> None:
         if spans[value].hidden:
             levels[value] = max(level, levels.get(value, 0.0), key=abs)
 
-    for softmax, level in wanted.items():
-        ask(operand(softmax), level)
+    for sink, level in wanted.items():
+        for value in inputs(sink):
+            ask(value, level)
     for value in reversed(spans):
         node = value.producer()
         if value in levels and node is not None and not is_constant(value):
             for source, level in _asked_of_inputs(node, levels[value], spans):
                 ask(source, level)
-    return Plan(spans, list(wanted), {value: levels[value] for value in spans if value in levels})
+    softmaxes = [node for node in wanted if op(node) == "Softmax"]
+    return Plan(spans, softmaxes, {value: levels[value] for value in spans if value in levels})
 
 
 def _asked_of_inputs(node: Node, level: float, spans: dict[Value, Span]) -> Iterator[tuple[Value, float]]:
@@ -99,8 +103,10 @@ def _private_values(plan: Plan) -> dict[Value, None]:
     softmaxes = set(plan.softmaxes)
 
     def is_blind(reader: Node) -> bool:
-        if reader in softmaxes or op(reader) in ("Shape", "Size") or _tests_for_zero(reader):
+        if reader in softmaxes or op(reader) in ("Shape", "Size") or tests_for_zero(reader):
             return True
+        if op(reader) == "ReduceMax" and reader.outputs[0] in plan.spans:  # It is subtracted to steady the Softmax.
+            return reduced_axes(reader) == [rank(operand(reader)) - 1]
         return all(result in private for result in reader.outputs)
 
     for value in reversed(plan.levels):
@@ -110,10 +116,21 @@ def _private_values(plan: Plan) -> dict[Value, None]:
     return private
 
 
-def _tests_for_zero(node: Node) -> bool:
-    if op(node) == "Equal":
-        return any(is_filled_with(value, 0) for value in node.inputs)
-    return op(node) == "Cast" and node.outputs[0].dtype == ir.DataType.BOOL
+def tests_for_zero(node: Node) -> bool:
+    """Exporters join masks by asking one of them where it is not 0."""
+    if op(node) not in ("Cast", "Equal") or not is_float(node.inputs[0]):
+        return False
+    if op(node) == "Cast":
+        return node.outputs[0].dtype == ir.DataType.BOOL
+    return any(_is_zero(value) for value in inputs(node))
+
+
+def _is_zero(value: Value) -> bool:
+    with contextlib.suppress(Unproved):
+        if (dq := made_by(value, DQ)) and (q := made_by(operand(dq), Q)):
+            value = operand(q)
+        return size(value) == 1 and not stored_numbers(value).any()
+    return False
 
 
 def _new_source(value: Value, plan: Plan, g: Builder) -> Value:

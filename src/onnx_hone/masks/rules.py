@@ -10,12 +10,14 @@ from onnx_ir import Graph, Node, Value
 
 from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.edges import use_count
-from onnx_hone.graph.nodes import Q, graphs, label, op, operand
-from onnx_hone.masks.plan import Plan, make_plan, rebuild
-from onnx_hone.masks.spans import Span, trace
+from onnx_hone.graph.nodes import DQ, Q, attribute, graphs, inputs, label, op, operand, opset
+from onnx_hone.masks.plan import Plan, make_plan, rebuild, tests_for_zero
+from onnx_hone.masks.spans import Span, followed_inputs, trace
 from onnx_hone.qdq.quantization import Quantization
 from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.match import made_by
 from onnx_hone.rewrite.rule import LOSSY, Replacement, rule
+from onnx_hone.shapes.facts import maybe_shape
 
 # A score this far below the others gets a weight of 2e-9.
 _MARGIN = 20.0
@@ -24,6 +26,8 @@ _LEAST_GAIN = 4.0
 _FLOAT16_MAX = 65504.0
 # Several of these sum within float16, and a 16-bit scale that covers it still resolves the scores.
 _FLOAT16_MASK = -4096.0
+_FIRST_OPSET_WITH_ONE_AXIS = 13
+_FURTHEST_SUM = 16
 
 
 @rule("Softmax", exactness=LOSSY, keeps_units=False)
@@ -31,7 +35,7 @@ def repair_mask(softmax: Node, g: Builder) -> Replacement:
     """A mask whose huge constant has ruined the scales of the scores gets a constant just beyond their range, and new
     scales.
     """
-    plan = _repair_plan(_once(softmax, g, "repair"))
+    plan = _repair_plan(*_survey(_once(softmax, g, "repair")))
     require(plan.softmaxes)
     replaced = rebuild(plan, g)
     old = min(plan.spans[operand(node)].hidden for node in plan.softmaxes)
@@ -46,24 +50,22 @@ def repair_mask(softmax: Node, g: Builder) -> Replacement:
 @rule("Softmax", exactness=LOSSY, keeps_units=False)
 def shrink_mask(softmax: Node, g: Builder) -> Replacement:
     """The constant of a float mask that overflows float16 becomes -4096."""
-    graph = _once(softmax, g, "shrink")
-    spans = trace(_softmaxes(graph))
-    masked = {node: spans[operand(node)] for node in _masked(graph, spans)}
+    spans, masked = _survey(_once(softmax, g, "shrink"))
     chosen = [node for node, span in masked.items() if span.hidden <= -_FLOAT16_MAX and not span.is_squeezed]
-    require(chosen)
-    return rebuild(make_plan(spans, dict.fromkeys(chosen, _FLOAT16_MASK)), g)
+    plan = make_plan(spans, dict.fromkeys(chosen, _FLOAT16_MASK))
+    require(plan.softmaxes)
+    return rebuild(plan, g)
 
 
 def ruined_masks(model: ir.Model) -> list[str]:
     """The names of the masked scores whose scale a mask's constant has ruined, whether or not it can be repaired."""
     names = []
     for graph in graphs(model.graph):
-        if not any(op(node) == Q for node in graph):
-            continue
-        plan = _repair_plan(graph)
-        spans = plan.spans
-        unbounded = [node for node in _squeezed(graph, spans) if math.isinf(spans[operand(node)].width)]
-        names += [_scores(node).name or label(node) for node in (*plan.softmaxes, *unbounded)]
+        if any(op(node) == Q for node in graph):
+            spans, masked = _survey(graph)
+            unbounded = [node for node, span in masked.items() if span.is_squeezed and math.isinf(span.width)]
+            ruined = [*_repair_plan(spans, masked).softmaxes, *(node for node in unbounded if op(node) == "Softmax")]
+            names += [_scores(node).name or label(node) for node in ruined]
     return names
 
 
@@ -76,26 +78,43 @@ def _once(softmax: Node, g: Builder, purpose: str) -> Graph:
     return softmax.graph
 
 
-def _softmaxes(graph: Graph) -> list[Node]:
-    return [node for node in graph if op(node) == "Softmax" and use_count(node.outputs[0])]
+def _survey(graph: Graph) -> tuple[dict[Value, Span], dict[Node, Span]]:
+    """The spans, and the Softmax nodes and tests for zero that read a masked value, with the span of that."""
+    sinks = [node for node in graph if (op(node) == "Softmax" or tests_for_zero(node)) and use_count(node.outputs[0])]
+    spans, masked = trace(sinks), {}
+    for node in sinks:
+        span = min((spans[value] for value in inputs(node)), key=lambda span: span.hidden)
+        if span.hidden < 0 and not span.all_hidden and not _shifts_whole_rows(node, spans):
+            masked[node] = span
+    return spans, masked
 
 
-def _masked(graph: Graph, spans: dict[Value, Span]) -> list[Node]:
-    return [node for node in _softmaxes(graph) if (span := spans[operand(node)]).hidden < 0 and not span.all_hidden]
+def _shifts_whole_rows(sink: Node, spans: dict[Value, Span]) -> bool:
+    """Whether the huge term is added alike all along the axis of a Softmax, and so hides nothing."""
+    value, sizes = operand(sink), maybe_shape(operand(sink))
+    if op(sink) != "Softmax" or not sizes:
+        return False
+    axis = attribute(sink, "axis") % len(sizes) - len(sizes) if opset(sink) >= _FIRST_OPSET_WITH_ONE_AXIS else -1
+    for _ in range(_FURTHEST_SUM):
+        node, found = value.producer(), maybe_shape(value)
+        if found is not None and sizes[axis] != 1 and (len(found) < -axis or found[axis] == 1):
+            return True
+        if node is None or op(node) not in ("Add", "Cast", "Div", "Sub", Q, DQ):
+            break
+        carriers = [source for source in followed_inputs(node) if source in spans and spans[source].hidden]
+        if len(carriers) != 1:
+            break
+        value = carriers[0]
+    return False
 
 
-def _squeezed(graph: Graph, spans: dict[Value, Span]) -> list[Node]:
-    return [node for node in _masked(graph, spans) if spans[operand(node)].is_squeezed]
-
-
-def _repair_plan(graph: Graph) -> Plan:
+def _repair_plan(spans: dict[Value, Span], masked: dict[Node, Span]) -> Plan:
     """A plan without a Softmax if there is nothing worth a repair."""
-    spans = trace(_softmaxes(graph))
-    wanted = {}
-    for node in _squeezed(graph, spans):
-        span = spans[operand(node)]
-        if _LEAST_GAIN * (span.width + _MARGIN) < -span.hidden:
-            wanted[node] = span.low - _MARGIN
+    wanted = {
+        node: span.low - _MARGIN
+        for node, span in masked.items()
+        if (span.is_squeezed or op(node) != "Softmax") and _LEAST_GAIN * (span.width + _MARGIN) < -span.hidden
+    }
     plan = make_plan(spans, wanted)
     return plan if any(_gain(value, plan) >= _LEAST_GAIN for value in plan.levels) else make_plan(spans, {})
 
@@ -113,10 +132,8 @@ def _gain(value: Value, plan: Plan) -> float:
 
 def _scores(softmax: Node) -> Value:
     """The Softmax's input as it was before it was quantized."""
-    value = operand(softmax)
-    dq = value.producer()
-    q = dq.inputs[0].producer() if dq is not None and dq.inputs and dq.inputs[0] is not None else None
-    return operand(q) if q is not None and op(q) == Q else value
+    dq = made_by(operand(softmax), DQ)
+    return operand((dq and made_by(operand(dq), Q)) or softmax)
 
 
 def _listed(softmaxes: Iterable[Node]) -> str:

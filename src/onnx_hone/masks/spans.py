@@ -20,7 +20,8 @@ HUGE = 1000.0
 # Nothing but a mask is this large, whatever else is known of it.
 _UNMISTAKABLE = 1e8
 _LARGEST_MASK_BYTES = 64 << 20
-_SLACK = 0.01
+# How far quantization may move a 0 or a 1, and how far rounding may.
+_SLACK, _TINY = 0.01, 1e-4
 
 PASSING = MOVEMENT | {"Cast", "CastLike", "Trilu", Q, DQ}
 # Each output element is an element of one of these inputs.
@@ -67,17 +68,17 @@ def followed_inputs(node: Node) -> list[Value]:
     return inputs(node) if name in _ARITHMETIC else []
 
 
-def trace(softmaxes: Iterable[Node]) -> dict[Value, Span]:
+def trace(sinks: Iterable[Node]) -> dict[Value, Span]:
     """The spans of all that leads to these nodes of one graph, each after those that it is made from."""
     spans: dict[Value, Span] = {}
-    for softmax in softmaxes:
-        pending = [(value, False) for value in inputs(softmax)]
+    for sink in sinks:
+        pending = [(value, False) for value in inputs(sink)]
         while pending:
             value, is_ready = pending.pop()
             if value in spans:
                 continue
             node = value.producer()
-            node = node if node is not None and node.graph in (None, softmax.graph) else None
+            node = node if node is not None and node.graph in (None, sink.graph) else None
             sources = followed_inputs(node) if node is not None else []
             if sources and not is_ready:
                 pending += [(value, True), *((source, False) for source in sources)]
@@ -122,7 +123,7 @@ def _result(node: Node, sources: list[Span]) -> Span:
         case "Add":
             return _sum(*sources)
         case "Sub":
-            return _sum(first, _scaled(sources[1], -1), complements=first.is_input or sources[1].is_input)
+            return _difference(*sources)
         case "Neg":
             return _scaled(first, -1)
         case "Mul":
@@ -175,7 +176,7 @@ def _of_numbers(numbers: Array) -> Span:
     huge, rest = numbers[is_huge], numbers[~is_huge]
     low, high = float(rest.min(initial=0)), float(rest.max(initial=0))
     if not huge.size:
-        is_gate = low == 0 and bool((np.minimum(rest, np.abs(rest - 1)) < _SLACK**2).all())
+        is_gate = low == 0 and bool((np.minimum(rest, np.abs(rest - 1)) < _TINY).all())
         return Span(low, high, fill=float(rest[0]) if (rest == rest[0]).all() else None, gate=int(is_gate))
     least, greatest = float(huge.min()), float(huge.max())
     # Large numbers that differ may differ for a reason.
@@ -220,21 +221,26 @@ def _either(a: Span, b: Span) -> Span:
     )
 
 
-def _sum(a: Span, b: Span, complements: bool = False) -> Span:
-    """With `complements`, a float input that is subtracted from 1, or 1 from it, is taken for a gate."""
-    gate = 0
-    for one, other in ((a, b), (b, a)):
-        if one.fill is not None and abs(abs(one.fill) - 1) < _SLACK**2:
-            sign = round(one.fill)
-            gate = sign if other.gate == -sign or ((complements and not other.gate) and other.fill is None) else gate
-    return replace(_either(a, b), low=a.low + b.low, high=a.high + b.high, gate=gate,
-                   all_hidden=a.all_hidden or b.all_hidden)  # fmt: skip
+def _sum(a: Span, b: Span) -> Span:
+    gate = next((-other.gate for one, other in ((a, b), (b, a)) if _is_near(one.fill, -other.gate)), 0)
+    all_hidden = a.all_hidden or b.all_hidden
+    return replace(_either(a, b), low=a.low + b.low, high=a.high + b.high, gate=gate, all_hidden=all_hidden)
+
+
+def _difference(a: Span, b: Span) -> Span:
+    """A float input is taken for a gate where it is subtracted from 1, or 1 from it."""
+    a, b = (replace(x, gate=1) if x.is_input and _is_near(other.fill, 1) else x for x, other in ((a, b), (b, a)))
+    return _sum(a, _scaled(b, -1))
+
+
+def _is_near(found: float | None, sign: int) -> bool:
+    return bool(sign) and found is not None and abs(found - sign) < _SLACK
 
 
 def _scaled(span: Span, factor: float) -> Span:
     low, high = sorted((span.low * factor, span.high * factor))
     fill = None if span.fill is None else span.fill * factor
-    gate = round(span.gate * factor) if abs(abs(factor) - 1) < _SLACK**2 else 0
+    gate = round(span.gate * factor) if _is_near(abs(factor), 1) else 0
     return replace(span, low=low, high=high, hidden=span.hidden * factor, fill=fill, gate=gate, is_input=False)
 
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
-from onnx_ir import DataType, Node, Value
+from onnx_ir import Node, Value
 
 from onnx_hone.errors import Unproved, require
 from onnx_hone.qdq.quantization import Quantization
@@ -58,15 +57,18 @@ def bounds(grid: Quantization) -> tuple[float, float]:
     return low.item(), high.item()
 
 
-def grid_over(
-    g: Builder, low: float, high: float, like: Quantization, code_type: DataType | None = None
-) -> Quantization:
-    """Parameters that span the range and 0, symmetrically if the codes are signed."""
-    like = replace(like, code_type=code_type or like.code_type)
-    low, high, (first, last) = min(low, 0), max(high, 0), like.code_range
+def middle_code(grid: Quantization) -> int:
+    return (int(sum(grid.code_range)) + 1) // 2
+
+
+def grid_over(g: Builder, low: float, high: float, like: Quantization, symmetric: bool = False) -> Quantization:
+    """Parameters that span the range and 0. Signed codes do so symmetrically."""
+    low, high, (_, last) = min(low, 0), max(high, 0), like.code_range
     require(math.isfinite(high - low))
-    step = (max(high, -low) if first else high - low) / last or 1
-    return Quantization.per_tensor(g, step, 0 if first else round(-low / step), like)
+    if symmetric or like.code_type.is_signed():
+        return Quantization.per_tensor(g, max(high, -low) / (last - middle_code(like)) or 1, middle_code(like), like)
+    step = (high - low) / last or 1
+    return Quantization.per_tensor(g, step, round(-low / step), like)
 
 
 def stored_on(g: Builder, numbers: Array, grid: Quantization) -> Value:
@@ -74,6 +76,6 @@ def stored_on(g: Builder, numbers: Array, grid: Quantization) -> Value:
     return grid.dequantize(g, g.constant(grid.to_codes(numbers)))
 
 
-def stored(g: Builder, numbers: Array, like: Quantization, code_type: DataType | None = None) -> Value:
+def stored(g: Builder, numbers: Array, like: Quantization, symmetric: bool = False) -> Value:
     """The same on a grid of its own."""
-    return stored_on(g, numbers, grid_over(g, float(numbers.min()), float(numbers.max()), like, code_type))
+    return stored_on(g, numbers, grid_over(g, float(numbers.min()), float(numbers.max()), like, symmetric))

@@ -9,7 +9,7 @@ from onnx_hone.options import Options
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.rule import group
 from onnx_hone.targets import npu
-from onnx_hone.targets.qnn_htp import gelu, islands, lowering, norms, products
+from onnx_hone.targets.qnn_htp import gelu, islands, lowering, norms, products, units
 from onnx_hone.targets.qnn_htp.chips import chip_of
 from onnx_hone.targets.qnn_htp.compiler import compile_model
 from onnx_hone.targets.qnn_htp.refusals import refusal, shuns
@@ -24,7 +24,7 @@ _FUSIONS = group(
     norms.fuse_quantized_rms_norm,
     norms.fuse_quantized_l2_norm,
 )
-_MENDS = group("qnn", gelu.plain_gelu, gelu.erf_to_tanh, norms.flatten_norm, lowering, products, islands)
+_MENDS = group("qnn", gelu.plain_gelu, gelu.erf_to_tanh, norms.flatten_norm, lowering, products, units, islands)
 
 
 def _admit(model: ir.Model, options: Options, journal: Journal) -> None:

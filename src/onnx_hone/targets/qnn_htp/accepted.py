@@ -12,7 +12,7 @@ def _names(text: str) -> frozenset[str]:
 
 
 # The runtime removes these, or spells them out in operators that the HTP has.
-_EXPANDED = _names("CastLike Dropout Identity Mish ReduceLogSumExp")
+_EXPANDED = _names("CastLike Dropout Identity ReduceLogSumExp")
 _MOVES = RESHAPES | _names("Concat Expand Gather GatherElements Identity ScatterND Slice Split Tile Transpose")
 
 OPERATORS = (
@@ -57,15 +57,17 @@ ON_INTEGERS = _MOVES | COMPARISONS | _names("""
 _NOT_SIGNED = _names("CumSum GatherElements GridSample HardSigmoid LRN LeakyRelu LogSoftmax Neg ScatterElements")
 NO_UNIT_FOR = {
     DataType.UINT16: _names("LRN"),
-    DataType.INT8: _NOT_SIGNED,
+    DataType.INT8: _NOT_SIGNED | _names("RMSNormalization SimplifiedLayerNormalization"),
     DataType.INT16: _NOT_SIGNED | _names("""
         Abs ArgMax ArgMin Asin Atan AveragePool Ceil Clip Cos DepthToSpace Exp Expand Floor GlobalAveragePool HardSwish
-        Log Min Pow ReduceMin Resize Round Sign Sin Tile
+        LayerNormalization Log Min Pow ReduceMin Resize Round Sign Sin Tile
     """),
 }  # fmt: skip
 
 PRODUCTS = _names("Conv ConvTranspose Gemm MatMul")
 NORMS = _names("InstanceNormalization LayerNormalization RMSNormalization SimplifiedLayerNormalization")
+# Their 16-bit weights must have the middle code for a zero point.
+SYMMETRIC_WEIGHTS = _names("Gemm LayerNormalization")
 
 # The first input from which on all must be constants.
 CONSTANT_FROM = {

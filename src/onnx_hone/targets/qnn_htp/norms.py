@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from onnx_ir import DataType, Node, Value
@@ -84,8 +85,10 @@ def flatten_norm(node: Node, g: Builder) -> Replacement:
 
 
 def stored_scale(numbers: Array, x: Quantization, g: Builder) -> Value:
-    is_narrow = not chip_of(g.options).has_16_bit_weights
-    return stored(g, numbers, x, _EIGHT_BITS.get(x.code_type) if is_narrow else None)
+    """A weight with as many bits as the input, if the chip has them."""
+    if x.code_type in _EIGHT_BITS and chip_of(g.options).has_16_bit_weights:
+        return stored(g, numbers, x, symmetric=True)
+    return stored(g, numbers, replace(x, code_type=_EIGHT_BITS.get(x.code_type, x.code_type)))
 
 
 def stored_bias(numbers: Array, x: Quantization, scale: Value, g: Builder) -> Value:

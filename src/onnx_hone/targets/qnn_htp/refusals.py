@@ -17,6 +17,7 @@ from onnx_hone.rules.algebra.patterns.activations import gelu
 from onnx_hone.rules.algebra.patterns.view import PLAIN, attempt
 from onnx_hone.shapes.facts import is_float, maybe_shape, rank
 from onnx_hone.targets import npu
+from onnx_hone.targets.grids import middle_code
 from onnx_hone.targets.placement import is_known_at_load
 from onnx_hone.targets.qnn_htp import accepted
 from onnx_hone.targets.qnn_htp.chips import Chip, chip_of
@@ -37,7 +38,7 @@ def shuns(node: Node, options: Options) -> bool:
         return True
     if op(node) in accepted.NORMS and highest_rank(node) > 4:
         return True
-    return op(node) not in accepted.OPERATORS or op(node) == "Mish" or bool(type_fault(node) or argument_fault(node))
+    return op(node) not in accepted.OPERATORS or bool(type_fault(node) or argument_fault(node))
 
 
 def _first_fault(node: Node, chip: Chip) -> str | None:
@@ -159,8 +160,10 @@ def weight_fault(node: Node, index: int, grid: Quantization, first: Quantization
     is_computed = name == "MatMul" and not is_known_at_load(operand(node, 1))
     if is_weight and bits == 16 and not chip.has_16_bit_weights and not is_computed:
         return f"the {chip.name} has no 16-bit weights"
-    if is_weight and name in accepted.NORMS and grid.code_type.is_signed() and not first.code_type.is_signed():
-        return "its scale has signed codes"
+    if is_weight and bits == 16 and name in accepted.SYMMETRIC_WEIGHTS and grid.zero_point != middle_code(grid):
+        return "its 16-bit weight is not symmetric"
+    if is_weight and bits == 8 and name in accepted.NORMS and grid.code_type.is_signed() != first.code_type.is_signed():
+        return "its input and its scale are not both signed or both unsigned"
     return None
 
 

@@ -1,0 +1,83 @@
+from pathlib import Path
+
+import onnx
+import pytest
+
+from onnx_hone.options import Options
+from onnx_hone.targets import find_target, target_names
+from onnx_hone.targets.placement import predict
+from tests.support import NeverRan, assert_same_results, is_valid, parse, real_inputs, rewrite, session
+from tests.targets.models import loaded, model, placement
+
+TRAPS = sorted(Path(__file__).parents[1].glob("traps/*.onnxtxt"))
+NPUS = [name for name in target_names() if name != "generic"]
+
+
+def pytest_generate_tests(metafunc):
+    if "corpus_model" in metafunc.fixturenames:
+        folder = metafunc.config.getoption("--corpus")
+        paths = sorted(Path(folder).rglob("*.onnx")) if folder else []
+        metafunc.parametrize("corpus_model", paths, ids=lambda path: path.stem)
+
+
+@pytest.mark.parametrize(
+    ("body", "segments"),
+    [
+        ("a = Abs(x) y = Sin(a)", [(True, 2)]),
+        ("a = Abs(x) c = Cosh(a) y = Sin(c)", [(True, 1), (False, 1), (True, 1)]),
+        ("c = Cosh(x) a = Abs(x) y = Add(a, c)", [(False, 1), (True, 2)]),
+        ("a = Abs(x) c = Cosh(a) b = Sin(a) d = Sinh(b) y = Add(c, d)", [(True, 2), (False, 2), (True, 1)]),
+        ("c = Cosh(one) dead = Sinh(x) y = Add(x, c)", [(True, 1)]),
+        ("s = Shape(x) k = ConstantOfShape(s) y = Add(x, k)", [(True, 1)]),
+    ],
+)
+def test_partitions_are_cut_as_the_runtime_cuts_them(body, segments):
+    found = placement(model(body))
+    assert list(found.segments) == segments
+    assert len(found.partitions) == sum(on_npu for on_npu, _ in segments)
+
+
+def test_the_generic_target_predicts_nothing():
+    assert predict(loaded(model("y = Abs(x)")), find_target("generic"), Options()) is None
+
+
+def with_fixed_sizes(proto):
+    for value in real_inputs(proto):
+        if value.type.HasField("tensor_type"):
+            value.type.tensor_type.shape.SetInParent()
+        for dim in value.type.tensor_type.shape.dim:
+            if not dim.HasField("dim_value") or dim.dim_value < 0:
+                dim.dim_value = 2
+    return proto
+
+
+def runs(proto):
+    try:
+        return session(proto) is not None
+    except Exception:
+        return False
+
+
+def assert_survives(proto, target):
+    before = with_fixed_sizes(proto)
+    outcome = rewrite(before, target=target)
+    assert is_valid(outcome.model) or not is_valid(before)
+    assert predict(loaded(outcome.model), find_target(target), Options(target=target))
+    if runs(before):
+        assert runs(outcome.model)
+        if outcome.journal.exactness != "lossy":
+            try:
+                assert_same_results(before, outcome, {}, None)
+            except NeverRan:
+                return
+
+
+@pytest.mark.parametrize("target", NPUS)
+@pytest.mark.parametrize("path", TRAPS, ids=lambda path: path.stem)
+def test_trap(path, target):
+    assert_survives(parse(path.read_text(encoding="utf-8")), target)
+
+
+@pytest.mark.parametrize("target", NPUS)
+def test_corpus(corpus_model, target):
+    assert_survives(onnx.load(corpus_model), target)
