@@ -207,3 +207,14 @@ def test_an_unknown_chip_is_an_error():
 def test_a_constant_beyond_float16_is_warned_of(body, count):
     warnings = check(model(body, constants="float big = {1e6}"), **HTP).journal.warnings
     assert sum("'big' (1e+06)" in warning for warning in warnings) == len(warnings) == count
+
+
+@pytest.mark.parametrize("target", ["generic", "qnn-htp"])
+def test_constants_with_different_scales_do_not_share_their_codes(target):
+    before = quantized(model("a = Add(x, two) b = Mul(a, half) y = Add(b, again)", constants="float again = {2}"))
+    graph = check(before, target=target).model.graph
+    stored = {tensor.name for tensor in graph.initializer}
+    readings = {
+        tuple(node.input) for node in graph.node if node.op_type == "DequantizeLinear" and node.input[0] in stored
+    }
+    assert len(readings) == len({codes for codes, _, _ in readings}) == 2

@@ -4,7 +4,7 @@ from onnx_hone.rewrite.rule import group
 from onnx_hone.rules import folding, sharing
 
 HOUSEKEEPING = [
-    *group("sharing", sharing.dead_node, sharing.share_constants),
+    *group("sharing", sharing.dead_node, sharing.share_constants, sharing.share_codes),
     *group("folding", folding),
     *group("sharing", sharing.common_subexpression),
 ]

@@ -6,13 +6,15 @@ from collections.abc import Hashable
 
 from onnx_ir import Attr, AttributeType, Node, Value
 
+from onnx_hone.errors import require
 from onnx_hone.graph.edges import sole_reader, use_count
 from onnx_hone.graph.kinds import COMMUTATIVE, CONTROL_FLOW, is_deterministic, is_random
-from onnx_hone.graph.nodes import DQ, Q, inputs, op
+from onnx_hone.graph.nodes import DQ, Q, inputs, op, operand
 from onnx_hone.graph.schemas import signature_of
 from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.constants import array_tensor, new_constant
 from onnx_hone.rewrite.rule import ANY, EXACT, Replacement, rule
-from onnx_hone.shapes.facts import is_constant
+from onnx_hone.shapes.facts import byte_size, constant, is_constant
 
 _PLAIN = frozenset((AttributeType.INT, AttributeType.INTS, AttributeType.STRING, AttributeType.STRINGS))
 _DEEPEST_UNIT = 2  # A Q, a clamp, an operator.
@@ -28,12 +30,30 @@ def dead_node(node: Node, g: Builder) -> Replacement:
 def share_constants(node: Node, g: Builder) -> Replacement:
     """Equal constants become one."""
     shared = {}
-    for value in inputs(node):
+    for value in inputs(node)[op(node) == DQ :]:
         if value.producer() is None and is_constant(value) and not value.is_graph_output():
             first = g.constants.first_equal(value)
             if first is not value:
                 shared[value] = first
     return shared or None
+
+
+@rule(DQ, exactness=EXACT)
+def share_codes(dq: Node, g: Builder) -> Replacement:
+    """Equal quantized constants become one, and no two DQs with different parameters read the same codes.
+
+    Qualcomm's compiler keeps one scale for each tensor, and silently computes with the wrong one otherwise.
+    """
+    codes = operand(dq)
+    require(codes.producer() is None and all(map(is_constant, inputs(dq))))
+    chosen: dict[Hashable, Value] = g.memo("codes", dict)
+    taken: set[Value] = g.memo("taken codes", set)
+    key = (*map(g.constants.first_equal, inputs(dq)), frozenset(map(_attribute_key, dq.attributes.data.values())))
+    if key not in chosen:
+        require(codes not in taken or g.can_afford(byte_size(codes)))
+        chosen[key] = new_constant(array_tensor(constant(codes))) if codes in taken else codes
+        taken.add(chosen[key])
+    return None if chosen[key] is codes else g.like(dq, chosen[key])
 
 
 @rule(ANY, exactness=EXACT)
