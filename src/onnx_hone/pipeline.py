@@ -83,11 +83,13 @@ def _set_the_baseline(model: ir.Model, options: Options, journal: Journal) -> No
 
 def _apply(stages: Iterable[tuple[str, list[Rule]]], model: ir.Model, options: Options, journal: Journal) -> None:
     g = Rewriter(model, options, journal)
+    finished: list[Rule] = []
     for title, rules in stages:
         if obstacle := _obstacle(model):
             return journal.warn(f"No rule was applied: {obstacle}.")
         journal.progress(title)
-        driver.run(g, rules)
+        driver.run(g, rules, finished)
+        finished = rules
     return g.settle()
 
 

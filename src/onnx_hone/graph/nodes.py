@@ -167,7 +167,7 @@ def walk(nodes: Iterable[Node]) -> Iterator[Node]:
 
 def graphs(graph: Graph) -> list[Graph]:
     """The graph and all that are nested in it."""
-    return [graph, *(inner for node in walk(graph) for inner in subgraphs(node))]
+    return [graph, *(inner for node in walk(graph) if node.attributes.data for inner in subgraphs(node))]
 
 
 def values(graph: Graph) -> Iterator[Value]:

@@ -7,7 +7,7 @@ import itertools
 from collections import Counter
 from collections.abc import Sequence
 
-from onnx_ir import Node
+from onnx_ir import Node, Value
 
 from onnx_hone.errors import HoneError
 from onnx_hone.graph.edges import sole_reader, use_count
@@ -22,19 +22,16 @@ _REWRITES_PER_NODE = 50
 _SPARE_REWRITES = 5000
 
 
-def run(g: Rewriter, rules: Sequence[Rule]) -> bool:
-    """Apply the rules until none fires. Returns whether any did.
+def run(g: Rewriter, rules: Sequence[Rule], finished: Sequence[Rule] = ()) -> None:
+    """Apply the rules until none fires. `finished` are those of them that have nothing to do on the graph as it is.
 
     A rule may look further than the neighbours that an edit queues, so the last sweep is one without an edit.
     """
-    if not rules:
-        return False
-    start = len(g.journal.rewrites)
-    cap = start + _REWRITES_PER_NODE * len(g.begin_sweep()) + _SPARE_REWRITES
-    by_op = _RulesByOp(rules)
-    while _Sweep(g, by_op, cap).run():
-        pass
-    return len(g.journal.rewrites) > start
+    cap = len(g.journal.rewrites) + _REWRITES_PER_NODE * len(g.begin_sweep()) + _SPARE_REWRITES
+    by_op, done = _RulesByOp(rules), set(map(id, finished))
+    first_visit = _RulesByOp([rule for rule in rules if id(rule) not in done])
+    while _Sweep(g, by_op, first_visit, cap).run():
+        first_visit = by_op
 
 
 class _RulesByOp(dict[str, list[Rule]]):
@@ -47,13 +44,14 @@ class _RulesByOp(dict[str, list[Rule]]):
 
 
 class _Sweep:
-    def __init__(self, g: Rewriter, by_op: _RulesByOp, cap: int) -> None:
-        self._g, self._by_op, self._cap = g, by_op, cap
+    def __init__(self, g: Rewriter, by_op: _RulesByOp, first_visit: _RulesByOp, cap: int) -> None:
+        self._g, self._by_op, self._first_visit, self._cap = g, by_op, first_visit, cap
         nodes = g.begin_sweep()
         # The earliest node always comes first, so a change of facts runs through the graph once.
         self._places = {node: (position, 0) for position, node in enumerate(nodes)}
-        self._heap = [(place, node) for node, place in self._places.items() if by_op[op(node)]]
+        self._heap = [(place, node) for node, place in self._places.items() if first_visit[op(node)]]
         self._queued = {node for _, node in self._heap}
+        self._near_edits: set[Node] = set()
         self._stale: set[Node] = set()
         self._serial = itertools.count(1)
 
@@ -69,7 +67,7 @@ class _Sweep:
     def _visit(self, node: Node) -> None:
         if node in self._stale:
             self._renew_facts(node)
-        for rule in self._by_op[op(node)]:
+        for rule in (self._by_op if node in self._near_edits else self._first_visit)[op(node)]:
             try:
                 edit = self._g.attempt(rule, node)
             except (HoneError, MemoryError):
@@ -87,9 +85,9 @@ class _Sweep:
         self._stale.remove(node)
         if op(node) in CONTROL_FLOW:  # Its body may be out of order until the next sweep.
             return
-        before = _summary(node)
+        before = _summary(node.outputs)
         infer(node)
-        if _summary(node) != before:
+        if _summary(node.outputs) != before:
             for value in node.outputs:
                 for reader in value.consumers():
                     self._queue(reader, stale=True)
@@ -102,8 +100,9 @@ class _Sweep:
         for born in edit.born:
             self._places[born] = (self._places[node][0], next(self._serial))
             self._queue(born)
+        stale = any(_summary([old]) != _summary([new]) for old, new in edit.replaced.items())
         for reader in edit.readers:
-            self._queue(reader, stale=True)
+            self._queue(reader, stale)
         self._queue(node)
         for value in edit.touched:
             if use_count(value) == 1 and value.producer() is not None:
@@ -112,6 +111,7 @@ class _Sweep:
     def _queue(self, node: Node | None, stale: bool = False) -> None:
         if node is None or node not in self._places or node in self._g.erased:
             return
+        self._near_edits.add(node)
         if stale:
             self._stale.add(node)
         if node not in self._queued:
@@ -119,6 +119,7 @@ class _Sweep:
             heapq.heappush(self._heap, (self._places[node], node))
 
 
-def _summary(node: Node) -> list[object]:
-    known = map(facts, node.outputs)
-    return [(f.shape, None if f.elements is None else f.elements.tolist()) for f in known]
+def _summary(values: Sequence[Value]) -> list[object]:
+    """What a reader's facts depend on."""
+    known = map(facts, values)
+    return [(f.shape, f.tensor is None, None if f.elements is None else f.elements.tolist()) for f in known]

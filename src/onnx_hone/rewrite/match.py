@@ -13,6 +13,7 @@ from onnx_hone.errors import Unproved
 from onnx_hone.graph.edges import use_count
 from onnx_hone.graph.kinds import COMMUTATIVE, MOVEMENT
 from onnx_hone.graph.nodes import DQ, attribute, op, operand
+from onnx_hone.io.tensors import FileTensor, leading_bytes
 from onnx_hone.qdq.grid import before_idle_pair
 from onnx_hone.shapes import dims
 from onnx_hone.shapes.facts import constant, dtype, facts, is_constant, maybe_shape
@@ -89,6 +90,9 @@ def fill(value: Value | None) -> Any:
 
 def _constant_fill(value: Value | None) -> Any:
     known = facts(value)
+    if known.fill is ... and isinstance(known.tensor, FileTensor) and known.tensor.dtype.bitwidth >= 8:
+        start = np.frombuffer(leading_bytes(known.tensor), known.tensor.dtype.numpy())
+        known.fill = ... if (start == start[:1]).all() else None  # Most weights need not be read whole.
     if known.fill is ...:
         flat = constant(value).ravel()
         known.fill = flat[:1].item() if flat.size and flat[0] == flat[-1] and (flat == flat[0]).all() else None

@@ -17,7 +17,7 @@ from onnx_hone.rewrite.builder import Builder, Draft
 from onnx_hone.rewrite.guards import RoundingGuard, TargetGuard, UnitGuard
 from onnx_hone.rewrite.journal import Journal, Rewrite
 from onnx_hone.rewrite.names import Names
-from onnx_hone.rewrite.rule import ROUNDING, Replacement, Rule
+from onnx_hone.rewrite.rule import ROUNDING, Answer, Rule
 from onnx_hone.rewrite.tidy import register_constants, sort
 from onnx_hone.shapes.facts import SMALL_BYTES, byte_size, constant, is_constant
 from onnx_hone.shapes.infer import infer_model
@@ -78,7 +78,8 @@ class Rewriter(Builder):
         """Ask the rule about the node, and make its edit if the guards allow."""
         self._visited = node
         try:
-            replaced = _pairs(node, rule.function(node, self))
+            answer = rule.function(node, self)
+            replaced = None if answer is None else _pairs(node, answer)
         except Unproved:
             replaced = None
         except BaseException:
@@ -193,7 +194,8 @@ class Rewriter(Builder):
         self.erased.update(edit.dead)
         self._name_values(node, edit)
         self._name_nodes(node, edit)
-        node.prepend(edit.born)
+        if edit.born:
+            node.prepend(edit.born)
         for born in edit.born:
             if born.version and born.domain not in self.model.opset_imports:
                 self.model.opset_imports[born.domain] = born.version
@@ -259,9 +261,7 @@ def _hand_over(old: Value, new: Value, old_name: str) -> None:
     new.metadata_props.update(old.metadata_props)
 
 
-def _pairs(node: Node, answer: Replacement) -> dict[Value, Value] | None:
-    if answer is None:
-        return None
+def _pairs(node: Node, answer: Answer) -> dict[Value, Value] | None:
     if isinstance(answer, Mapping):
         return {old: new for old, new in answer.items() if old is not new}
     news = [answer] if isinstance(answer, Value) else list(answer)

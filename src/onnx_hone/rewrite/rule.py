@@ -25,7 +25,8 @@ EXACT, ROUNDING, LOSSY = Exactness
 ANY = "*"
 
 # The new value of the node's first output, or of each of its outputs, or of any values of the graph.
-Replacement: TypeAlias = Value | Sequence[Value | None] | Mapping[Value, Value] | None
+Answer: TypeAlias = Value | Sequence[Value | None] | Mapping[Value, Value]
+Replacement: TypeAlias = Answer | None
 RuleFunction: TypeAlias = Callable[[Node, "Builder"], Replacement]
 
 

@@ -5,16 +5,19 @@ Two dims that compare equal are equal at every size. Two that compare unequal ma
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import weakref
-from collections.abc import Hashable, Iterable
-from typing import Any, TypeAlias
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, TypeAlias, TypeVar
 
 # Sizes are taken to fit in 32 bits, as the exporters that write this number for "to the end" do.
 LARGEST_SIZE = 2**31 - 1
 _MOST_TERMS = 16
 _LONGEST_TERM = 12
+
+T = TypeVar("T")
 
 _serial = itertools.count()
 _interned: weakref.WeakValueDictionary[Hashable, Atom] = weakref.WeakValueDictionary()
@@ -55,21 +58,13 @@ class Symbolic:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Symbolic) and self.terms == other.terms
+        return self is other or (isinstance(other, Symbolic) and self.terms == other.terms)
 
     def __add__(self, other: Dim) -> Dim:
-        terms = dict(self.terms)
-        for atoms, factor in terms_of(other).items():
-            terms[atoms] = terms.get(atoms, 0) + factor
-        return _polynomial(terms, ("sum", self, other), self.low + lower(other))
+        return self if other == 0 else _add(self, other)
 
     def __mul__(self, other: Dim) -> Dim:
-        terms: Terms = {}
-        for (left, a), (right, b) in itertools.product(self.terms.items(), terms_of(other).items()):
-            atoms = tuple(sorted(left + right))
-            terms[atoms] = terms.get(atoms, 0) + a * b
-        low = self.low * lower(other) if min(self.low, lower(other)) >= 0 else -math.inf
-        return _polynomial(terms, ("product", self, other), low)
+        return self if other == 1 else _multiply(self, other)
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -91,6 +86,37 @@ class Symbolic:
 
 Dim: TypeAlias = int | Symbolic
 Shape: TypeAlias = tuple[Dim, ...]
+
+
+def _remembered(function: Callable[[Dim, Dim], T]) -> Callable[[Dim, Dim], T]:
+    """A model computes with the same few sizes over and over. Equal dims may have other bounds, so those count too."""
+
+    @functools.lru_cache(maxsize=4096)
+    def with_bounds(a: Dim, b: Dim, *_: float) -> T:
+        return function(a, b)
+
+    @functools.wraps(function)
+    def remembered(a: Dim, b: Dim) -> T:
+        return with_bounds(a, b, lower(a), lower(b))
+
+    return remembered
+
+
+@_remembered
+def _add(a: Dim, b: Dim) -> Dim:
+    terms = dict(terms_of(a))
+    for atoms, factor in terms_of(b).items():
+        terms[atoms] = terms.get(atoms, 0) + factor
+    return _polynomial(terms, ("sum", a, b), lower(a) + lower(b))
+
+
+@_remembered
+def _multiply(a: Dim, b: Dim) -> Dim:
+    terms: Terms = {}
+    for (left, x), (right, y) in itertools.product(terms_of(a).items(), terms_of(b).items()):
+        atoms = tuple(sorted(left + right))
+        terms[atoms] = terms.get(atoms, 0) + x * y
+    return _polynomial(terms, ("product", a, b), lower(a) * lower(b) if min(lower(a), lower(b)) >= 0 else -math.inf)
 
 
 def _term_bounds(atoms: tuple[Atom, ...], factor: int) -> tuple[float, float]:
@@ -165,10 +191,13 @@ def as_size(dim: Dim) -> Dim:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    result: Dim = 1
+    number, symbolic = 1, None
     for dim in dims:
-        result = result * dim
-    return result
+        if isinstance(dim, int):
+            number *= dim
+        else:
+            symbolic = dim if symbolic is None else symbolic * dim
+    return number if symbolic is None else symbolic * number
 
 
 def at_least(a: Dim, b: Dim, depth: int = 2) -> bool:
@@ -187,6 +216,7 @@ def at_least(a: Dim, b: Dim, depth: int = 2) -> bool:
     return False
 
 
+@_remembered
 def minimum(a: Dim, b: Dim) -> Dim:
     if at_least(b, a):
         return a
@@ -195,6 +225,7 @@ def minimum(a: Dim, b: Dim) -> Dim:
     return _bounded("min", frozenset((a, b)), min(lower(a), lower(b)), min(upper(a), upper(b)))
 
 
+@_remembered
 def maximum(a: Dim, b: Dim) -> Dim:
     if at_least(a, b):
         return a
@@ -209,6 +240,7 @@ def _bounded(kind: str, args: Hashable, low: float, high: float) -> Dim:
     return int(low) if low == high else Symbolic({(atom,): 1})
 
 
+@_remembered
 def exact_quotient(a: Dim, b: Dim) -> Dim | None:
     """The polynomial q with a == q * b, if one is found."""
     if b == 0:
@@ -236,6 +268,7 @@ def _term_order(term: tuple[tuple[Atom, ...], int]) -> tuple[int, list[int]]:
     return len(term[0]), [atom.serial for atom in reversed(term[0])]
 
 
+@_remembered
 def floor_divide(a: Dim, b: Dim) -> Dim:
     """a // b, for b that is not negative, at the sizes where it is not 0."""
     if isinstance(a, int) and isinstance(b, int):
