@@ -117,3 +117,10 @@ def test_neutral_operand_that_broadcasts_stays():
     text = f"""g (float[4] x) => (float[2,4] y) <float s = {{0.25}}, uint8[2,1] c = {{0, 0}}>
     {{ k = {DQ}(c, s)  y = Add(x, k) }}"""
     assert check(text).ops["Add"] == 1
+
+
+@pytest.mark.parametrize(("before", "after"), [("ss", "s"), ("s", "ss")])
+def test_where_with_scales_per_axis_stays(before, after):
+    text = f"""g (bool[3,2] c, uint8[3,2] x) => (uint8[3,2] y) <float s = {{0.5}}, float[2] ss = {{1, 2}}>
+    {{ d = {DQ}(x, {before})  w = Where(c, d, s)  y = {Q}(w, {after}) }}"""
+    assert not check(text).fired

@@ -6,7 +6,7 @@ from tests.support import check
 Q, DQ = "QuantizeLinear", "DequantizeLinear"
 CONSTANTS = """float s = {0.05}, float t = {0.03}, float minus = {-0.05}, uint8 z = {128}, float[2] ss = {0.1, 0.2},
     int64[4] to = {1, 2, 8, 2}, int64[4] flat = {1, 4, 2, 4}, int64[4] more = {3, 2, 4, 4}, int64[1] one = {1},
-    int64[1] two = {2}, int64[2] picks = {1, 1}, float[4] twice = {1, 1, 2, 2},
+    int64[1] two = {2}, int4 half = {0}, int64[2] picks = {1, 1}, float[4] twice = {1, 1, 2, 2},
     float[8] roi = {0, 0, -1, -1, 1, 1, 2, 2}"""
 MOVES = [
     "b = Reshape(a, to)",
@@ -45,6 +45,7 @@ def test_movement_between_two_grids_becomes_a_unit_and_a_conversion():
     ("grid", "move", "outputs"),
     [
         ("ss", "y = Reshape(a, to)", ""),
+        ("s, half", "y = MaxPool <kernel_shape = [2, 2]> (a)", ""),
         ("minus, z", "y = MaxPool <kernel_shape = [2, 2]> (a)", ""),
         ("s, z", "y = MaxPool <kernel_shape = [2, 2], dilations = [5, 5], pads = [1, 1, 1, 1]> (a)", ""),
         ("s, z", "y, i = MaxPool <kernel_shape = [2, 2]> (a)", ", int64[1,2,3,3] i"),

@@ -51,7 +51,10 @@ def _may_cross(node: Node, quantization: Quantization) -> bool:
     """Whether the node gives the same elements if it runs on the codes."""
     if not (quantization.is_per_tensor and quantization.code_type.is_integer() and quantization.keeps_codes):
         return False
-    if op(node) == "MaxPool":  # A dilated window can hold nothing but padding, whose maximum has no code.
+    if op(node) == "MaxPool":
+        if quantization.code_type.bitwidth < 8:  # ONNX Runtime would pool these codes, for which it has no kernel.
+            return False
+        # A dilated window can hold nothing but padding, whose maximum has no code.
         is_dilated = any(step > 1 for step in attribute(node, "dilations", ()))
         return quantization.is_increasing and not is_dilated and not any(map(use_count, node.outputs[1:]))
     if op(node) == "Resize":

@@ -23,7 +23,9 @@ def quantize_where_scalar(where: Node, g: Builder) -> Replacement:
     condition, a, b = (operand(where, index) for index in range(3))
     tensor, number = (b, a) if is_constant(a) else (a, b)
     like = Quantization.of(producer(tensor, DQ))
-    require(like.code_type.is_integer() and not like.extras and quantizer(where.outputs[0]))
+    require(like.code_type.is_integer() and not like.extras)
+    # ONNX Runtime fuses any such unit, and then fails to load it if it has more than one scale.
+    require(like.is_per_tensor and Quantization.of(quantizer(where.outputs[0])).is_per_tensor)
     quantized = _exactly_quantized(number, like, g)
     return g.like(where, condition, *(quantized if branch is number else branch for branch in (a, b)))
 
@@ -32,7 +34,7 @@ def _exactly_quantized(number: Value, like: Quantization, g: Builder) -> Value:
     """On the grid of `like` if it lies there, and otherwise one step from the zero point of a grid of its own."""
     value = float(scalar(number))
     require(math.isfinite(value))
-    if like.is_per_tensor and like.is_increasing:
+    if like.is_increasing:
         codes = like.to_codes(constant(number))
         if like.to_values(codes).item() == value:
             return like.dequantize(g, g.constant(codes))
