@@ -87,3 +87,22 @@ def test_custom_operators_may_be_random_and_are_not_merged():
         "Op": 2,
         "Sub": 1,
     }
+
+
+def test_a_large_weight_folds_through_onnx_runtime():
+    weight = np.random.default_rng(0).standard_normal((300, 300), np.float32)
+    text = "m (float[300,300] x) => (float[300,300] y) { e = Exp(w) y = Max(x, e) }"
+    assert check(with_weights(text, w=weight)).ops == {"Max": 1}
+
+
+def test_a_merged_decoder_does_not_grow():
+    def branch(name, step):
+        return f"""{name}_branch = {name} () => (float[n,s,32] {name}_y) {{
+            {name}_t = Transpose(a) {name}_q = MatMul(x, {name}_t) {name}_k = MatMul(x, b) {name}_v = MatMul(x, c)
+            {name}_s = Mul({name}_k, scale) {name}_m = {step}({name}_q, {name}_s) {name}_y = PRelu({name}_m, {name}_v) }}"""
+
+    text = f"""m (float[n,s,32] x, bool cached) => (float[n,s,32] y) <float scale = {{0.3}}> {{
+        y = If(cached) <{branch("then", "Max")}, {branch("else", "Min")}> }}"""
+    rng = np.random.default_rng(0)
+    model = with_weights(text, **{name: rng.standard_normal((32, 32), np.float32) for name in "abc"})
+    assert check(model).model.ByteSize() < model.ByteSize() + 1000

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -55,8 +56,16 @@ def has_kernel(node: Node) -> bool:
 
 
 def run_node(node: Node, arrays: list[Array]) -> list[Array]:
-    """The outputs that have a name, given the inputs that are present."""
-    session = _session(_one_node_model(node))
+    return runtime_function(node)(*arrays)
+
+
+def runtime_function(node: Node) -> Callable[..., list[Array]]:
+    """From the inputs that are present to the outputs that have a name. It holds no reference to the graph."""
+    return functools.partial(_run, _one_node_model(node))
+
+
+def _run(model: bytes, *arrays: Array) -> list[Array]:
+    session = _session(model)
     if session is None:
         raise Unproved
     feeds = {formal.name: np.asarray(a, order="C") for formal, a in zip(session.get_inputs(), arrays, strict=True)}

@@ -10,7 +10,7 @@ from onnx_ir import DataType, Node, Value
 
 from onnx_hone.compute.arithmetic import numpy_function
 from onnx_hone.compute.movement import MOVED, data_count, mover
-from onnx_hone.compute.runtime import run_node
+from onnx_hone.compute.runtime import runtime_function
 from onnx_hone.errors import require
 from onnx_hone.graph.edges import is_read_only_by, use_count
 from onnx_hone.graph.kinds import CONTROL_FLOW, is_deterministic
@@ -25,6 +25,8 @@ from onnx_hone.shapes.facts import Array, byte_size, constant, dtype, facts, is_
 _NEVER_FOLDED = frozenset(("Constant", DQ, *CONTROL_FLOW))
 # The size of their output depends on the data, but never exceeds a small multiple of the input's.
 _BOUNDED_OUTPUT = frozenset(("Compress", "NonZero", "Unique"))
+_SMALLEST_WEIGHT = 1024
+_MOST_BYTES_KEPT = 1 << 18
 _LONGEST_FLOAT_RANGE = 1 << 20
 
 
@@ -57,18 +59,34 @@ def fold_constants(node: Node, g: Builder) -> Replacement:
     require(signature_of(node) is not None and is_deterministic(node))
     results = [value for value in node.outputs if value.name != ""]
     require(all(dtype(value) != DataType.STRING for value in (*operands, *results)))
-    freed = sum(byte_size(value) for value in set(operands) if is_read_only_by(value, node))
     if not _is_bounded(node):
-        require(sum(byte_size(value) for value in results if use_count(value)) - freed <= g.growth_limit)
+        _require_room(node, sum(byte_size(value) for value in results if use_count(value)), g)
     if op(node) in MOVED:
         return [_moved(node, index, g) if use_count(value) else None for index, value in enumerate(node.outputs)]
     if function := numpy_function(node):
         return _computed(function, operands, results[0], g)
-    arrays = run_node(node, [constant(value) for value in operands])
+    return _run(node, results, g)
+
+
+def _require_room(node: Node, added: int, g: Builder) -> None:
+    """A weight that others read stays, so it is not copied either: a merged decoder would double in size."""
+    operands = set(inputs(node))
+    freed = {value for value in operands if is_read_only_by(value, node)}
+    growth = added - sum(map(byte_size, freed))
+    require(growth <= g.growth_limit)
     require(
-        all(isinstance(a, np.ndarray) and a.dtype == dtype(v).numpy() for a, v in zip(arrays, results, strict=True))
+        growth <= _SMALLEST_WEIGHT or all(not _SMALLEST_WEIGHT < byte_size(v) <= 4 * growth for v in operands - freed)
     )
-    require(sum(array.nbytes for array in arrays) - freed <= g.growth_limit)
+
+
+def _run(node: Node, results: Sequence[Value], g: Builder) -> Replacement:
+    """In ONNX Runtime. A large result is dropped once it is known to come out, and computed again for writing."""
+    operands, function = inputs(node), runtime_function(node)
+    arrays = function(*map(constant, operands))
+    require(all(getattr(a, "dtype", None) == dtype(v).numpy() for a, v in zip(arrays, results, strict=True)))
+    _require_room(node, sum(array.nbytes for array in arrays), g)
+    if len(arrays) == 1 and arrays[0].nbytes > _MOST_BYTES_KEPT:
+        return g.computed(lambda *data: function(*data)[0], *operands, dtype=dtype(results[0]), shape=arrays[0].shape)
     return {value: g.constant(array) for value, array in zip(results, arrays, strict=True)}
 
 
