@@ -18,6 +18,7 @@ def deserialize(proto: ModelProto) -> ir.Model:
     """The model of a proto, which is changed in the process."""
     aside = ModelProto(training_info=proto.training_info)
     disguised = False
+    _favour_inputs(proto.graph)
     for scope in _scopes(proto):
         disguised |= _disguise(scope, aside if scope is proto.graph else None)
     model = ir.serde.deserialize_model(proto)
@@ -52,6 +53,14 @@ def has_training_info(model: ir.Model) -> bool:
 def names_set_aside(model: ir.Model) -> list[str]:
     """Of the sparse initializers that no node of the main graph stands for."""
     return [t.values.name for t in model.meta[CARRIED].graph.sparse_initializer] if CARRIED in model.meta else []
+
+
+def _favour_inputs(graph: GraphProto) -> None:
+    """An input that is also an output has one declaration in onnx-ir. It must be the input's, on which facts rest."""
+    declared = {info.name: info.type for info in graph.input}
+    for info in graph.output:
+        if info.name in declared:
+            info.type.CopyFrom(declared[info.name])
 
 
 def _scopes(proto: ModelProto) -> list[GraphProto | onnx.FunctionProto]:
