@@ -1,0 +1,144 @@
+"""Optimize one case and check every promise."""
+
+import contextlib
+import functools
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from onnx_hone import pipeline
+from onnx_hone.io.load import load
+from onnx_hone.io.save import to_proto
+from onnx_hone.options import Options
+from onnx_hone.rewrite.journal import Journal
+from onnx_hone.rewrite.rule import EXACT, LOSSY
+from tests.fuzz.graphs import copy
+from tests.fuzz.rounding import Jitter, differing
+from tests.fuzz.soundness import Probe, contradiction, proved_facts
+from tests.fuzz.trials import trials
+from tests.fuzz.undefined import has_open_values, is_lenient
+from tests.support import interface, is_valid, session
+
+MOST_ELEMENTS = 100_000
+
+
+class Verdict(NamedTuple):
+    fired: frozenset = frozenset()
+    fault: str = ""  # Its kind, which shrinking keeps.
+    details: str = ""
+
+
+class Run(NamedTuple):
+    sizes: dict
+    feeds: dict
+    arrays: dict
+
+
+class Fault(Exception):
+    """Its arguments are a kind and details."""
+
+
+@contextlib.contextmanager
+def _blaming(kind):
+    try:
+        yield
+    except Exception as error:
+        raise Fault(kind, repr(error)) from error
+
+
+def examine(case):
+    """The verdict, or None if the model is invalid or runs at no size."""
+    model, runs = run_original(case)
+    if not runs:
+        return None
+    journal = Journal()
+    try:
+        with np.errstate(all="ignore"):
+            _check(model, case.options, runs, journal)
+    except Fault as fault:
+        return Verdict(_fired(journal), *fault.args)
+    return Verdict(_fired(journal))
+
+
+def run_original(case):
+    """The model with the types and ranks of its outputs declared, and the runs that succeed, with all inner values."""
+    model, runs = copy(case.model), []
+    with contextlib.suppress(Exception):
+        constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+        probe = Probe(model)
+        for sizes, feeds in trials(model):
+            with contextlib.suppress(Exception):
+                runs.append(Run(sizes, feeds, constants | feeds | probe.run(feeds)))
+    runs = [run for run in runs if not is_lenient(model, run.arrays)]
+    inputs = {value.name: value.type for value in model.graph.input}
+    for output in model.graph.output if runs else ():
+        results = [run.arrays.get(output.name) for run in runs]
+        if not all(isinstance(a, np.ndarray) and a.ndim == results[0].ndim and a.size < MOST_ELEMENTS for a in results):
+            return model, []
+        element = helper.np_dtype_to_tensor_dtype(results[0].dtype)
+        output.type.CopyFrom(
+            inputs.get(output.name) or helper.make_tensor_type_proto(element, [None] * results[0].ndim)
+        )
+    return model, runs if runs and model.graph.output and is_valid(model) else []
+
+
+def _fired(journal):
+    return frozenset(rewrite.rule.name for rewrite in journal.rewrites)
+
+
+def _check(model, options, runs, journal):
+    with _blaming("loading raises"):
+        loaded = load(model).model
+    proved = proved_facts(loaded)
+    for run in runs:
+        if wrong := contradiction(proved, run.arrays, run.sizes):
+            raise Fault("unsound facts", f"at {run.sizes}, {wrong}")
+    result = _optimized(loaded, options, journal)
+    try:
+        if interface(result) != interface(model):
+            raise Fault("another interface", "")
+        with _blaming("invalid result"):
+            onnx.checker.check_model(result, full_check=True)
+        if journal.rewrites:
+            _check_results(model, result, runs, journal.exactness)
+            _check_fixed_point(result, options)
+    except Fault as fault:
+        raise Fault(fault.args[0], f"{fault.args[1]}\nThe result:\n{onnx.printer.to_text(result)}") from fault
+
+
+def _optimized(loaded, options, journal):
+    with _blaming("optimizing raises"):
+        pipeline.run(loaded, Options(**options), journal)
+        result = to_proto(loaded)
+    if journal.failures:
+        raise Fault("a rule raises", journal.failures[0])
+    return result
+
+
+def _check_fixed_point(result, options):
+    journal = Journal()
+    again = _optimized(load(result).model, options, journal)
+    if journal.rewrites or again != result:
+        raise Fault("no fixed point", f"a second run fires {sorted(_fired(journal))}")
+
+
+def _check_results(model, result, runs, exactness):
+    with _blaming("the result does not load"):
+        runner = session(result)
+    jitter = functools.cache(lambda: Jitter(model))
+    for sizes, feeds, arrays in runs:
+        with _blaming("the result does not run"):
+            results = runner.run(None, feeds)
+        for index, (output, got) in enumerate(zip(model.graph.output, results, strict=True)):
+            want = arrays[output.name]
+            if (got.shape, got.dtype) != (want.shape, want.dtype):
+                raise Fault("another shape", f"at {sizes}, {output.name} is {got.shape}, not {want.shape}")
+            if exactness == LOSSY or not differing(want, got).any():
+                continue
+            if has_open_values(model, arrays, rounded=exactness != EXACT):
+                continue
+            if not jitter().explains(feeds, index, want, got):
+                where = differing(want, got)
+                raise Fault("other values", f"at {sizes}, {output.name} has {got[where][:6]}, not {want[where][:6]}")

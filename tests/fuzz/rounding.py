@@ -1,0 +1,99 @@
+"""Tell rounding from a fault.
+
+No fixed tolerance can: a difference of near numbers or a Q makes much of the last bit. So results that differ by more
+than their last bits are held against runs of the original in which each operator that rounds is a few bits off.
+"""
+
+import numpy as np
+from onnx import TensorProto as T
+from onnx import helper
+
+from onnx_hone.io.load import load
+from tests.fuzz.graphs import all_graphs, copy, keep
+from tests.support import session
+
+RUNS = 48
+NOISE = {T.FLOAT16: 2 * 2.0**-10, T.FLOAT: 4 * 2.0**-23, T.DOUBLE: 4 * 2.0**-52}
+# These hold a float32 attribute or constant, so they are no better than that in float64.
+SINGLE = {"BatchNormalization", "Erf", "Gemm", "LayerNormalization", "RMSNormalization", "Sqrt", "Tanh"}
+# ONNX Runtime's approximations of these are good to a few bits of 1, however small the result.
+APPROXIMATED = {"Erf", "Gelu", "HardSigmoid", "LogSoftmax", "Mish", "Sigmoid", "Softplus", "Tanh", "Sin", "Cos"}
+ROUNDING = SINGLE | APPROXIMATED | {
+    "Add", "AveragePool", "Celu", "Conv", "ConvTranspose", "CumSum", "Div", "Einsum", "Elu", "Exp", "GlobalAveragePool",
+    "GroupNormalization", "HardSwish", "InstanceNormalization", "LeakyRelu", "Log", "LpNormalization", "LpPool",
+    "MatMul", "Mean", "Mul", "PRelu", "Pow", "Reciprocal", "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp",
+    "ReduceMean", "ReduceProd", "ReduceSum", "ReduceSumSquare", "Resize", "Selu", "Softmax", "Softsign", "Sub", "Sum",
+}  # fmt: skip
+
+
+def differing(want, got):
+    """Where two arrays differ by more than their last bits."""
+    unequal = want != got
+    if want.dtype.kind != "f" or not unequal.any():
+        return unequal
+    close = np.isfinite(want) & (np.abs(want - got) <= 2 * np.finfo(want.dtype).eps * np.abs(want))
+    return unequal & ~close & ~(np.isnan(want) & np.isnan(got))
+
+
+class Jitter:
+    """The original model with noise in it."""
+
+    def __init__(self, model):
+        self._session = session(_with_noise(model))
+
+    def explains(self, feeds, index, want, got):
+        """Whether each element of this output is within three times the furthest that the noise takes it."""
+        exact = want.astype(np.float64)
+        reach = np.zeros(want.shape)
+        for _ in range(RUNS):
+            noisy = self._session.run(None, feeds)[index].astype(np.float64)
+            reach = np.maximum(reach, np.where(noisy == exact, 0, np.nan_to_num(np.abs(noisy - exact), nan=np.inf)))
+        distance = np.nan_to_num(np.abs(got.astype(np.float64) - exact), nan=np.inf)
+        reach[np.isnan(exact)] = 0
+        return not (differing(want, got) & ((distance > 3 * reach) | (reach == 0))).any()
+
+
+def _with_noise(model):
+    model, loaded = copy(model), load(model).model
+    values = (value for node in loaded.graph.all_nodes() for value in (*node.inputs, *node.outputs) if value)
+    types = {value.name: value.dtype for value in values if value.dtype in NOISE}
+    for graph in reversed(list(all_graphs(model.graph))):
+        nodes = []
+        for node in graph.node:
+            rounds = node.op_type in ROUNDING or _skips_float16(node, types)
+            nodes += _jittered(node, types) if rounds else [node]
+        keep(graph.node, nodes)
+    return model
+
+
+def _skips_float16(node, types):
+    """ONNX Runtime computes in float32 where it has no float16 kernel, and may leave out the rounding in between."""
+    return node.op_type in ("Cast", "CastLike", "DequantizeLinear") and types.get(node.output[0]) == T.FLOAT16
+
+
+def _jittered(node, types):
+    before, after, result = [], [], node.output[0]
+    if result not in types:
+        return [node]
+    noise = max(NOISE[types[result]], NOISE[T.FLOAT] * (node.op_type in SINGLE))
+    for index, name in enumerate(node.input[: 1 if node.op_type in ("Pow", "Resize") else None]):
+        if name in types:
+            node.input[index] = f"{result}/in{index}"
+            before += _noise(name, node.input[index], types[name], noise)
+    node.output[0] = last = f"{result}/raw"
+    if node.op_type in APPROXIMATED:
+        last = f"{result}/shifted"
+        after += _noise(node.output[0], last, types[result], noise, relative=False)
+    return [*before, node, *after, *_noise(last, result, types[result], noise)]
+
+
+def _noise(source, result, dtype, width, relative=True):
+    """Attributes are float32, so the noise is drawn around 0 and a factor is applied as x + x * noise."""
+    wide, drawn, scaled, total = (f"{result}/{part}" for part in ("wide", "drawn", "scaled", "total"))
+    return [
+        helper.make_node("Cast", [source], [wide], to=T.DOUBLE),
+        helper.make_node("RandomUniformLike", [wide], [drawn], low=-width, high=width),
+        helper.make_node("Mul", [wide, drawn], [scaled]),
+        helper.make_node("Add", [wide, scaled if relative else drawn], [total]),
+        helper.make_node("Cast", [total], [result], to=int(dtype)),
+    ]

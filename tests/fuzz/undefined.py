@@ -1,0 +1,52 @@
+"""Runs whose results the standard leaves open, or on which ONNX Runtime departs from it. They prove nothing."""
+
+import numpy as np
+
+from tests.support import all_nodes
+
+# What these make of a NaN depends on the kernel, and even on the place in the tensor.
+UNORDERED = {
+    "ArgMax", "ArgMin", "Clip", "GlobalMaxPool", "HardSigmoid", "Hardmax", "LogSoftmax", "Max", "MaxPool", "Min",
+    "QuantizeLinear", "ReduceLogSumExp", "ReduceMax", "ReduceMin", "Relu", "Sign", "Softmax", "TopK",
+}  # fmt: skip
+
+
+def is_lenient(model, arrays):
+    """Whether ONNX Runtime has run a node that the standard rejects at these sizes."""
+    return any(_joins_misfits(node, arrays) for node in model.graph.node if node.op_type == "Concat")
+
+
+def _joins_misfits(concat, arrays):
+    """It does not look at the shape of an empty input."""
+    shapes = [arrays[name].shape for name in concat.input if name in arrays]
+    return len({tuple(np.delete(shape, concat.attribute[0].i)) for shape in shapes}) > 1
+
+
+def has_open_values(model, arrays, rounded):
+    """Whether the elements of the results may be anything. `arrays` holds every value of the main graph."""
+    floats = [array for array in arrays.values() if isinstance(array, np.ndarray) and array.dtype.kind == "f"]
+    if any(np.isnan(array).any() for array in floats) and (
+        rounded or any(node.op_type in UNORDERED for node in all_nodes(model.graph))
+    ):
+        return True
+    if rounded and any(_overflows(node, arrays) for node in model.graph.node):
+        return True
+    return any(_casts_out_of_range(node, arrays) for node in model.graph.node)
+
+
+def _is_finite(array):
+    return not isinstance(array, np.ndarray) or array.dtype.kind != "f" or np.isfinite(array).all()
+
+
+def _overflows(node, arrays):
+    """Another order of the same arithmetic may not."""
+    return all(_is_finite(arrays.get(name)) for name in node.input) and not _is_finite(arrays.get(node.output[0]))
+
+
+def _casts_out_of_range(node, arrays):
+    if node.op_type not in ("Cast", "CastLike"):
+        return False
+    source, result = arrays.get(node.input[0]), arrays.get(node.output[0])
+    if source is None or result is None or source.dtype.kind != "f" or result.dtype.kind not in "iu":
+        return False
+    return (np.trunc(source.astype(np.float64)) != result).any()
