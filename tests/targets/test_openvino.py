@@ -176,4 +176,4 @@ def test_openvino_runs_minilm():
     from benchmarks.stripping import measure
 
     figures = measure("minilm_q")
-    assert figures["after, OpenVINO"] >= max(figures["before, OpenVINO"], figures["before, ONNX Runtime"]) - 1
+    assert figures["after, OpenVINO"] >= np.nanmax([figures["before, OpenVINO"], figures["before, ONNX Runtime"]]) - 1
