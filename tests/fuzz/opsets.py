@@ -6,6 +6,10 @@ import onnx
 from onnx import helper, numpy_helper
 
 
+def opset_of(model):
+    return next(entry.version for entry in model.opset_import if not entry.domain)
+
+
 @functools.cache
 def schema(op_type, opset):
     return onnx.defs.get_schema(op_type, opset) if onnx.defs.has(op_type, opset) else None

@@ -13,7 +13,7 @@ from onnx_hone.io.load import load
 from onnx_hone.io.save import to_proto
 from onnx_hone.options import Options
 from onnx_hone.rewrite.journal import Journal
-from onnx_hone.rewrite.rule import EXACT, LOSSY
+from onnx_hone.rewrite.rule import LOSSY, ROUNDING
 from tests.fuzz.graphs import copy
 from tests.fuzz.rounding import Jitter, differing
 from tests.fuzz.soundness import Probe, contradiction, proved_facts
@@ -102,7 +102,7 @@ def _check(model, options, runs, journal):
         with _blaming("invalid result"):
             onnx.checker.check_model(result, full_check=True)
         if journal.rewrites:
-            _check_results(model, result, runs, journal.exactness)
+            _check_results(model, result, runs, {rewrite.rule.exactness for rewrite in journal.rewrites})
             _check_fixed_point(result, options)
     except Fault as fault:
         raise Fault(fault.args[0], f"{fault.args[1]}\nThe result:\n{onnx.printer.to_text(result)}") from fault
@@ -124,7 +124,7 @@ def _check_fixed_point(result, options):
         raise Fault("no fixed point", f"a second run fires {sorted(_fired(journal))}")
 
 
-def _check_results(model, result, runs, exactness):
+def _check_results(model, result, runs, classes):
     with _blaming("the result does not load"):
         runner = session(result)
     jitter = functools.cache(lambda: Jitter(model))
@@ -135,9 +135,9 @@ def _check_results(model, result, runs, exactness):
             want = arrays[output.name]
             if (got.shape, got.dtype) != (want.shape, want.dtype):
                 raise Fault("another shape", f"at {sizes}, {output.name} is {got.shape}, not {want.shape}")
-            if exactness == LOSSY or not differing(want, got).any():
+            if LOSSY in classes or not differing(want, got).any():
                 continue
-            if has_open_values(model, arrays, rounded=exactness != EXACT):
+            if has_open_values(model, arrays, rounded=ROUNDING in classes):
                 continue
             if not jitter().explains(feeds, index, want, got):
                 where = differing(want, got)

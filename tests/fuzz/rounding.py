@@ -6,10 +6,11 @@ than their last bits are held against runs of the original in which each operato
 
 import numpy as np
 from onnx import TensorProto as T
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from onnx_hone.io.load import load
 from tests.fuzz.graphs import all_graphs, copy, keep
+from tests.fuzz.opsets import opset_of
 from tests.support import session
 
 RUNS = 48
@@ -62,8 +63,26 @@ def _with_noise(model):
         for node in graph.node:
             rounds = node.op_type in ROUNDING or _skips_float16(node, types)
             nodes += _jittered(node, types) if rounds else [node]
+        if opset_of(model) >= 22:
+            nodes = [part for node in nodes for part in _without_random_operator(node)]
         keep(graph.node, nodes)
     return model
+
+
+def _without_random_operator(node):
+    """ONNX Runtime has no RandomUniformLike from opset 22 on. A Dropout that trains draws 0 or twice its input."""
+    if not node.output[0].endswith("/drawn"):
+        return [node]
+    drawn, width = node.output[0], next(attribute.f for attribute in node.attribute if attribute.name == "high")
+    sizes, full, half, trains, kept = (f"{drawn}/{part}" for part in ("sizes", "full", "half", "trains", "kept"))
+    return [
+        helper.make_node("Shape", node.input, [sizes]),
+        helper.make_node("ConstantOfShape", [sizes], [full], value=numpy_helper.from_array(np.array([width]))),
+        helper.make_node("Constant", [], [half], value_float=0.5),
+        helper.make_node("Constant", [], [trains], value=numpy_helper.from_array(np.array(True))),
+        helper.make_node("Dropout", [full, half, trains], [kept]),
+        helper.make_node("Sub", [kept, full], [drawn]),
+    ]
 
 
 def _skips_float16(node, types):

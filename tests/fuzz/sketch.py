@@ -7,7 +7,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from tests.fuzz.graphs import reads, sort_nodes
-from tests.fuzz.opsets import respell
+from tests.fuzz.opsets import opset_of, respell
 from tests.support import all_nodes
 
 END = 2**63 - 1
@@ -55,7 +55,7 @@ class Sketch:
 
     @property
     def opset(self):
-        return next(entry.version for entry in self.model.opset_import if not entry.domain)
+        return opset_of(self.model)
 
     def attempt(self, change):
         """Make a change, and take it back unless onnx accepts the result. Returns whether it stays."""
