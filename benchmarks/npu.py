@@ -16,6 +16,7 @@ import numpy as np
 
 import onnx_hone
 from benchmarks import graphs, zoo
+from onnx_hone.errors import HoneError
 from onnx_hone.io.load import load
 from onnx_hone.options import Options
 from onnx_hone.shapes.infer import infer_model
@@ -47,6 +48,13 @@ def predicted(path: Path) -> Placement | None:
     return predict(model, TARGET, OPTIONS)
 
 
+def compiled(path: Path) -> str:
+    try:
+        return summary(compile_model(path, OPTIONS))
+    except HoneError:
+        return "fails"
+
+
 def summary(placement: Placement | None) -> str:
     return f"{len(placement.partitions)} + {len(placement.cpu_nodes)}" if placement else ""
 
@@ -73,7 +81,7 @@ def row(name: str, compiles: bool, emulates: bool) -> list[str]:
         paths = prepare(name, Path(scratch))
         cells = [name]
         for path in paths:
-            cells += [summary(predicted(path)), summary(compile_model(path, OPTIONS) if compiles else None)]
+            cells += [summary(predicted(path)), compiled(path) if compiles else ""]
         cells += [f"{decibels(name, lambda sample, path=path: graphs.results(path, sample)):.1f}" for path in paths]
         return [*cells, f"{emulated(name, paths[1]):.1f}" if emulates else ""]
 

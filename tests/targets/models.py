@@ -149,7 +149,7 @@ REFUSED = {
     "expand_7": _on_six_axes("u = Unsqueeze(r, a) t = Expand(u, b)", a=[3], b=[3, 1, 1, 1]),
     "gather_6": _on_six_axes("t = Gather<axis=3>(r, a)", a=[3, 0, 1]),
     "matmul_6": _on_six_axes("s = Transpose<perm=[0,1,2,3,5,4]>(r) t = MatMul(r, s)"),
-    "matmul_5": model("y = MatMul(x, z)", "float[2,2,3,4,5] x, float[2,2,1,5,4] z"),
+    "matmul_5": model("y = MatMul(x, w)", "float[2,2,3,4,2] x", "float[2,2] w = {1, 2, -0.5, 3}"),
     "tanh_5": model("y = Tanh(x)", "float[2,2,3,4,5] x"),
     "norm_5": model("y = LayerNormalization(x, gamma, beta)", "float[2,2,3,4,8] x"),
     "norm_of_two_axes": model(
@@ -166,6 +166,7 @@ REFUSED = {
     "int64_output": model("b = Greater(x, zero) y = Cast<to=7>(b)"),
     "integer_neg": _on_integers("n = Neg(i) t = Sign(n)"),
     "integer_pad": _on_integers("t = Pad(i, pads, k)", _shapes(pads=[0, 1, 2, 0]) + ", int64 k = {3}"),
+    "integer_zero_pad": model("t = Pad(i, p) y = Cast<to=1>(t)", "int32[4,16,8] i", _shapes(p=[0, 0, 0, 0, 0, 3])),
     "integer_cumsum": _on_integers("t = CumSum<exclusive=1, reverse=1>(i, k)", "int64 k = {1}"),
     "pad_axes": model("y = Pad(x, pads, , last)", constants=_shapes(pads=[1, 2])),
     "integer_exponent": model("y = Pow(x, k)", constants="int64 k = {3}"),
@@ -173,18 +174,24 @@ REFUSED = {
     "sum_of_squares": model("y = ReduceSumSquare<keepdims=0>(x, last)"),
     "softsign": model("y = Softsign(x)"),
     "celu": model("y = Celu<alpha=2.0>(x)"),
-    "mish": model("y = Mish(x)"),
     "gemm_alpha": model("y = Gemm<alpha=0.5, beta=2.0, transA=1>(x, z, beta)", "float[5,4] x, float[5,8] z"),
     "asymmetric_gemm": model("y = Gemm(x, w)", "float[5,2] x", "float[2,2] w = {1, 2, -0.5, 3}"),
-    "asymmetric_norm": model("y = LayerNormalization(x, gamma, beta)"),
+    "asymmetric_norm": model("y = LayerNormalization(x, gamma)"),
+    "constant_first": model("y = MatMul(w, x)", "float[2,9] x", "float[2,2] w = {1, 2, -0.5, 3}"),
     "einsum": model('y = Einsum<equation="bihd,bjhd->bhij">(x, z)', _TWO),
 }
-FUSED = {
+# It takes these, but they are rewritten.
+TAKEN = {
     "tanh_gelu": model(TANH_GELU),
     "tanh_gelu_17": model(TANH_GELU, opset=17),
     "layer_norm": model(LAYER_NORM),
     "rms_norm": model(RMS_NORM),
-    "rms_norm_23": model(RMS_NORM, opset=23),
+    "rms_norm_23": model(RMS_NORM, "float[64,8] x", opset=23),
+    "leaky_relu": model("y = LeakyRelu(x)"),
+    "cube": model("y = Pow(x, three)"),
+    "sliced_booleans": _on_booleans("t = Slice(b, last, k)", "int64[1] k = {9}"),
+    "sliced_integers": _on_integers("t = Slice(i, last, k)", "int64[1] k = {9}"),
+    "grouped_matmul": model("y = MatMul(x, z)", "float[2,2,3,4,5] x, float[2,2,1,5,4] z"),
     "l2_norm": model(L2_NORM),
 }
 ISLAND = quantized(

@@ -6,7 +6,7 @@ from onnx_hone.masks import ruined_masks
 from tests.support import check, decibels, parse, rewrite, run
 from tests.targets.models import loaded, model, placement, quantized
 
-INPUTS = "float[2,4,4] x, int64[2,1,4] mask, float[2,1,4] soft, float[2,1,4] additive"
+INPUTS = "float[2,4,4] x, int64[2,1,4] mask, float[2,1,4] soft, float[2,1,4] binary, float[2,1,4] additive"
 CONSTANTS = """
     float bert = {-10000}, float plus = {1e9}, float mild = {-100}, float infinite = {-inf}, int64[2] square = {4, 4},
     int64 k = {1}, bool[4,4] below = {1,0,0,0, 1,1,0,0, 1,1,1,0, 1,1,1,1}, int64[3] sizes = {2, 4, 4},
@@ -21,8 +21,7 @@ MASKS = {
     "bert": PADDING.replace("huge", "bert") + "s = Add(m, x)" + END,
     "subtracted": PADDING.replace("huge", "plus") + "s = Sub(x, m)" + END,
     "negative_gate": "f = Cast<to=1>(mask) gate = Sub(f, one) m = Mul(plus, gate) s = Add(x, m)" + END,
-    "float_input": "n = Greater(soft, half) f = Cast<to=1>(n) gate = Sub(one, f) m = Mul(gate, huge) s = Add(x, m)"
-    + END,
+    "float_input": "gate = Sub(one, binary) m = Mul(gate, huge) s = Add(x, m)" + END,
     "additive_input": "s = Add(x, additive)" + END,
     "where": KEEP + "s = Where(keep, x, huge)" + END,
     "where_infinite": KEEP + "s = Where(keep, x, infinite)" + END,
@@ -64,6 +63,7 @@ def sample(seed):
     return {
         "x": rng.uniform(-4, 4, (2, 4, 4)).astype(np.float32),
         "mask": mask,
+        "binary": mask.astype(np.float32),
         "soft": (mask * rng.uniform(0.6, 1, mask.shape)).astype(np.float32),
         "additive": np.where(mask, 0, -3e38).astype(np.float32),
     }

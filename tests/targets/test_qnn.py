@@ -6,12 +6,12 @@ from onnx_hone.errors import HoneError
 from tests.support import check, decibels, parse, rewrite, run, trials
 from tests.targets.models import (
     ERF_GELU,
-    FUSED,
     ISLAND,
     L2_NORM,
     LAYER_NORM,
     REFUSED,
     RMS_NORM,
+    TAKEN,
     TANH_GELU,
     model,
     placement,
@@ -30,6 +30,11 @@ def test_what_is_refused_is_mended(name):
     before = quantized(REFUSED[name])
     assert placement(before).cpu_nodes
     assert placement(check(before, min_db=50, **HTP).model).is_all_on_npu
+
+
+@pytest.mark.parametrize("name", TAKEN)
+def test_what_is_taken_stays_so(name):
+    assert placement(check(quantized(TAKEN[name]), min_db=50, **HTP).model).is_all_on_npu
 
 
 @pytest.mark.parametrize("name", REFUSED)
@@ -53,7 +58,7 @@ def test_float_models_are_mended_too(name):
     ],
 )
 def test_fusion_is_as_close_to_the_float_model(name, left, code_type):
-    original = (REFUSED | FUSED)[name]
+    original = (REFUSED | TAKEN)[name]
     before = quantized(original, code_type)
     outcome = check(before, min_db=20, **HTP)
     assert operators(outcome) == left
@@ -155,10 +160,9 @@ def test_signed_codes_become_unsigned_where_they_must(body):
     assert placement(check(before, **HTP).model).is_all_on_npu
 
 
-@pytest.mark.parametrize("body", ["y = MatMul(x, gamma)", "y = InstanceNormalization(x, gamma, beta)"])
+@pytest.mark.parametrize("body", ["y = MatMul(x, gamma)", "y = LayerNormalization(x, gamma)"])
 def test_old_chips_get_8_bit_weights(body):
-    before = quantized(model(body, "float[4,8,8] x"))
-    assert placement(before).is_all_on_npu
+    before = quantized(model(body))
     assert "16-bit weights" in placement(before, soc="SM8450").cpu_nodes[0].reason
     assert placement(check(before, min_db=35, soc="SM8450", **HTP).model, soc="SM8450").is_all_on_npu
 
@@ -171,7 +175,7 @@ PER_CHANNEL = """g (int64[5] i, float[5,2] x) => (float[5,2] y)
 @pytest.mark.parametrize(
     "body",
     [
-        "t = DequantizeLinear<axis=0>(w, ws) r = Gather(t, i) q = QuantizeLinear(r, s, z) y = DequantizeLinear(q, s, z)",
+        "t = DequantizeLinear<axis=0>(w, ws) r = Gather(t, i) q = QuantizeLinear(r, s, z) y = DequantizeLinear(q,s,z)",
         "t = DequantizeLinear(k, ks) c = DequantizeLinear(b, s) y = Gemm(x, t, c)",
     ],
 )
@@ -200,7 +204,7 @@ def test_free_dimensions_are_an_error(inputs, message):
 
 def test_an_unknown_chip_is_an_error():
     with pytest.raises(HoneError, match=r"--soc Z80.*SM8650"):
-        rewrite(FUSED["l2_norm"], soc="Z80", **HTP)
+        rewrite(TAKEN["l2_norm"], soc="Z80", **HTP)
 
 
 @pytest.mark.parametrize(("body", "count"), [("y = Mul(x, big)", 1), ("y = Clip(x, , big)", 0), ("y = Mul(x, two)", 0)])

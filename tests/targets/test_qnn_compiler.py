@@ -14,7 +14,7 @@ from onnx_hone.targets.qnn_htp import compiler
 from onnx_hone.targets.qnn_htp.worker import htp_session, parts
 from tests.support import decibels, rewrite, run, trials
 from tests.targets import test_masks
-from tests.targets.models import FUSED, ISLAND, REFUSED, model, placement, quantized
+from tests.targets.models import ISLAND, REFUSED, TAKEN, model, placement, quantized
 
 OPTIONS = Options(target="qnn-htp")
 needs_compiler = pytest.mark.skipif(not importlib.util.find_spec("onnxruntime_qnn"), reason="needs onnx-hone[qnn]")
@@ -87,9 +87,9 @@ def assert_runs_on_the_npu(proto, inputs, least_db, soc=(60, 73)):
 @pytest.mark.real
 @needs_compiler
 @pytest.mark.parametrize("code_type", [np.uint8, np.int8, np.uint16, None])
-@pytest.mark.parametrize("name", REFUSED | FUSED)
+@pytest.mark.parametrize("name", REFUSED | TAKEN)
 def test_each_pattern_on_the_emulator(name, code_type):
-    original = (REFUSED | FUSED)[name]
+    original = (REFUSED | TAKEN)[name]
     after = rewrite(quantized(original, code_type) if code_type else original, target="qnn-htp").model
     assert_runs_on_the_npu(after, next(trials(original)), 20 if code_type in (np.uint8, np.int8) else 40)
 
@@ -101,7 +101,7 @@ def test_the_prediction_agrees_on_what_is_refused(name):
     before = quantized(REFUSED[name])
     on_cpu, predicted = compiled(before)[2], placement(before).cpu_nodes
     assert on_cpu
-    assert name == "mish" or {node.op for node in predicted} <= set(on_cpu)
+    assert {node.op for node in predicted} <= set(on_cpu)
 
 
 @pytest.mark.real

@@ -12,7 +12,7 @@ def _names(text: str) -> frozenset[str]:
 
 
 # The runtime removes these, or spells them out in operators that the HTP has.
-_EXPANDED = _names("CastLike Dropout Identity ReduceLogSumExp")
+_EXPANDED = _names("CastLike Dropout Identity Mish ReduceLogSumExp")
 _MOVES = RESHAPES | _names("Concat Expand Gather GatherElements Identity ScatterND Slice Split Tile Transpose")
 
 OPERATORS = (
@@ -33,13 +33,13 @@ OPERATORS = (
 # All other operators take 4 axes at most.
 FIVE_AXES = (_MOVES - {"GatherElements"}) | COMPARISONS | _names("""
     Abs Add AveragePool Cast Clip Conv ConvTranspose DequantizeLinear Div Exp GatherND GlobalAveragePool GridSample
-    LeakyRelu MaxPool Mul PRelu Pad Pow QuantizeLinear Reciprocal ReduceMax ReduceMean ReduceMin ReduceSum Relu Resize
-    Sigmoid Softmax Sub Sum Where com.microsoft.QuickGelu
+    LeakyRelu MatMul MaxPool Mul PRelu Pad Pow QuantizeLinear Reciprocal ReduceMax ReduceMean ReduceMin ReduceSum Relu
+    Resize Sigmoid Softmax Sub Sum Where com.microsoft.QuickGelu
 """)  # fmt: skip
 FIVE_AXES_IF_QUANTIZED = _names("HardSigmoid Max Min")
 FIVE_AXES_IF_FLOAT = _names("Gelu com.microsoft.Gelu")
 # The compiler accepts these with 5 axes, and then fails on the whole model for some types and axes.
-FRAGILE_WITH_FIVE_AXES = _names("Cast Gather PRelu")
+FRAGILE_WITH_FIVE_AXES = _names("Cast Gather MatMul PRelu")
 
 TYPES = frozenset((
     DataType.BOOL, DataType.FLOAT, DataType.FLOAT16, DataType.INT32, DataType.INT64,

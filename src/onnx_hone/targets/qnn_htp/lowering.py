@@ -6,16 +6,27 @@ import numpy as np
 from onnx_ir import DataType, Node, Value
 
 from onnx_hone.errors import require
-from onnx_hone.graph.nodes import attribute, inputs, maybe_input, number, op, operand, padding, reduced_axes
+from onnx_hone.graph.kinds import MOVEMENT, RESHAPES
+from onnx_hone.graph.nodes import attribute, maybe_input, number, op, operand, padding, reduced_axes
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.rule import EXACT, ROUNDING, Replacement, rule
+from onnx_hone.rewrite.match import broadcasts_into, made_by
+from onnx_hone.rewrite.rule import EXACT, LOSSY, ROUNDING, Replacement, rule
 from onnx_hone.shapes.facts import constant, dtype, fixed, is_float, static_shape
-from onnx_hone.targets.grids import input_grid, on_grid, output_grid
+from onnx_hone.targets.grids import bounds, grid_over, input_grid, on_grid, output_grid, stored_on
+from onnx_hone.targets.qnn_htp.chains import QUANTIZED
 from onnx_hone.targets.qnn_htp.refusals import safe_rank
 from onnx_hone.targets.ranks import LOWERED, lowered
 
 _INTEGERS = (DataType.INT32, DataType.INT64)
-_BOOLEAN_DATA = {"Equal": (0, 1), "GatherND": (0,), "ReduceMax": (0,), "ReduceMin": (0,), "ScatterElements": (0, 2)}
+_BOOLEAN_DATA = {
+    "Equal": (0, 1),
+    "GatherND": (0,),
+    "Pad": (0, 2),
+    "ReduceMax": (0,),
+    "ReduceMin": (0,),
+    "ScatterElements": (0, 2),
+}
+_PICKING = MOVEMENT - RESHAPES - {"Transpose"}
 _LARGEST_EXACT_FLOAT16 = 2048
 
 
@@ -27,12 +38,12 @@ def lower_rank_to_four(node: Node, g: Builder) -> Replacement:
 
 
 @rule(*_BOOLEAN_DATA, exactness=EXACT)
-def booleans_to_int32(node: Node, g: Builder) -> Replacement:
-    """An Equal, GatherND, ReduceMax, ReduceMin or ScatterElements of booleans is done in int32, between Casts."""
+def booleans_to_numbers(node: Node, g: Builder) -> Replacement:
+    """An Equal, GatherND, Pad, ReduceMax, ReduceMin or ScatterElements of booleans is done on numbers instead."""
     require(dtype(operand(node)) == DataType.BOOL and all(static_shape(operand(node))))
     require(attribute(node, "reduction", "none") == "none")
-    data = _BOOLEAN_DATA[op(node)]
-    operands = [g.Cast(x, to=DataType.INT32) if index in data else x for index, x in enumerate(inputs(node))]
+    data, wide = _BOOLEAN_DATA[op(node)], DataType.FLOAT if op(node) == "Pad" else DataType.INT32
+    operands = [g.Cast(x, to=wide) if x and index in data else x for index, x in enumerate(node.inputs)]
     result = g.like(node, *operands)
     return result if op(node) == "Equal" else g.Cast(result, to=DataType.BOOL)
 
@@ -44,6 +55,29 @@ def int64_output_by_int32(cast: Node, g: Builder) -> Replacement:
     require(result.is_graph_output() and dtype(result) == DataType.INT64)
     require(dtype(x) in (DataType.BOOL, DataType.UINT8, DataType.UINT16))
     return g.like(cast, g.Cast(x, to=DataType.INT32))
+
+
+@rule("Cast", exactness=EXACT, keeps_units=False)
+def picked_booleans_to_where(cast: Node, g: Builder) -> Replacement:
+    """Booleans from a Gather or a Slice that are cast to float and quantized choose between two codes instead.
+
+    The compiler fails on the whole model otherwise.
+    """
+    x, grid = operand(cast), output_grid(cast.outputs[0])
+    if grid is None or dtype(x) != DataType.BOOL or not made_by(x, *_PICKING):
+        return None
+    return g.Where(x, *(stored_on(g, np.array(number), grid) for number in (1.0, 0.0)))
+
+
+@rule("Pow", exactness=LOSSY, keeps_units=False)
+def cube_to_products(power: Node, g: Builder) -> Replacement:
+    """A quantized cube becomes two Muls, since the HTP's 16-bit Pow gets it wrong."""
+    x, grid = operand(power), input_grid(operand(power))
+    if grid is None or grid.code_type.bitwidth != 16 or not output_grid(power.outputs[0]):
+        return None
+    require(QUANTIZED.equals(operand(power, 1), 3) and broadcasts_into(operand(power, 1), x))
+    squares = grid_over(g, 0, max(map(abs, bounds(grid))) ** 2, grid)
+    return g.Mul(squares.round_trip(g, g.Mul(x, x)), x)
 
 
 @rule("Neg", "Relu", "Sign", exactness=EXACT)
@@ -58,9 +92,9 @@ def spell_out_integer_sign(node: Node, g: Builder) -> Replacement:
 
 @rule("Pad", exactness=EXACT)
 def pad_to_concat(pad: Node, g: Builder) -> Replacement:
-    """A Pad of integers or booleans becomes a Concat with constants for each axis."""
+    """A Pad of integers becomes a Concat with constants for each axis."""
     x = operand(pad)
-    require(dtype(x) in (DataType.BOOL, *_INTEGERS) and attribute(pad, "mode") == "constant")
+    require(dtype(x) in _INTEGERS and attribute(pad, "mode") == "constant")
     filler, amounts = number(pad, "constant_value", 0), [fixed(pair) for pair in padding(pad)]
     require(np.min(amounts, initial=0) >= 0)
     added = np.prod(static_shape(pad.outputs[0])) - np.prod(static_shape(x))
@@ -103,12 +137,10 @@ def spell_out_reduction(node: Node, g: Builder) -> Replacement:
     return g.Log(total) if op(node) == "ReduceLogSum" else total
 
 
-@rule("Celu", "Mish", "Softsign", exactness=ROUNDING, keeps_units=False)
+@rule("Celu", "Softsign", exactness=ROUNDING, keeps_units=False)
 def spell_out_activation(node: Node, g: Builder) -> Replacement:
-    """Celu, Mish and Softsign become the operators that define them."""
+    """Celu and Softsign become the operators that define them."""
     x = operand(node)
-    if op(node) == "Mish":
-        return g.Mul(x, g.Tanh(g.Softplus(x)))
     if op(node) == "Softsign":
         return g.Div(x, g.Add(g.Abs(x), g.constant(1, x)))
     alpha = attribute(node, "alpha")

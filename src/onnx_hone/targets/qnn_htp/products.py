@@ -10,9 +10,9 @@ from onnx_hone.errors import require
 from onnx_hone.graph.nodes import attribute, inputs, maybe_input, operand
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
-from onnx_hone.shapes.facts import is_float, static_shape
+from onnx_hone.shapes.facts import is_float, rank, static_shape
 from onnx_hone.targets.grids import input_grid, on_grid, output_grid, reshaped_input
-from onnx_hone.targets.qnn_htp.refusals import argument_fault
+from onnx_hone.targets.qnn_htp.refusals import argument_fault, has_refused_order
 
 
 @rule("Gemm", exactness=ROUNDING, keeps_units=False)
@@ -32,6 +32,20 @@ def spell_out_gemm(gemm: Node, g: Builder) -> Replacement:
 
 def _times(x: Value, factor: float, g: Builder) -> Value:
     return x if factor == 1 else g.Mul(x, g.constant(factor, x))
+
+
+@rule("MatMul", exactness=ROUNDING, keeps_units=False)
+def constant_factor_last(matmul: Node, g: Builder) -> Replacement:
+    """A 16-bit constant times an asymmetric 16-bit tensor is computed the other way round, between Transposes."""
+    require(has_refused_order(matmul))
+    b, a = (on_grid(g, _turned(x, g), input_grid(x)) for x in inputs(matmul))
+    return _turned(on_grid(g, g.like(matmul, a, b), output_grid(matmul.outputs[0])), g)
+
+
+def _turned(x: Value, g: Builder) -> Value:
+    count = rank(x)
+    require(count >= 2)
+    return g.Transpose(x, perm=[*range(count - 2), count - 1, count - 2])
 
 
 @rule("Einsum", exactness=ROUNDING, keeps_units=False)

@@ -13,11 +13,12 @@ from onnx_hone.graph.nodes import DQ, Q, attribute, axis_of, inputs, maybe_input
 from onnx_hone.options import Options
 from onnx_hone.qdq.quantization import Quantization
 from onnx_hone.qdq.units import data_inputs, dequantizer, is_float_operator, why_not_enclosed
+from onnx_hone.rewrite.match import made_by
 from onnx_hone.rules.algebra.patterns.activations import gelu
 from onnx_hone.rules.algebra.patterns.view import PLAIN, attempt
-from onnx_hone.shapes.facts import is_float, maybe_shape, rank
+from onnx_hone.shapes.facts import is_constant, is_float, maybe_shape, rank
 from onnx_hone.targets import npu
-from onnx_hone.targets.grids import middle_code
+from onnx_hone.targets.grids import input_grid, middle_code
 from onnx_hone.targets.placement import is_known_at_load
 from onnx_hone.targets.qnn_htp import accepted
 from onnx_hone.targets.qnn_htp.chips import Chip, chip_of
@@ -66,6 +67,8 @@ def rank_limit(node: Node) -> int:
     name = op(node)
     if name in accepted.FIVE_AXES_IF_QUANTIZED | accepted.FIVE_AXES_IF_FLOAT:
         return 5 if _is_enclosed(node) == (name in accepted.FIVE_AXES_IF_QUANTIZED) else 4
+    if name == "MatMul" and len(maybe_shape(node.inputs[1]) or ()) == 2 and is_known_at_load(operand(node, 1)):
+        return 4
     return 5 if name in accepted.FIVE_AXES else 4
 
 
@@ -111,11 +114,20 @@ def argument_fault(node: Node) -> str | None:
         return "the HTP computes only its first output"
     if name == "Pad" and maybe_input(node, 3) is not None:
         return "it names its axes"
+    if has_refused_order(node):
+        return "its first input is a 16-bit constant, and its second is not symmetric"
     if name == "Einsum" and not _is_plain_product(attribute(node, "equation")):
         return "its equation is no plain matrix product"
     if name in accepted.NORMS - {"InstanceNormalization"} and attempt(_is_along_last_axis, node) is False:
         return "it normalizes over more than the last axis"
     return None
+
+
+def has_refused_order(node: Node) -> bool:
+    if op(node) != "MatMul" or not is_stored(operand(node, 0)) or is_stored(operand(node, 1)):
+        return False
+    a, b = map(input_grid, node.inputs)
+    return bool(a and b and a.code_type == b.code_type == DataType.UINT16 and b.zero_point != middle_code(b))
 
 
 def _is_along_last_axis(node: Node) -> bool:
@@ -140,7 +152,10 @@ def unit_fault(node: Node, chip: Chip) -> str | None:
         if any(grid is not None and (grid.code_type == DataType.INT32 or not grid.is_per_tensor) for grid in grids):
             return f"it is no unit, since {why_not_enclosed(node)}, and its int32 or per-channel DQ is refused alone"
         return None
-    first = grids[0]
+    first, *others = grids
+    bias = others[1] if op(node) in accepted.PRODUCTS | accepted.NORMS and others[1:] else None
+    if bias is not None and bias.code_type != DataType.INT32:
+        return None if chip.has_float16 else f"the {chip.name} has no float16, and its bias is not int32"
     if first is not None and op(node) in accepted.NO_UNIT_FOR.get(first.code_type, ()):
         return f"the HTP has no {op(node)} on {first.code_type.name.lower()} codes"
     faults = (weight_fault(node, index, grid, first, chip) for index, grid in enumerate(grids) if grid and first)
@@ -157,14 +172,21 @@ def weight_fault(node: Node, index: int, grid: Quantization, first: Quantization
         return "only the 4-bit and 8-bit weights of a Conv, Gemm or MatMul may have more than one scale"
     if is_weight and bits > first.code_type.bitwidth:
         return "its weight has more bits than its input"
-    is_computed = name == "MatMul" and not is_known_at_load(operand(node, 1))
+    is_computed = name == "MatMul" and not is_stored(operand(node, 1))
     if is_weight and bits == 16 and not chip.has_16_bit_weights and not is_computed:
         return f"the {chip.name} has no 16-bit weights"
     if is_weight and bits == 16 and name in accepted.SYMMETRIC_WEIGHTS and grid.zero_point != middle_code(grid):
-        return "its 16-bit weight is not symmetric"
+        return "its second input has 16 bits and is not symmetric"
     if is_weight and bits == 8 and name in accepted.NORMS and grid.code_type.is_signed() != first.code_type.is_signed():
         return "its input and its scale are not both signed or both unsigned"
     return None
+
+
+def is_stored(value: Value) -> bool:
+    """Whether the value is the DQ of what is a constant once the model is loaded."""
+    dq = dequantizer(value)
+    q = dq and made_by(dq.inputs[0], Q)
+    return dq is not None and is_constant((q or dq).inputs[0])
 
 
 def _is_in_fused_pattern(node: Node) -> bool:
