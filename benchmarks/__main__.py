@@ -6,7 +6,9 @@ python -m benchmarks [--only PART ...] [--rounds N]
 from __future__ import annotations
 
 import argparse
+import compileall
 import dataclasses
+import importlib.util
 import json
 import subprocess
 import sys
@@ -58,6 +60,8 @@ if __name__ == "__main__":
     parser.add_argument("--only", nargs="*", choices=PARTS, default=PARTS, help="keep the last results of the others")
     parser.add_argument("--rounds", type=int, default=1, help="time each process this often, and take the fastest")
     arguments = parser.parse_args()
+    # As pip does for the peers. An editable install may lack the bytecode.
+    compileall.compile_dir(importlib.util.find_spec("onnx_hone").submodule_search_locations[0], quiet=1)
     results = json.loads(RESULTS.read_text(encoding="utf-8")) if RESULTS.exists() else {}
     for part in arguments.only:
         results[part] = PARTS[part](arguments.rounds)

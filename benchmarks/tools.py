@@ -68,4 +68,6 @@ def run(tool: str, source: Path, out: Path) -> Run:
     watchdog.cancel()
     process.returncode = os.waitstatus_to_exitcode(status)
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+    for data in source.parent.glob("*.data") if tool == "onnxruntime" else ():  # Its output still refers to them.
+        shutil.copy(data, out.parent)
     return Run(process.returncode == 0 and out.exists(), seconds, peak)

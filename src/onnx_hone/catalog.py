@@ -24,7 +24,7 @@ def _newcomers(options: Options, target: Target) -> dict[str, list[Rule]]:
     return {
         "Simplifying": [*HOUSEKEEPING, *first],
         "Merging": [*structure.LATE_RULES, *algebra.LATE_RULES, *qdq.LATE_RULES],
-        "Choosing layouts": layout.SOLVER_RULES,
+        "Choosing layouts": [*layout.SOLVER_RULES, *algebra.AFTER_LAYOUT],
         "Fitting the target": [*weights, *target.rules],
     }
 

@@ -26,4 +26,6 @@ RULES = [
     *group("weights", weights, padding, gemm),
 ]
 # These hide a layer's own weights and shapes from the rules above.
-LATE_RULES = group("products", pointwise, rows, siblings, splits)
+LATE_RULES = group("products", rows, siblings, splits)
+# These fix a layout, so the solver chooses first.
+AFTER_LAYOUT = group("products", pointwise)

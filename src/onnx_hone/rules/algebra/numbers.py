@@ -14,6 +14,7 @@ from onnx_hone.rewrite.builder import Builder
 from onnx_hone.shapes.facts import Array, byte_size, constant, dtype, static_shape
 
 _FLOATS = (DataType.FLOAT, DataType.FLOAT16, DataType.DOUBLE)
+_TINY_BYTES = 256
 _CHEAP_BYTES = 64 * 1024
 
 
@@ -39,7 +40,10 @@ def rounded(array: Array, like: Value, g: Builder) -> Value:
 
 def is_own(weight: Value) -> bool:
     """Whether a changed copy of the constant adds little or nothing to the file."""
-    return use_count(weight) == 1 or byte_size(weight) <= _CHEAP_BYTES
+    if use_count(weight) == 1 or byte_size(weight) <= _TINY_BYTES:
+        return True
+    # The branches of a merged decoder share every weight, so there the copies would add up.
+    return byte_size(weight) <= _CHEAP_BYTES and len({use.node.graph for use in weight.uses()} - {None}) <= 1
 
 
 def scaled(weight: Value, factor: Array, g: Builder, grouped_as: tuple[int, ...] | None = None) -> Value:
