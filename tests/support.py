@@ -61,15 +61,16 @@ def rewrite(model, **options):
     return Outcome(to_proto(loaded.model), journal)
 
 
-def check(model, *, opset=21, feeds=None, min_db=None, convert_to=None, **options):
+def check(model, *, opset=21, feeds=None, min_db=None, convert_to=None, ill_conditioned=False, **options):
     """Optimize a model, given as text or as a proto, and assert all that is promised of the result.
 
     It is valid, has the same interface, gives equal results at several sizes (0 and 1 too), and is a fixed point.
     `feeds` fixes some inputs, `min_db` replaces equality for lossy rules, and `convert_to` is the `opset` option.
+    `ill_conditioned` is for models not of our making, which may divide by nearly zero.
     """
     original = parse(model, opset) if isinstance(model, str) else model
     outcome = rewrite(original, opset=convert_to, **options)
-    assert_same_results(original, outcome, feeds or {}, min_db)
+    assert_same_results(original, outcome, feeds or {}, min_db, ill_conditioned)
     if is_valid(original):
         onnx.checker.check_model(outcome.model, full_check=True)
     sized = any(options.get(name) for name in ("dims", "denotations", "input_shapes"))
@@ -168,7 +169,7 @@ class NeverRan(AssertionError):
     """The original model runs at none of the sizes tried."""
 
 
-def assert_same_results(original, outcome, feeds, min_db):
+def assert_same_results(original, outcome, feeds, min_db, ill_conditioned=False):
     before, after = session(original), session(outcome.model)
     runs = 0
     for trial in trials(outcome.model):
@@ -178,10 +179,33 @@ def assert_same_results(original, outcome, feeds, min_db):
         except Exception:
             continue
         runs += 1
-        for want, got in zip(expected, after.run(None, inputs), strict=True):
-            assert_close(want, got, min_db, f"at { ({name: a.shape for name, a in inputs.items()}) }: {outcome}")
+        context = ({name: array.shape for name, array in inputs.items()}, outcome)
+        actual = after.run(None, inputs)
+        if ill_conditioned:
+            actual = within_own_noise(before, inputs, expected, actual)
+        for want, got in zip(expected, actual, strict=True):
+            assert_close(want, got, min_db, context)
     if not runs:
         raise NeverRan
+
+
+def within_own_noise(before, inputs, expected, actual):
+    """The actual outputs, less the errors that moving each input by one rounding makes in the original too."""
+    rng = np.random.default_rng(0)
+
+    def nudged(array):
+        return np.asarray(np.nextafter(array, rng.choice([-np.inf, np.inf], array.shape).astype(array.dtype)))
+
+    runs = [before.run(None, {n: nudged(a) if a.dtype.kind == "f" else a for n, a in inputs.items()}) for _ in range(4)]
+    for want, got, *others in zip(expected, actual, *runs, strict=True):
+        if (
+            isinstance(want, np.ndarray)
+            and want.dtype.kind == "f"
+            and all(o.shape == want.shape for o in (got, *others))
+        ):
+            with np.errstate(invalid="ignore"):
+                got = np.where(np.abs(got - want) <= 4 * np.abs(others - want).max(axis=0), want, got)
+        yield got
 
 
 def assert_close(want, got, min_db=None, context=""):

@@ -32,6 +32,6 @@ def test_corpus(corpus_model):
         assert is_valid(rewrite(model).model) or not is_valid(model)
         return
     try:
-        check(model)
+        check(model, ill_conditioned=True)
     except NeverRan:
         session(rewrite(model).model)

@@ -155,9 +155,8 @@ def _verification(found: Report) -> Iterator[Section]:
     lines = [
         f"{found['status'].capitalize()} on {plural(len(found['runs']), 'input')}, tolerance: {found['tolerance']}"
     ]
-    for run in found["runs"]:
-        shapes = [f"{name} {shape_text(sizes)}" for name, sizes in run.items()]
-        lines.append(f"  {', '.join(shapes[:3])}{', ...' if len(shapes) > 3 else ''}")
+    runs = ([f"{name} {shape_text(sizes)}" for name, sizes in run.items()] for run in found["runs"])
+    lines += dict.fromkeys(f"  {', '.join(shapes[:3])}{', ...' if len(shapes) > 3 else ''}" for shapes in runs)
     if found["steps"]:
         lines.append(f"The model amplifies rounding, so it was compared step by step: {found['steps']:,} tensors agree")
     if reference := found["reference"]:

@@ -8,6 +8,7 @@ from onnx_hone.report.outline import Report, headline, outline
 from onnx_hone.report.words import printable
 
 _MOST_NODES_LISTED = 500
+_LONG_LISTS = ("Operators", "Rules", "Q/DQ pairs", "Weights")
 
 
 def render_page(report: Report) -> str:
@@ -17,6 +18,6 @@ def render_page(report: Report) -> str:
     environment.filters["printable"] = printable
     sections = outline(report)
     # What decides whether to ship comes first.
-    sections.sort(key=lambda section: section.title in ("Operators", "Rules", "Q/DQ pairs", "Weights"))
+    sections.sort(key=lambda section: (section.title in _LONG_LISTS, not section.strips))
     page = environment.get_template("page.html")
     return page.render(report=report, headline=headline(report), sections=sections, most=_MOST_NODES_LISTED)
