@@ -13,7 +13,7 @@ from tests.fuzz.graphs import all_graphs, copy, keep
 from tests.fuzz.opsets import opset_of
 from tests.support import session
 
-RUNS = 48
+RUNS = 100
 NOISE = {T.FLOAT16: 2 * 2.0**-10, T.FLOAT: 4 * 2.0**-23, T.DOUBLE: 4 * 2.0**-52}
 # These hold a float32 attribute or constant, so they are no better than that in float64.
 SINGLE = {"BatchNormalization", "Erf", "Gemm", "LayerNormalization", "RMSNormalization", "Sqrt", "Tanh"}
@@ -44,14 +44,18 @@ class Jitter:
 
     def explains(self, feeds, index, want, got):
         """Whether each element of this output is within three times the furthest that the noise takes it."""
-        exact = want.astype(np.float64)
-        reach = np.zeros(want.shape)
+        distance = _distance(want, got)
+        unexplained = differing(want, got)
         for _ in range(RUNS):
-            noisy = self._session.run(None, feeds)[index].astype(np.float64)
-            reach = np.maximum(reach, np.where(noisy == exact, 0, np.nan_to_num(np.abs(noisy - exact), nan=np.inf)))
-        distance = np.nan_to_num(np.abs(got.astype(np.float64) - exact), nan=np.inf)
-        reach[np.isnan(exact)] = 0
-        return not (differing(want, got) & ((distance > 3 * reach) | (reach == 0))).any()
+            unexplained &= distance > 3 * _distance(want, self._session.run(None, feeds)[index])
+            if not unexplained.any():
+                return True
+        return False
+
+
+def _distance(a, b):
+    gap = np.nan_to_num(np.abs(a.astype(np.float64) - b.astype(np.float64)), nan=1e300, posinf=1e300)
+    return np.where((a == b) | ((a != a) & (b != b)), 0, np.maximum(gap, 1e-300))
 
 
 def _with_noise(model):

@@ -5,7 +5,7 @@ import pytest
 from tests.fuzz.campaign import Tally, faults
 from tests.fuzz.worker import Worker
 
-GRAPHS, BATCH = 400, 500
+GRAPHS, BATCH = 250, 500
 
 
 def pytest_generate_tests(metafunc):

@@ -1,6 +1,7 @@
 """A child process for the calls that may crash, hang or take all memory, as ONNX Runtime does on some odd models."""
 
 import contextlib
+import gc
 import multiprocessing
 import traceback
 
@@ -44,6 +45,7 @@ def _serve(pipe):
         import resource
 
         resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
+    gc.set_threshold(50_000)  # Or much of the time goes into walking the imported modules.
     while True:
         function, arguments = pipe.recv()
         try:

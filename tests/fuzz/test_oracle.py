@@ -1,0 +1,60 @@
+"""The fuzzer sees small faults, shrinks them, and takes rounding for none."""
+
+import os
+
+import pytest
+
+from onnx_hone.rewrite.rule import ROUNDING, rule
+from tests.fuzz.cases import Case
+from tests.fuzz.oracle import examine
+from tests.fuzz.shrink import shrink
+from tests.fuzz.worker import Died, Worker
+from tests.support import parse
+
+CONSTANTS = "<float third = {0.3333333}, float seven = {7}, float near = {2.3333}>"
+
+
+def case(body, *rules, opset=21):
+    return Case(parse(f"g (float[N,5] x) => (y) {CONSTANTS} {{ {body} }}", opset), {"level": 2, "rules": rules})
+
+
+@rule("Sin", exactness=ROUNDING)
+def slightly_wrong(node, g):
+    x = node.inputs[0]
+    return g.Cos(g.Sub(x, g.constant(1.5709, x)))
+
+
+@rule("Abs", exactness=ROUNDING)
+def wrong_when_empty(node, g):
+    """A 0 in a Reshape's target copies a size."""
+    x = node.inputs[0]
+    return g.Max(x, g.Reshape(g.Flatten(g.Neg(x), axis=0), g.Shape(x)))
+
+
+@pytest.mark.parametrize("opset", [11, 23])
+def test_an_error_in_the_fourth_digit_is_a_fault(opset):
+    assert examine(case("y = Sin(x)", slightly_wrong, opset=opset)).fault == "other values"
+
+
+def test_sizes_of_zero_are_tried():
+    failing = case("y = Abs(x)", wrong_when_empty)
+    failing.options["only"] = ["wrong_when_empty"]
+    assert examine(failing).fault == "the result does not run"
+
+
+@pytest.mark.parametrize("opset", [11, 23])
+def test_rounding_that_a_difference_magnifies_is_none(opset):
+    verdict = examine(case("a = Mul(x, third) b = Mul(a, seven) c = Mul(x, near) y = Sub(b, c)", opset=opset))
+    assert "mul_chain" in verdict.fired
+    assert not verdict.fault
+
+
+def test_a_fault_shrinks_to_its_node():
+    failing = case("a = Exp(x) b = Add(a, seven) c = Sin(b) d = Mul(c, x) y = Abs(d)", slightly_wrong)
+    small = shrink(failing, lambda smaller: (verdict := examine(smaller)) and verdict.fault)
+    assert [node.op_type for node in small.model.graph.node] == ["Sin"]
+
+
+def test_a_crash_ends_only_the_worker():
+    with pytest.raises(Died):
+        Worker().call(os._exit, 1)
