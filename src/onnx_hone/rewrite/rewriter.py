@@ -19,7 +19,7 @@ from onnx_hone.rewrite.journal import Journal, Rewrite
 from onnx_hone.rewrite.names import Names
 from onnx_hone.rewrite.rule import ROUNDING, Answer, Rule
 from onnx_hone.rewrite.tidy import register_constants, sort
-from onnx_hone.shapes.facts import SMALL_BYTES, byte_size, constant, is_constant
+from onnx_hone.shapes.facts import SMALL_BYTES, byte_size, constant, is_constant, is_float
 from onnx_hone.shapes.infer import infer_model
 
 
@@ -141,16 +141,19 @@ class Rewriter(Builder):
                 carriers[old] = new
             elif op(old.producer()) == "Constant" or old.graph is not node.graph or old.producer() is None:
                 return None
-            elif (
-                is_constant(new) and new.const_value is not None and (new.name is None or byte_size(new) <= SMALL_BYTES)
-            ):
+            elif new.const_value is not None and self._fits_constant_node(new):
                 tensor = new.const_value if new.name is None else ir.tensor(constant(new), new.dtype)
                 carriers[old] = self._carrier("Constant", [], [ir.AttrTensor("value", tensor)])
-            elif op(old.producer()) == "Identity" and old.producer().inputs[0] is new:  # type: ignore[union-attr]
+            elif _is_carrier(old.producer(), new):
                 return None
             else:
                 carriers[old] = self._carrier("Identity", [new], [])
         return carriers
+
+    def _fits_constant_node(self, value: Value) -> bool:
+        """Before opset 9 it holds only floats."""
+        is_cheap = is_constant(value) and (value.name is None or byte_size(value) <= SMALL_BYTES)
+        return is_cheap and (self.opset >= 9 or is_float(value))
 
     def _carrier(self, op_type: str, operands: list[Value], attributes: list[ir.Attr]) -> Value:
         node = Node("", op_type, operands, attributes, version=self.opset or None)
@@ -243,6 +246,13 @@ class Rewriter(Builder):
 
 
 _LONGEST_STEM = 120
+
+
+def _is_carrier(node: Node | None, new: Value) -> bool:
+    """Whether it is already an Identity of this value, or of a constant that this one copies."""
+    if node is None or op(node) != "Identity":
+        return False
+    return node.inputs[0] is new or (is_constant(node.inputs[0]) and is_constant(new))
 
 
 def _subject(node: Node, edit: Edit) -> Value:
