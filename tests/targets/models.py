@@ -162,7 +162,7 @@ REFUSED = {
     "computed_gather_nd": _on_booleans("t = GatherND(b, at)", inputs=", int64[3,2] at"),
     "boolean_any": _on_booleans("t = ReduceMin(b, last)"),
     "boolean_equal": _on_booleans("c = Less(x, one) t = Equal(b, c)"),
-    "boolean_pad": _on_booleans("t = Pad(b, pads)", _shapes(pads=[0, 1, 0, 0, 2, 3])),
+    "boolean_pad": _on_booleans("t = Pad(b, pads)", _shapes(pads=[0, 1, 0, 1, 2, 0])),
     "int64_output": model("b = Greater(x, zero) y = Cast<to=7>(b)"),
     "integer_neg": _on_integers("n = Neg(i) t = Sign(n)"),
     "integer_pad": _on_integers("t = Pad(i, pads, k)", _shapes(pads=[0, 1, 2, 0]) + ", int64 k = {3}"),

@@ -53,6 +53,9 @@ NO_MASKS = {
     "scaled_by_data": PADDING + "a = Add(x, m) s = Mul(a, x)" + END,
     "through_tanh": PADDING + "a = Add(x, m) s = Tanh(a)" + END,
     "scaled_down": PADDING.replace("huge", "bert") + "a = Add(x, m) s = Mul(a, tiny)" + END,
+    "turned": PADDING + "a = Add(x, m) t = Transpose<perm=[0,2,1]>(a) s = Flatten<axis=2>(t)" + END,
+    "cancelled": PADDING + "a = Add(x, m) s = Sub(a, m)" + END,
+    "wide_gate": "f = Cast<to=1>(mask) d = Add(f, f) gate = Sub(one, d) m = Mul(gate, bert) s = Add(x, m)" + END,
     "along_the_other_axis": PADDING.replace("huge", "bert") + "s = Add(x, m) y = Softmax<axis=1>(s)",
 }
 

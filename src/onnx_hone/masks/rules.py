@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Iterable
 
@@ -10,14 +11,15 @@ from onnx_ir import Graph, Node, Value
 
 from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.edges import use_count
-from onnx_hone.graph.nodes import DQ, Q, attribute, graphs, inputs, label, op, operand, opset
+from onnx_hone.graph.kinds import RESHAPES
+from onnx_hone.graph.nodes import DQ, Q, axis_of, graphs, inputs, label, op, operand, opset, permutation
 from onnx_hone.masks.plan import Plan, make_plan, rebuild, tests_for_zero
 from onnx_hone.masks.spans import Span, followed_inputs, trace
 from onnx_hone.qdq.quantization import Quantization
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.match import made_by
+from onnx_hone.rewrite.match import made_by, producer
 from onnx_hone.rewrite.rule import LOSSY, Replacement, rule
-from onnx_hone.shapes.facts import maybe_shape
+from onnx_hone.shapes.facts import rank, shape
 
 # A score this far below the others gets a weight of 2e-9.
 _MARGIN = 20.0
@@ -27,7 +29,7 @@ _FLOAT16_MAX = 65504.0
 # Several of these sum within float16, and a 16-bit scale that covers it still resolves the scores.
 _FLOAT16_MASK = -4096.0
 _FIRST_OPSET_WITH_ONE_AXIS = 13
-_FURTHEST_SUM = 16
+_FURTHEST_SUM = 32
 
 
 @rule("Softmax", exactness=LOSSY, keeps_units=False)
@@ -91,21 +93,28 @@ def _survey(graph: Graph) -> tuple[dict[Value, Span], dict[Node, Span]]:
 
 def _shifts_whole_rows(sink: Node, spans: dict[Value, Span]) -> bool:
     """Whether the huge term is added alike all along the axis of a Softmax, and so hides nothing."""
-    value, sizes = operand(sink), maybe_shape(operand(sink))
-    if op(sink) != "Softmax" or not sizes:
-        return False
-    axis = attribute(sink, "axis") % len(sizes) - len(sizes) if opset(sink) >= _FIRST_OPSET_WITH_ONE_AXIS else -1
-    for _ in range(_FURTHEST_SUM):
-        node, found = value.producer(), maybe_shape(value)
-        if found is not None and sizes[axis] != 1 and (len(found) < -axis or found[axis] == 1):
-            return True
-        if node is None or op(node) not in ("Add", "Cast", "Div", "Sub", Q, DQ):
-            break
-        carriers = [source for source in followed_inputs(node) if source in spans and spans[source].hidden]
-        if len(carriers) != 1:
-            break
-        value = carriers[0]
+    value = operand(sink)
+    with contextlib.suppress(Unproved):
+        require(op(sink) == "Softmax")
+        axis = axis_of(sink) - rank(value) if opset(sink) >= _FIRST_OPSET_WITH_ONE_AXIS else -1
+        require(rank(value) and shape(value)[axis] != 1)
+        for _ in range(_FURTHEST_SUM):
+            if rank(value) < -axis or shape(value)[axis] == 1:
+                return True
+            value, axis = _step_back(value, axis, spans)
     return False
+
+
+def _step_back(value: Value, axis: int, spans: dict[Value, Span]) -> tuple[Value, int]:
+    """The one input that brings the hidden entries, and which of its axes this one is, counted from the back."""
+    node = producer(value, "Add", "Cast", "Div", "Expand", "Mul", "Sub", "Transpose", Q, DQ, *RESHAPES)
+    sources = followed_inputs(node)
+    require(all(source in spans for source in sources))
+    carriers = [source for source in sources if spans[source].hidden]
+    require(len(carriers) == 1 and (op(node) != "Mul" or any(spans[source].fill for source in sources)))
+    if op(node) in RESHAPES:
+        require(shape(carriers[0])[axis:] == shape(value)[axis:])
+    return carriers[0], permutation(node)[axis] - rank(value) if op(node) == "Transpose" else axis
 
 
 def _repair_plan(spans: dict[Value, Span], masked: dict[Node, Span]) -> Plan:

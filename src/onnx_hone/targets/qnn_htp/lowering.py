@@ -38,12 +38,13 @@ def lower_rank_to_four(node: Node, g: Builder) -> Replacement:
 
 
 @rule(*_BOOLEAN_DATA, exactness=EXACT)
-def booleans_to_numbers(node: Node, g: Builder) -> Replacement:
-    """An Equal, GatherND, Pad, ReduceMax, ReduceMin or ScatterElements of booleans is done on numbers instead."""
+def booleans_to_int32(node: Node, g: Builder) -> Replacement:
+    """An Equal, GatherND, Pad, ReduceMax, ReduceMin or ScatterElements of booleans is done in int32, between Casts."""
     require(dtype(operand(node)) == DataType.BOOL and all(static_shape(operand(node))))
     require(attribute(node, "reduction", "none") == "none")
-    data, wide = _BOOLEAN_DATA[op(node)], DataType.FLOAT if op(node) == "Pad" else DataType.INT32
-    operands = [g.Cast(x, to=wide) if x and index in data else x for index, x in enumerate(node.inputs)]
+    require(op(node) != "Pad" or padding(node)[-1:] == [(0, 0)])  # The HTP pads cast booleans wrongly along that axis.
+    data = _BOOLEAN_DATA[op(node)]
+    operands = [g.Cast(x, to=DataType.INT32) if x and index in data else x for index, x in enumerate(node.inputs)]
     result = g.like(node, *operands)
     return result if op(node) == "Equal" else g.Cast(result, to=DataType.BOOL)
 
