@@ -8,10 +8,10 @@ import math
 import os
 import re
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import onnx
 import onnx_ir as ir
@@ -150,8 +150,7 @@ def _bind_tensors(model: ir.Model, path: Path | None, folder_of: Callable[[str],
     """Point each tensor at its bytes, once they are known to be there. Returns the files of external data."""
     files: dict[str, SourceFile] = {_INSIDE: SourceFile.at(path)} if path else {}
     for name, tensor, put in tensor_slots(model):
-        size = _declared_bytes(name, tensor)
-        notes: Any = notes_of(tensor)
+        shape, size = _declared_form(name, tensor)
         if isinstance(tensor, ir.ExternalTensor):
             location, offset = os.fspath(tensor.location), tensor.offset or 0
             if location not in files:
@@ -160,22 +159,33 @@ def _bind_tensors(model: ir.Model, path: Path | None, folder_of: Callable[[str],
                 raise HoneError(f"tensor '{name}' has {tensor.length} bytes of data, but its shape needs {size}")
             if not 0 <= offset <= files[location].size - size:
                 raise HoneError(f"its external data '{location}' is truncated: tensor '{name}' ends beyond it")
-            put(FileTensor(files[location], offset, tensor.dtype, tensor.shape.numpy(), **notes))
+            put(FileTensor(files[location], offset, tensor.dtype, shape, **notes_of(tensor)))
         elif isinstance(tensor, ir.TensorProtoTensor):
             _check_contents(name, tensor, size)
-            tensor.raw.ClearField("metadata_props")  # onnx-ir keeps a copy, and would write both.
+            put(_unpacked(tensor))
         elif isinstance(tensor, ir.StringTensor) and len(tensor.string_data()) != tensor.size:
             raise HoneError(f"the data of tensor '{name}' does not fit its shape")
     return [file.path for location, file in files.items() if location != _INSIDE]
 
 
-def _declared_bytes(name: str, tensor: TensorProtocol) -> int:
+def _declared_form(name: str, tensor: TensorProtocol) -> tuple[Sequence[int], int]:
+    """Its shape, and how many bytes that takes."""
     try:
-        if min(tensor.shape.numpy(), default=0) >= 0:
-            return 0 if isinstance(tensor, ir.StringTensor) else (tensor.size * tensor.dtype.bitwidth + 7) // 8
+        shape = tensor.shape.numpy()
+        if min(shape, default=0) >= 0:
+            bits = 0 if isinstance(tensor, ir.StringTensor) else tensor.dtype.bitwidth
+            return shape, (math.prod(shape) * bits + 7) // 8
     except (TypeError, ValueError):
         pass
     raise HoneError(f"tensor '{name}' has an unknown type or a negative size")
+
+
+def _unpacked(tensor: ir.TensorProtoTensor) -> TensorProtocol:
+    """Rules ask for a constant's type, shape and numbers often, and a proto works them out anew each time."""
+    try:
+        return ir.Tensor(tensor.numpy(), **notes_of(tensor))
+    except (ValueError, AssertionError) as error:
+        raise HoneError(f"the data of tensor '{tensor.name}' cannot be read: {error}") from error
 
 
 def _check_contents(name: str, tensor: ir.TensorProtoTensor, size: int) -> None:

@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 import onnx
@@ -80,8 +80,7 @@ def _embedded(model: ir.Model) -> list[framing.Part]:
     def marked(tensor: TensorProtocol) -> TensorProtocol:
         mark = np.frombuffer(_MARK + str(len(tensors)).encode(), np.uint8)
         tensors.append(tensor)
-        notes: Any = notes_of(tensor)
-        return ir.LazyTensor(lambda: ir.Tensor(mark), tensor.dtype, tensor.shape, **notes)  # type: ignore[arg-type]
+        return ir.LazyTensor(lambda: ir.Tensor(mark), tensor.dtype, tensor.shape, **notes_of(tensor))  # type: ignore[arg-type]
 
     return framing.with_weights(_serialize(model, marked).SerializeToString(), _MARK, tensors)
 
@@ -90,8 +89,7 @@ def _append(file: BinaryIO, location: str, tensor: TensorProtocol) -> TensorProt
     file.write(bytes(-file.tell() % (_PAGE_ALIGNMENT if tensor.nbytes >= _SMALLEST_PAGE_ALIGNED else _ALIGNMENT)))
     offset = file.tell()
     _write_part(tensor, file)
-    notes: Any = notes_of(tensor)
-    return ir.ExternalTensor(location, offset, tensor.nbytes, tensor.dtype, shape=tensor.shape, **notes)  # type: ignore[arg-type]
+    return ir.ExternalTensor(location, offset, tensor.nbytes, tensor.dtype, shape=tensor.shape, **notes_of(tensor))  # type: ignore[arg-type]
 
 
 def _write_part(part: framing.Part, file: BinaryIO) -> None:

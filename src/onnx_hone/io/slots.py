@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import onnx_ir as ir
 from onnx_ir import AttributeType, TensorProtocol
@@ -30,7 +31,7 @@ def _set_attribute(node: ir.Node, attr: ir.Attr, tensor: TensorProtocol) -> None
     node.attributes[attr.name] = ir.AttrTensor(attr.name, tensor, doc_string=attr.doc_string)
 
 
-def notes_of(tensor: TensorProtocol) -> dict[str, object]:
+def notes_of(tensor: TensorProtocol) -> dict[str, Any]:
     """What a tensor has beside its contents, as keywords for the one that stands in for it."""
     return {"name": tensor.name, "doc_string": tensor.doc_string, "metadata_props": dict(tensor.metadata_props)}
 

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from onnx_ir import DataType, TensorProtocol, Value
 
 from onnx_hone.io.tensors import ComputedTensor, leading_bytes
-from onnx_hone.shapes.facts import SMALL_BYTES, Array, constant, facts, set_constant
+from onnx_hone.shapes.facts import SMALL_BYTES, Array, byte_size, constant, facts, set_constant
 
 _MOST_DEFERRED_STEPS = 16
 
@@ -57,7 +57,7 @@ class ConstantPool:
         if tensor is None or tensor.dtype == DataType.STRING or isinstance(tensor, ComputedTensor):
             return value
         form = (tensor.dtype, facts(value).shape)
-        if tensor.nbytes <= SMALL_BYTES:
+        if byte_size(value) <= SMALL_BYTES:
             return self._small.setdefault((*form, constant(value).tobytes()), value)
         # A weight is read whole only if another begins with the same bytes.
         alike = self._large[*form, leading_bytes(tensor)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import dataclasses
 import functools
+import gc
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -67,6 +68,7 @@ class Audit:
         # Part of a run is held to the standard of the whole: only a change that breaks that one is at fault.
         verdict = self._judge(subject, journal.exactness if limit is None else self._exactness(options))
         subject.discard(self._runner)
+        gc.collect()  # A graph is full of cycles, and the command turns the automatic collection off.
         return verdict, journal
 
     def _exactness(self, options: Options) -> Exactness:
