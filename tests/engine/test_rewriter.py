@@ -103,3 +103,11 @@ def test_a_rule_cannot_break_a_unit():
     text = """m (uint8[4] x) => (uint8[4] y) <float s = {0.1}> {
         d = DequantizeLinear(x, s) e = Sigmoid(d) y = QuantizeLinear(e, s) }"""
     assert not check(text, rules=[spell_out]).fired
+
+
+@pytest.mark.parametrize(
+    ("opset", "left"), [(13, {"SequenceConstruct": 2}), (14, {"SequenceConstruct": 1, "Identity": 1})]
+)
+def test_identity_carries_a_sequence_only_where_it_may(opset, left):
+    text = "m (float[2] x) => (seq(float[2]) a, seq(float[2]) b) { a = SequenceConstruct(x) b = SequenceConstruct(x) }"
+    assert check(text, opset=opset).ops == left

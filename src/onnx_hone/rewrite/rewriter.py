@@ -22,6 +22,9 @@ from onnx_hone.rewrite.tidy import register_constants, sort
 from onnx_hone.shapes.facts import SMALL_BYTES, byte_size, constant, is_constant, is_float
 from onnx_hone.shapes.infer import infer_model
 
+# The opsets from which Identity takes more than tensors.
+_FIRST_IDENTITY: dict[type, int] = {ir.SequenceType: 14, ir.OptionalType: 16}
+
 
 @dataclass
 class Edit:
@@ -146,8 +149,10 @@ class Rewriter(Builder):
                 carriers[old] = self._carrier("Constant", [], [ir.AttrTensor("value", tensor)])
             elif _is_carrier(old.producer(), new):
                 return None
-            else:
+            elif self.opset >= _FIRST_IDENTITY.get(type(old.type or new.type), 0):
                 carriers[old] = self._carrier("Identity", [new], [])
+            else:
+                return None
         return carriers
 
     def _fits_constant_node(self, value: Value) -> bool:
