@@ -52,3 +52,18 @@ def test_attention_length(left, outputs):
     assert_leaves(
         f"Shape {left} Cast GroupQueryAttention", "float[1,S,16] q, int32[1] last", body, outputs, feeds=feeds
     )
+
+
+@pytest.mark.parametrize(
+    ("left", "equation", "a", "b"),
+    [
+        ("", "bhi, io -> ohb", "2,3,4", "4,5"),
+        ("", "...i,...i->...", "4,3", "1,3"),
+        ("Einsum Shape", "...i,...i->...", "1,3", "N,3"),
+        ("Einsum Shape", "...i,...i->...", "M,3", "N,3"),
+        ("Einsum Shape", "bi,bi->b", "1,3", "4,3"),
+        ("Einsum Shape", "...i,...i", "1,3", "4,3"),
+    ],
+)
+def test_einsum_broadcasts(left, equation, a, b):
+    assert_leaves(left, f"float[{a}] a, float[{b}] b", f'e = Einsum<equation="{equation}">(a, b); y = Shape(e)')

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
@@ -239,6 +240,29 @@ def _gemm(node: Node) -> Sizes:
     a, b = (maybe_shape(value) or (None, None) for value in node.inputs[:2])
     require(len(a) == len(b) == 2)
     return a[1 if attribute(node, "transA") else 0], b[0 if attribute(node, "transB") else 1]
+
+
+@shape_of("Einsum")
+def _einsum(node: Node) -> Sizes:
+    """Axes of one label broadcast. onnx takes the first even if that is a 1, so such a size is left open."""
+    terms, arrow, result = attribute(node, "equation").replace(" ", "").replace("...", ".").partition("->")
+    require(arrow and terms.count(",") + 1 == len(node.inputs))
+    columns: defaultdict[str | int, list[Dim]] = defaultdict(list)
+    for term, x in zip(terms.split(","), map(shape, node.inputs), strict=True):
+        labels = _labels(term, len(x) - len(term) + 1)
+        require(len(labels) == len(x))
+        for label, size in zip(labels, x, strict=True):
+            columns[label].append(size)
+    chosen = [columns[label] for label in _labels(result, sum(isinstance(label, int) for label in columns))]
+    return [
+        None if sizes[0] == 1 and set(sizes) != {1} else functools.reduce(dims.broadcast, sizes) for sizes in chosen
+    ]
+
+
+def _labels(term: str, unnamed: int) -> list[str | int]:
+    """One for each axis. Those that the ellipsis stands for are numbered from the back."""
+    before, ellipsis, after = term.partition(".")
+    return [*before, *range(-unnamed if ellipsis else 0, 0), *after]
 
 
 def _spatial(node: Node, name: str, default: int, count: int) -> Sequence[int]:

@@ -13,7 +13,9 @@ from onnx_hone.shapes.facts import MOST_ELEMENTS, constant, facts
 from onnx_hone.shapes.operators import Sizes
 
 # onnx and ONNX Runtime disagree on some of these operators' sizes, so only the rank is taken.
-_RANK_ONLY = frozenset(("STFT", "DFT", "MaxUnpool", "Range", "Resize", "AveragePool", "MaxPool", "LpPool", "Slice"))
+_RANK_ONLY = frozenset(
+    ("AveragePool", "DFT", "Einsum", "LpPool", "MaxPool", "MaxUnpool", "Range", "Resize", "Slice", "STFT")
+)
 
 
 def infer_with_onnx(node: Node) -> list[tuple[ir.TypeProtocol | None, Sizes | None]]:
