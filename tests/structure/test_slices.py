@@ -47,3 +47,8 @@ def test_every_pair_of_windows(size):
 def test_bounds_as_attributes():
     body = "a = Slice<starts=[1], ends=[7], axes=[1]>(x); y = Slice<starts=[1], ends=[3], axes=[1]>(a)"
     assert_leaves("Slice", X, body, opset=9)
+
+
+def test_pads_with_zeros_of_two_signs_stay():
+    body = "a = Pad(x, [1,0], #-0.0); b = Pad(a, [0,1]); y = Reciprocal(b)"
+    assert_leaves("Pad Pad Reciprocal", "float[2] x", body)

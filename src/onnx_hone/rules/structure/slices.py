@@ -59,7 +59,8 @@ def pad_chain(node: Node, g: Builder) -> Replacement:
     """Two Pads that add the same constant become one."""
     inner = producer(operand(node), "Pad")
     require(attribute(node, "mode") == attribute(inner, "mode") == "constant")
-    require(number(node, "constant_value", 0) == number(inner, "constant_value", 0))
+    a, b = (number(pad, "constant_value", 0) for pad in (inner, node))
+    require(a == b and str(a).startswith("-") == str(b).startswith("-"))  # 0.0 is not -0.0.
     first, second = (fixed([amounts[side] for side in (0, 1) for amounts in padding(pad)]) for pad in (inner, node))
     require(min(first + second, default=-1) >= 0)
     return g.like(node, operand(inner), pads=[a + b for a, b in zip(first, second, strict=True)], axes=None)
