@@ -1,6 +1,7 @@
 import pytest
 
 from tests.structure.cases import assert_leaves
+from tests.support import check
 
 ROWS = "n = Shape<end=1>(x); m = Squeeze(n); r = Range(#0, m, #1)"
 COLUMN = f"{ROWS}; i = Reshape(r, [-1,1,1]); s = Shape(i); k = Expand([[[COLUMN]]], s); at = Concat<axis=-1>(i, k)"
@@ -99,3 +100,8 @@ def roll(axis):
 )  # fmt: skip
 def test_shuffles(left, shape, body):
     assert_leaves(left, f"float[{shape}] x", body)
+
+
+def test_strings():
+    text = """m () => (string[2] y) <string[3] k = {"a", "b", "c"}, int64[2] i = {1,0}> { y = Gather(k, i) }"""
+    assert check(text).ops == {"Slice": 1}

@@ -203,7 +203,7 @@ class Builder:
         if forbidden_type(node):
             return False
         kernel = _kernel(node)
-        if kernel in self._kernels or (op(node) in _ANY_TYPE and all(t and t.bitwidth >= 8 for t in kernel[2][:1])):
+        if kernel in self._kernels or (op(node) in _ANY_TYPE and all(map(_fills_bytes, kernel[2][:1]))):
             return True
         if known is not None and not node.domain and op(node) not in (Q, DQ) and set(kernel[2][:1]) <= {DataType.FLOAT}:
             return True
@@ -220,6 +220,10 @@ def _kernel(node: Node) -> tuple[str, str, tuple[DataType | None, ...]]:
     """What picks a runtime's kernel. Where's first input is always boolean, so its second leads."""
     types = tuple(dict.fromkeys(value.dtype for value in (*inputs(node)[node.op_type == "Where" :], *node.outputs)))
     return node.domain, node.op_type, types
+
+
+def _fills_bytes(kind: DataType | None) -> bool:
+    return kind == DataType.STRING or bool(kind and kind.bitwidth >= 8)
 
 
 def _converted(array: Array, to: DataType) -> Array:
