@@ -13,7 +13,7 @@ from onnx_ir import Node
 from onnx_hone.errors import HoneError
 from onnx_hone.graph.edges import detach, set_input
 from onnx_hone.graph.kinds import CONTROL_FLOW
-from onnx_hone.graph.nodes import attribute, inputs, label, op, values, walk
+from onnx_hone.graph.nodes import attribute, inputs, label, op, walk
 from onnx_hone.graph.schemas import (
     NEWEST_OPSET,
     OLDEST_OPSET,
@@ -22,6 +22,8 @@ from onnx_hone.graph.schemas import (
     signature,
     signature_of,
 )
+from onnx_hone.interface.adapters import adapt
+from onnx_hone.interface.edits import GraphEdits
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.names import Names
 from onnx_hone.shapes.declare import proved_shape
@@ -39,11 +41,15 @@ def convert_opset(model: ir.Model, version: int, journal: Journal) -> None:
         return
     if model.functions:  # A function's body must agree with the model's opset.
         _inline_functions(model)
-    names = Names(value.name for value in values(model.graph))
-    for node in list(walk(model.graph)):
-        if not node.domain:
-            _convert(node, version, names)
     model.opset_imports[""] = version
+    edits = GraphEdits(model)
+    for node in [node for node in walk(model.graph) if not node.domain]:
+        try:
+            adapt(node, version, edits)
+            _convert(node, version, edits.names)
+        except HoneError as error:
+            obstacle = f"the operator {node.op_type} (node '{label(node)}')"
+            raise HoneError(f"--opset {version}: {obstacle} prevents it: {error}") from error
     needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", version)], ignore_unknown=True)
     model.ir_version = max(model.ir_version, needed)
     journal.changes.append(f"--opset: converted from opset {before} to {version}, with IR version {model.ir_version}.")
@@ -60,15 +66,14 @@ def _inline_functions(model: ir.Model) -> None:
 
 def _convert(node: Node, version: int, names: Names) -> None:
     old, new = signature_of(node), signature(node.op_type, version)
-    obstacle = f"--opset {version}: the operator {node.op_type} (node '{label(node)}') prevents it"
-    if old is None or (new is not None and new.since == old.since):
+    if old is None:
         node.version = version
         return
     if new is None:
-        raise HoneError(f"{obstacle}: it needs opset {first_opset_with(node.op_type, version)}")
-    if op(node) in _NEEDS_NO_ADAPTER and 8 not in (old.since, new.since):
-        if not new.attributes.keys() >= node.attributes.keys():
-            raise HoneError(f"{obstacle}: that opset lacks one of its attributes")
+        raise HoneError(f"it needs opset {first_opset_with(node.op_type, version)}")
+    if new.since == old.since or op(node) in _NEEDS_NO_ADAPTER:
+        if not new.attributes.keys() >= node.attributes.keys() & old.attributes.keys():
+            raise HoneError("that opset lacks one of its attributes")
         node.version, converted = version, [node]
     else:
         try:
@@ -79,11 +84,11 @@ def _convert(node: Node, version: int, names: Names) -> None:
             onnx.version_converter.ConvertError,
             onnx.shape_inference.InferenceError,
         ) as error:
-            raise HoneError(f"{obstacle}: {str(error).rpartition('failed: ')[2].strip()}") from error
+            raise HoneError(str(error).rpartition("failed: ")[2].strip()) from error
         converted = _splice(node, ir.serde.deserialize_graph(proto.graph), version, names)
     for result in converted:
         if kind := forbidden_type(result):
-            raise HoneError(f"{obstacle}: that opset does not allow it on {kind.name.lower()}")
+            raise HoneError(f"that opset does not allow it on {kind.name.lower()}")
         if op(result) == "Resize" and old.since <= 10 < version:
             _keep_old_sampling(result)
 
@@ -148,6 +153,8 @@ def _keep_old_sampling(resize: Node) -> None:
     if attribute(resize, "mode") == "nearest":
         scales = facts(inputs(resize)[-1]).tensor
         shrinks = scales is not None and (scales.numpy() < 1).any()
+        if scales is not None and shrinks and (scales.numpy() > 1).any():
+            raise HoneError("it shrinks one axis and enlarges another, and later opsets round both the same way")
         resize.attributes.add(ir.AttrString("nearest_mode", "ceil" if shrinks else "floor"))
 
 

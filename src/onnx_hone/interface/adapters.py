@@ -1,0 +1,148 @@
+"""The steps between opsets that onnx's converter lacks or gets wrong.
+
+An adapter edits a node in place and sets its version to the one that it then fits. The converter goes on from there.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir import Node
+
+from onnx_hone.errors import HoneError, Unproved, require
+from onnx_hone.graph.edges import set_input, use_count
+from onnx_hone.graph.nodes import attribute, axis_of, inputs, label, operand, opset
+from onnx_hone.interface.edits import GraphEdits
+from onnx_hone.shapes.dims import LARGEST_SIZE
+from onnx_hone.shapes.facts import Array, dtype, facts, fixed, rank, shape
+from onnx_hone.shapes.infer import infer
+
+Adapter = Callable[[Node, int, GraphEdits], None]
+_ADAPTERS: dict[str, list[tuple[int, bool, Adapter]]] = {}
+
+
+def adapt(node: Node, version: int, edits: GraphEdits) -> None:
+    """If what an adapter needs is not proved, its docstring is the message of the HoneError."""
+    for change, upwards, adapter in _ADAPTERS.get(node.op_type, ()):
+        if opset(node) < change <= version if upwards else version < change <= opset(node):
+            try:
+                adapter(node, version, edits)
+            except Unproved:
+                reason = adapter.__doc__ or "The type of its input is not known."
+                raise HoneError(reason[0].lower() + reason[1:-1]) from None
+
+
+def _adapter(*ops: str, up_to: int = 0, down_from: int = 0) -> Callable[[Adapter], Adapter]:
+    """Register an adapter for conversions that reach the opset `up_to`, or that go below `down_from`."""
+
+    def register(adapter: Adapter) -> Adapter:
+        for op_type in ops:
+            _ADAPTERS.setdefault(op_type, []).append((up_to or down_from, bool(up_to), adapter))
+        return adapter
+
+    return register
+
+
+@_adapter("Clip", up_to=11)
+def _clip_bounds(node: Node, version: int, edits: GraphEdits) -> None:
+    for index, name in enumerate(("min", "max"), 1):
+        if bound := node.attributes.pop(name, None):
+            with np.errstate(over="ignore"):
+                _give(node, index, np.array(bound.value, dtype(operand(node)).numpy()), edits)
+    node.version = 11
+
+
+@_adapter("Pad", up_to=11)
+def _pad_arguments(node: Node, version: int, edits: GraphEdits) -> None:
+    if "pads" in node.attributes:
+        _give(node, 1, np.array(node.attributes.pop("pads").value, np.int64), edits)
+        if filler := node.attributes.pop("value", None):
+            _give(node, 2, np.array(filler.value, dtype(operand(node)).numpy()), edits)
+        node.version = 11
+
+
+@_adapter("Dropout", up_to=10)
+def _unread_mask(node: Node, version: int, edits: GraphEdits) -> None:
+    """Its mask is read, and becomes boolean in opset 10."""
+    require(not any(map(use_count, node.outputs[1:])))
+    node.resize_outputs(1)
+
+
+@_adapter("Scan", up_to=9)
+@_adapter("Scan", down_from=9)
+def _scan(node: Node, version: int, edits: GraphEdits) -> None:
+    """It has a batch axis in opset 8 and none later."""
+    raise Unproved
+
+
+@_adapter("Constant", down_from=12)
+def _constant_tensor(node: Node, version: int, edits: GraphEdits) -> None:
+    if (tensor := facts(node.outputs[0]).tensor) is not None:
+        node.attributes.clear()
+        node.attributes.add(ir.AttrTensor("value", tensor))
+
+
+@_adapter("Hardmax", "LogSoftmax", "Softmax", down_from=13)
+def _along_the_last_axis(node: Node, version: int, edits: GraphEdits) -> None:
+    """Before opset 13 it cannot work along one axis, unless that is the last."""
+    require(attribute(node, "axis") == -1 or axis_of(node) == rank(operand(node)) - 1)
+    node.attributes.add(ir.AttrInt64("axis", -1 if version >= 11 else axis_of(node)))
+    node.version = version
+
+
+@_adapter("Identity", down_from=16)
+def _identity(node: Node, version: int, edits: GraphEdits) -> None:
+    """That opset does not allow it on this type."""
+    kind = type(operand(node).type)
+    require(kind is not ir.OptionalType and (kind is not ir.SequenceType or version >= 14))
+    node.version = version
+
+
+@_adapter("Pow", down_from=15)
+@_adapter("Pow", down_from=12)
+def _power(node: Node, version: int, edits: GraphEdits) -> None:
+    """Before opset 12 its inputs must have one type."""
+    require(version >= 12 or dtype(operand(node)) == dtype(operand(node, 1)))
+    node.version = version
+
+
+@_adapter("BatchNormalization", down_from=15)
+def _batch_normalization(node: Node, version: int, edits: GraphEdits) -> None:
+    """It trains, or its inputs have several types."""
+    require(not attribute(node, "training_mode") and len({value.dtype for value in inputs(node)} - {None}) == 1)
+    node.attributes.pop("training_mode", None)
+    node.version = max(version, 9)
+
+
+@_adapter("Shape", down_from=15)
+def _shape_bounds(node: Node, version: int, edits: GraphEdits) -> None:
+    start, end, sizes = attribute(node, "start"), attribute(node, "end", LARGEST_SIZE), node.outputs[0]
+    node.attributes.clear()
+    node.version = version
+    if (start, end) != (0, LARGEST_SIZE):
+        infer(node)
+        if version >= 10:
+            bounds = (edits.constant(np.array([at], np.int64), f"{label(node)}_bound") for at in (start, end))
+            part = edits.behind(sizes, "Slice", *bounds)
+        else:
+            part = edits.behind(sizes, "Slice", starts=[start], ends=[end])
+        edits.take_over_readers(sizes, part)
+        edits.take_over_output(sizes, part)
+        sizes.shape = None
+
+
+@_adapter("Split", down_from=18)
+def _split_lengths(node: Node, version: int, edits: GraphEdits) -> None:
+    """Before opset 18 its parts must be equal or have fixed lengths."""
+    if node.attributes.pop("num_outputs", None):
+        lengths = [shape(value)[axis_of(node)] for value in node.outputs]
+        if len(set(lengths)) > 1:
+            _give(node, 1, np.array(fixed(lengths), np.int64), edits)
+    node.version = 17
+
+
+def _give(node: Node, index: int, array: Array, edits: GraphEdits) -> None:
+    node.resize_inputs(max(len(node.inputs), index + 1))
+    set_input(node, index, edits.constant(array, f"{label(node)}_{index}"))

@@ -1,0 +1,54 @@
+"""The conversions that onnx's converter lacks or gets wrong."""
+
+import pytest
+
+from onnx_hone import HoneError
+from tests.structure.cases import model
+from tests.support import check, parse, rewrite
+
+X = "float[N,3,2] x"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "inputs", "body"),
+    [
+        (10, 13, "float16[N] x", "y = Clip<max=0.5>(x)"),
+        (10, 18, "double[N] x", "y = Pad<pads=[1,1], value=2.0>(x)"),
+        (9, 13, X, "y, mask = Dropout(x)"),
+        (13, 11, X, "k = Constant<value_float=2.0>(); y = Mul(x, k)"),
+        (13, 11, X, "y = Softmax(x)"),
+        (13, 9, X, "y = LogSoftmax<axis=2>(x)"),
+        (21, 11, X, "a = Identity(x); y = Pow(a, #2.0)"),
+        (21, 13, "float[N,3,2] x, float[3] s", "v = Abs(s); y = BatchNormalization<training_mode=0>(x, s, s, s, v)"),
+        (21, 13, X, "y = Shape<start=-2>(x)"),
+        (21, 9, X, "s = Shape<end=2>(x); y = ConstantOfShape(s)"),
+        (18, 13, X, "a, y = Split<axis=1, num_outputs=2>(x)"),
+        (18, 11, X, "a, y = Split<axis=-1, num_outputs=2>(x)"),
+        (18, 13, X, "a, y = Split<axis=1>(x, [1,2])"),
+        (8, 13, X, "y = Clip<min=0.0, max=1.0>(x)"),
+    ],
+)
+def test_converts(before, after, inputs, body):
+    assert check(model(inputs, body, opset=before), convert_to=after, level=0).model.opset_import[0].version == after
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "body", "reason"),
+    [
+        (13, 11, "y = Softmax<axis=1>(x)", "unless that is the last"),
+        (13, 11, "y = Pow(x, #2)", "one type"),
+        (18, 13, "a, y = Split<num_outputs=2>(x)", "fixed lengths"),
+        (9, 13, "a, y = Dropout(x)", "mask is read"),
+        (10, 13, "y = Resize(x, [1.0,0.6,1.5])", "shrinks one axis and enlarges another"),
+    ],
+)
+def test_is_prevented(before, after, body, reason):
+    with pytest.raises(HoneError, match=f"prevents it: .*{reason}"):
+        rewrite(model(X, body, opset=before), opset=after)
+
+
+def test_scan_of_opset_8_is_prevented():
+    body = "b (float[2] a) => (float[2] e) { e = Exp(a) }"
+    text = f"m (float[1,3,2] x) => (float[1,3,2] y) {{ y = Scan<num_scan_inputs = 1, body = {body}>(, x) }}"
+    with pytest.raises(HoneError, match="batch axis"):
+        rewrite(parse(text.replace("(, x)", '("", x)'), 8), opset=9)
