@@ -110,6 +110,13 @@ def test_int32(level):
         "y = Identity(x)",
         "s = Shape(x) k = ConstantOfShape<value = int64[1] {3}>(s) y = Mul(x, k)",
         "k = Constant<value = int64 {9223372036854775807}>() y = Min(x, k)",
+        "u = Unique(x) m = ReduceMax(u) y = Add(x, m)",
+        "z = Constant<value_ints = [0]>() p = Constant<value_ints = [1,-1]>() y = Pad(x, p, , z)",
+        "f = Cast<to = 1>(x) u, i, n = com.microsoft.Unique(f) y = Mul(i, x)",
+        "e = Constant<value_ints = [9223372036854775807]>() c = Cast<to = 7>(e) z = Constant<value_ints = [0]>() "
+        "y = Slice(x, z, c)",
+        "e = Constant<value_ints = [9223372036854775807]>() z = Constant<value_ints = [0]>() "
+        "s = SequenceConstruct(e) c = ConcatFromSequence<axis = 0>(s) y = Slice(x, z, c)",
         "s = Shape(x) e = Constant<value = int64[1] {9223372036854775807}>() z = Constant<value = int64[1] {0}>() "
         "ends = Concat<axis = 0>(e) b = Slice(x, z, ends) y = Reshape(b, s)",
         "c = Constant<value = int64 {2}>() y = Loop(c, , x) <body = b (int64 i, bool g, int64[n] v) => (bool h, int64[n] w) "

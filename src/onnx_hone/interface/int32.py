@@ -17,11 +17,14 @@ from onnx_hone.graph.schemas import signature_of
 from onnx_hone.interface.edits import GraphEdits
 from onnx_hone.rewrite.journal import Bridge, Journal
 from onnx_hone.rewrite.tidy import register_constants
-from onnx_hone.shapes.facts import Array, constant, is_constant
+from onnx_hone.shapes import dims
+from onnx_hone.shapes.facts import Array, constant, facts, is_constant
 
 INT32, INT64 = DataType.INT32, DataType.INT64
-_CARRY_VALUES = MOVEMENT | {"Concat", "Where"}
+_CARRY_VALUES = MOVEMENT | {"Cast", "Concat", "Where"}
 _TAKE_BOUNDS = COMPARISONS | {"Clip", "Max", "Min"}
+# BitCast means something else on int32. ONNX Runtime lacks the others' kernels, and onnx rejects int32 axes of a Pad.
+_NEED_INT64 = frozenset(("BitCast", "OneHot", "Unique"))
 _SENTINEL = 2**62  # At or beyond this a number means "no bound".
 
 
@@ -70,10 +73,10 @@ class _Narrowing:
             self._retype(value)
 
     def narrow(self, node: Node) -> None:
-        stays_wide = False
+        stays_wide, has_wide_bounds = False, op(node) == "Slice" and any(map(_may_be_sentinel, node.inputs[1:]))
         for index, value in enumerate(node.inputs):
             if value is not None and (_is_int64(value) or value in self._were_int64):
-                width = Width.WIDE if node in self._sizes else _input_width(node, index)
+                width = Width.WIDE if node in self._sizes or (index and has_wide_bounds) else _input_width(node, index)
                 stays_wide |= width == Width.WIDE
                 if width != Width.EITHER:
                     clamps = width == Width.NARROW and is_constant(value) and _is_bound(node, index, value)
@@ -119,10 +122,13 @@ def _input_width(node: Node, index: int) -> Width:
         return Width.WIDE
     index = min(index, len(signature.input_types) - 1)
     formals = signature.schema.inputs
-    if op(node) in ("Cast", "Shape", "Size"):
-        return Width.EITHER
-    # ONNX Runtime's OneHot has no int32 kernels for most types, and sequences keep their element type.
-    if op(node) == "OneHot" or "Sequence" in op(node) or "Optional" in op(node) or node.domain:
+    if op(node) in ("Cast", "Shape", "Size"):  # A Cast to int32 would let a large constant wrap around.
+        casts_constant = op(node) == "Cast" and is_constant(node.inputs[0]) and _is_int64(node.outputs[0])
+        return Width.NARROW if casts_constant else Width.EITHER
+    # Sequences keep their element type, and an input of unknown type may be an int64 that this one must match.
+    if "Sequence" in op(node) or "Optional" in op(node) or node.domain or any(x.type is None for x in inputs(node)):
+        return Width.WIDE
+    if op(node) in _NEED_INT64 or (op(node), formals[index].name) == ("Pad", "axes"):
         return Width.WIDE
     alike = [
         types for types, f in zip(signature.input_types, formals, strict=True) if f.type_str == formals[index].type_str
@@ -161,6 +167,14 @@ def _size_computations(model: ir.Model) -> set[Node]:
     return kept
 
 
+def _may_be_sentinel(bound: Value | None) -> bool:
+    """Whether a computed bound has stayed int64 and may lie beyond int32, so that a Cast would let it wrap around."""
+    if not _is_int64(bound) or is_constant(bound):
+        return False
+    sizes = facts(bound).elements
+    return sizes is None or any(not INT32.min <= dims.lower(size) <= INT32.max for size in sizes.flat)
+
+
 def _is_bound(node: Node, index: int, value: Value) -> bool:
     """Whether a number beyond int32 means the same there as the last one within it."""
     if op(node) == "Slice" and index > 0:
@@ -170,6 +184,7 @@ def _is_bound(node: Node, index: int, value: Value) -> bool:
         return bool(((array.astype(np.int32) == array) | (np.abs(array.astype(float)) >= _SENTINEL)).all())
     uses = [use for result in node.outputs for use in result.uses()]
     is_carried = op(node) in _CARRY_VALUES and not node.outputs[0].is_graph_output() and constant(value).size <= 16
+    is_carried &= node.outputs[0].dtype == INT64
     return is_carried and all(op(r) in _CARRY_VALUES and _is_bound(r, i, value) for r, i in uses)
 
 
