@@ -53,3 +53,9 @@ def test_a_size_reaches_other_inputs_outputs_and_subgraphs(options, x, level):
 def test_bad_sizes(options, message):
     with pytest.raises(HoneError, match=message):
         rewrite(model(), **options)
+
+
+def test_a_size_that_contradicts_a_default_is_an_error():
+    text = "m (float[n] x, float[n] w) => (float[n] y) <float[2] w = {1,2}> { y = Add(x, w) }"
+    with pytest.raises(HoneError, match="default value has the shape"):
+        rewrite(parse(text), dims={"n": 3})

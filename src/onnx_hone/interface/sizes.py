@@ -34,6 +34,8 @@ def fix_sizes(model: ir.Model, options: Options, journal: Journal) -> None:
             if declared != size:
                 raise HoneError(f"{flag} contradicts '{value.name}', whose axis {axis} has the fixed size {declared}")
             continue
+        if value.const_value is not None and (default := value.const_value.shape)[axis] != size:
+            raise HoneError(f"{flag} contradicts '{value.name}', whose default value has the shape {default}")
         earlier, earlier_flag = chosen.setdefault(declared or (value, axis), (int(size), flag))
         if earlier != size:
             raise HoneError(f"{earlier_flag} and {flag} disagree on axis {axis} of '{value.name}'")
