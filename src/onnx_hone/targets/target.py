@@ -26,8 +26,8 @@ class Target:
     rules: Sequence[Rule] = ()
     # Rules and groups that would undo the target's own, or that make what it refuses.
     skips: Sequence[str] = ()
-    # Nodes that only the target's own rules may add to the graph.
-    shuns: Callable[[ir.Node, Options], bool] | None = None
+    # Nodes that only the target's own rules may add to the graph, and for how many reasons each.
+    shuns: Callable[[ir.Node, Options], int] | None = None
     repairs_masks: bool = False
     quantizes_weights: bool = False
     # Both get a model with fresh facts. The first runs before any rule and may refuse it; the second runs last.
