@@ -13,3 +13,13 @@ def test_an_input_that_is_an_output_keeps_its_declaration():
 def test_a_constant_node_holds_only_floats_before_opset_9():
     outcome = check("g (float[2] x) => (bool[2] y) <bool[2] c = {0, 1}> { y = Not(c) }", opset=8)
     assert outcome.ops == {"Identity": 1}
+
+
+def test_a_node_that_is_refused_for_its_type_does_not_get_its_axes_back():
+    check("g (float16[4,2,1,4,3] x) => (double[4,2,1,4,3] y) { y = Cast<to=11>(x) }", target="qnn-htp")
+
+
+def test_a_new_node_without_a_kernel_is_as_good_as_an_old_one():
+    body = "t = Transpose(x) c = CastLike(t, like) y = Transpose(c)"
+    model = parse(f"g (float16[5,3] x, float4e2m1[2] like) => (float4e2m1[5,3] y) {{ {body} }}", 25, 13)
+    assert rewrite(model).ops == {"Cast": 1}

@@ -207,13 +207,12 @@ class Builder:
             return True
         if known is not None and not node.domain and op(node) not in (Q, DQ) and set(kernel[2][:1]) <= {DataType.FLOAT}:
             return True
-        if has_kernel(node):
+        assert self._visited is not None
+        is_standard = known is not None and not node.domain
+        if has_kernel(node) or (is_standard and op(self._visited) != "Constant" and not has_kernel(self._visited)):
             self._kernels.add(kernel)
             return True
-        assert self._visited is not None
-        return (
-            known is not None and not node.domain and op(self._visited) != "Constant" and not has_kernel(self._visited)
-        )
+        return False
 
 
 def _kernel(node: Node) -> tuple[str, str, tuple[DataType | None, ...]]:
