@@ -21,14 +21,15 @@ TARGETS = ["generic"] * 8 + ["qnn-htp", "openvino-npu"]
 TYPES = [np.float32] * 8 + [np.float64, np.float16, np.int64, np.int32, np.bool_]
 SIZES = (1, 1, 2, 2, 3, 4, 4, 6, "N", "N", "M")
 
+_rules = functools.cache(all_rules)
+
 
 class Case(NamedTuple):
     model: onnx.ModelProto
     options: dict
 
     def __str__(self):
-        options = {name: "(the lossy rules)" if name == "skip" else value for name, value in self.options.items()}
-        return f"{options}\n{onnx.printer.to_text(self.model)}"
+        return f"{self.options}\n{onnx.printer.to_text(self.model)}"
 
 
 def build(seed):
@@ -38,12 +39,21 @@ def build(seed):
     s.expose_loose_ends()
     read = {name for node in s.graph.node for name in reads(node)} | {v.name for v in (*s.graph.input, *s.graph.output)}
     keep(s.graph.initializer, [tensor for tensor in s.graph.initializer if tensor.name in read])
-    options = {"level": s.pick([1, 2, 2, 2]), "target": s.pick(TARGETS) if target == "generic" else target}
+    options = _options(s, s.pick(TARGETS) if target == "generic" else target)
     if options["target"] == "qnn-htp":
         _fix_sizes(s.model)
-    if options["target"] != "generic" and s.chance(0.6):  # What a lossy rule computes cannot be compared.
-        options["skip"] = _lossy_rules()
     return Case(s.model, options)
+
+
+def _options(s, target):
+    options = {"level": s.pick([1, 2, 2, 2]), "target": target, "skip": []}
+    if target != "generic" and s.chance(0.6):  # What a lossy rule computes cannot be compared.
+        options["skip"] += [rule.name for rule in _rules() if rule.exactness == LOSSY]
+    if s.chance(0.15):  # No rule may count on another to have gone first.
+        options["skip"] += [rule.name for rule in _rules() if s.chance(0.3)]
+    if s.opset < 21 and s.chance(0.15):
+        options["opset"] = s.between(max(s.opset + 1, 11), 21)
+    return options
 
 
 def _mutated(dice):
@@ -87,8 +97,3 @@ def _fix_sizes(model):
         if value.name in feeds:
             for dim, size in zip(value.type.tensor_type.shape.dim, feeds[value.name].shape, strict=True):
                 dim.dim_value = size
-
-
-@functools.cache
-def _lossy_rules():
-    return [rule.name for rule in all_rules() if rule.exactness == LOSSY]

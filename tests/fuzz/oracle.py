@@ -9,6 +9,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from onnx_hone import pipeline
+from onnx_hone.errors import HoneError
 from onnx_hone.io.load import load
 from onnx_hone.io.save import to_proto
 from onnx_hone.options import Options
@@ -95,17 +96,29 @@ def _check(model, options, runs, journal):
     for run in runs:
         if wrong := contradiction(proved, run.arrays, run.sizes):
             raise Fault("unsound facts", f"at {run.sizes}, {wrong}")
+    if "opset" in options and not _converts(model, options["opset"]):
+        options = options | {"opset": None}
     result = _optimized(loaded, options, journal)
     try:
         if interface(result) != interface(model):
             raise Fault("another interface", "")
         with _blaming("invalid result"):
             onnx.checker.check_model(result, full_check=True)
-        if journal.rewrites:
+        if journal.rewrites or journal.changes:
             _check_results(model, result, runs, {rewrite.rule.exactness for rewrite in journal.rewrites})
             _check_fixed_point(result, options)
     except Fault as fault:
         raise Fault(fault.args[0], f"{fault.args[1]}\nThe result:\n{onnx.printer.to_text(result)}") from fault
+
+
+def _converts(model, opset):
+    """A conversion may be refused, with a message."""
+    with _blaming("converting raises"):
+        try:
+            pipeline.run(load(model).model, Options(level=0, opset=opset), Journal())
+        except HoneError:
+            return False
+    return True
 
 
 def _optimized(loaded, options, journal):
@@ -118,8 +131,9 @@ def _optimized(loaded, options, journal):
 
 
 def _check_fixed_point(result, options):
+    """Masks are repaired before all else, so a second run may find one that folding has laid bare."""
     journal = Journal()
-    again = _optimized(load(result).model, options, journal)
+    again = _optimized(load(result).model, options | {"skip": [*options.get("skip", ()), "masks"]}, journal)
     if journal.rewrites or again != result:
         raise Fault("no fixed point", f"a second run fires {sorted(_fired(journal))}")
 

@@ -10,8 +10,8 @@ def shrink(case, still_fails):
 
 
 def _smaller_cases(case):
-    if case.options.get("target", "generic") != "generic":
-        yield case._replace(options={"level": case.options["level"]})
+    for name in case.options:
+        yield case._replace(options={key: value for key, value in case.options.items() if key != name})
     for edit, *arguments in _edits(case.model.graph):
         model = copy(case.model)
         edit(model.graph, *arguments)
