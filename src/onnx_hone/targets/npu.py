@@ -45,7 +45,7 @@ def flatten_gather_elements(node: Node, g: Builder) -> Replacement:
     """A GatherElements with constant indices becomes a Gather from the flattened tensor."""
     indices = constant(operand(node, 1))
     require(indices.size and indices.ndim == len(static_shape(operand(node))))
-    coordinates = list(np.indices(indices.shape, sparse=True))
+    coordinates: list[Array] = list(np.indices(indices.shape, sparse=True))
     coordinates[axis_of(node)] = indices
     return _gathered(node, coordinates, g)
 
