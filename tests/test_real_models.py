@@ -10,6 +10,7 @@ import pytest
 
 from benchmarks import graphs, zoo
 from benchmarks.synthetic import write_large
+from tests.command import saved
 
 pytestmark = pytest.mark.real
 
@@ -46,3 +47,14 @@ def test_a_model_above_2_gb(tmp_path):
     finally:
         for path in tmp_path.iterdir():
             path.unlink()
+
+
+def test_a_library_of_custom_operators_lets_a_model_be_verified(tmp_path):
+    import onnxruntime_extensions
+
+    text = """<ir_version: 10, opset_import: ["" : 21, "ai.onnx.contrib" : 1]> m (float[3,3] x) => (float[3,3] y) {
+        i = Identity(x) negative, positive = ai.onnx.contrib.NegPos(i) y = Sub(positive, negative) }"""
+    source, out = saved(text, tmp_path / "m.onnx"), tmp_path / "out.onnx"
+    assert optimize(source, out)["verification"]["status"] == "not verified"
+    library = onnxruntime_extensions.get_library_path()
+    assert optimize(source, out, "--custom-ops", library)["verification"]["status"] == "passed"
