@@ -43,6 +43,10 @@ def stages(options: Options) -> Iterator[tuple[str, list[Rule]]]:
             yield title, active
 
 
+def removes_dead_nodes(options: Options) -> bool:
+    return any(rule.name == "dead_node" for _, rules in stages(options) for rule in rules)
+
+
 def repairs(options: Options) -> list[Rule]:
     """The rules that change results on purpose."""
     if options.repair_masks or (find_target(options.target).repairs_masks and not options.only):

@@ -22,7 +22,7 @@ from onnx_hone.rewrite import driver
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.rewriter import Rewriter
 from onnx_hone.rewrite.rule import Rule
-from onnx_hone.rewrite.tidy import sort
+from onnx_hone.rewrite.tidy import drop_unread_initializers, sort
 from onnx_hone.shapes.declare import declare_shapes
 from onnx_hone.shapes.infer import infer_model
 from onnx_hone.targets import find_target
@@ -49,6 +49,8 @@ def run(model: ir.Model, options: Options, journal: Journal) -> None:
             target.admit(model, options, journal)
 
         _apply(catalog.stages(options), model, options, journal)
+        if catalog.removes_dead_nodes(options) and not _obstacle(model):
+            drop_unread_initializers(model.graph)
 
         edit(options.quantized_io, lambda: quantize_io(model, journal))
         edit(options.int32, lambda: narrow_to_int32(model, journal))

@@ -111,3 +111,12 @@ def test_a_rule_cannot_break_a_unit():
 def test_identity_carries_a_sequence_only_where_it_may(opset, left):
     text = "m (float[2] x) => (seq(float[2]) a, seq(float[2]) b) { a = SequenceConstruct(x) b = SequenceConstruct(x) }"
     assert check(text, opset=opset).ops == left
+
+
+def test_an_unread_initializer_goes_unless_an_annotation_names_it():
+    model = parse("m (float[2] x) => (float[2] y) <float unread = {1}, float scale = {2}> { y = Abs(x) }")
+    annotation = model.graph.quantization_annotation.add(tensor_name="x")
+    annotation.quant_parameter_tensor_names.add(key="SCALE_TENSOR", value="scale")
+    graph = check(model).model.graph
+    assert ([tensor.name for tensor in graph.initializer], graph.quantization_annotation) == (["scale"], [annotation])
+    assert len(check(model, level=0).model.graph.initializer) == 2

@@ -10,6 +10,7 @@ from onnx_hone.errors import HoneError, suggestion
 from onnx_hone.graph.edges import detach, use_count
 from onnx_hone.graph.nodes import values, walk
 from onnx_hone.rewrite.journal import Journal
+from onnx_hone.rewrite.tidy import drop_unread_initializers
 from onnx_hone.shapes.declare import proved_shape
 
 
@@ -34,9 +35,7 @@ def choose_outputs(model: ir.Model, names: Sequence[str], journal: Journal) -> N
             for inner in walk([node]):
                 detach(inner)
     graph.remove(dead)
-    for name, value in list(graph.initializers.items()):
-        if not use_count(value) and not value.is_graph_input():
-            del graph.initializers[name]
+    drop_unread_initializers(graph)
     journal.changes.append(f"--outputs: the model ends at {', '.join(dict.fromkeys(names))}; {len(dead)} nodes went.")
 
 

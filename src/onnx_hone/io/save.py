@@ -128,8 +128,8 @@ def staging_folder(out: Path) -> Iterator[Path]:
     # Not mkdtemp: on Windows, files keep that folder's private permissions when they are moved out of it.
     folder = out.parent / f".onnx-hone-{uuid.uuid4().hex[:8]}"
     try:
-        if out.is_dir():
-            raise HoneError(f"{out}: cannot write the output: it is a folder")
+        if out.exists() and not out.is_file():
+            raise HoneError(f"{out}: cannot write the output: it is a {'folder' if out.is_dir() else 'device or pipe'}")
         folder.mkdir()
         yield folder
     except OSError as error:

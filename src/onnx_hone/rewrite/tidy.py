@@ -5,19 +5,28 @@ from __future__ import annotations
 from onnx_ir import Graph, Node, Value
 
 from onnx_hone.graph.edges import use_count
-from onnx_hone.graph.nodes import graphs, subgraphs
+from onnx_hone.graph.nodes import graphs, subgraphs, values
 from onnx_hone.graph.schemas import signature_of
 from onnx_hone.rewrite.names import Names
+
+_ANNOTATION = "quant_parameter_tensor_names"  # Where onnx-ir keeps it.
+
+
+def drop_unread_initializers(main: Graph) -> None:
+    """One that a `quantization_annotation` names stays."""
+    scopes = graphs(main)
+    unread = [v for graph in scopes for v in graph.initializers.values() if not use_count(v) and not v.is_graph_input()]
+    annotations = (value.meta.data.get(_ANNOTATION) for value in (values(main) if unread else ()))
+    named = {name for annotation in annotations if annotation for name in annotation.values()}
+    for value in unread:
+        if value.graph is not None and value.name and value.name not in named:
+            del value.graph.initializers[value.name]
 
 
 def register_constants(main: Graph, names: Names) -> None:
     """Make new constants initializers of the main graph, where every subgraph sees them. Drop the unread ones."""
-    scopes = graphs(main)
-    for graph in scopes:
-        for name, value in list(graph.initializers.items()):
-            if not use_count(value) and not value.is_graph_input():
-                del graph.initializers[name]
-    for graph in scopes:
+    drop_unread_initializers(main)
+    for graph in graphs(main):
         for node in graph:
             for index, operand in enumerate(node.inputs):
                 if operand is None or operand.const_value is None or operand.producer() or operand.is_graph_input():

@@ -19,6 +19,7 @@ from onnx_hone.options import StrPath
 Tensors: TypeAlias = dict[str, Any]
 
 _LOAD_SECONDS = 120
+_MOST_CRASHES = 4
 _LONGEST_MESSAGE = 400
 
 
@@ -27,7 +28,7 @@ class RunError(Exception):
 
 
 class Breakdown(RunError):
-    """The model does not load, or ONNX Runtime hung on it, so other inputs are not worth a try."""
+    """The model does not load, or ONNX Runtime hangs or keeps crashing, so other inputs are not worth a try."""
 
 
 class Runner:
@@ -38,6 +39,7 @@ class Runner:
         self._libraries = [str(Path(library).resolve()) for library in libraries]
         self._process: subprocess.Popen[bytes] | None = None
         self._loaded: Path | None = None
+        self._crashes = 0
 
     def run(self, model: Path, inputs: Tensors, seconds: float) -> Tensors:
         """Only one model is loaded at a time, so run each on all its inputs before the next."""
@@ -83,7 +85,9 @@ class Runner:
             if timed_out.is_set():
                 raise Breakdown(f"ONNX Runtime did not finish within {seconds:.0f} seconds") from broken
             cause = signal.strsignal(-code) if code < 0 else f"exit code {code:#x}"
-            raise RunError(f"ONNX Runtime crashed ({cause})") from broken
+            self._crashes += 1
+            kind = RunError if self._crashes < _MOST_CRASHES else Breakdown
+            raise kind(f"ONNX Runtime crashed ({cause})") from broken
         finally:
             watchdog.cancel()
         if error is not None:

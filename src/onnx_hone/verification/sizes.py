@@ -27,8 +27,9 @@ class Round(NamedTuple):
 
 
 ROUNDS = (Round(2, 5, 6, 1), Round(1, 12, 0, 5), Round(1, 1, 4, 3))
-# Strides and windows need larger sizes, most often multiples of 32. The last ones suit audio.
-_LARGER = (16, 32, 64, 128, 224, 256, 288, 384, 512, 576, 640, 1024, 3000, 4096, 16000)
+# Strides and windows need larger sizes, most often multiples of 32.
+_LARGER = (16, 32, 64, 128, 224, 256, 288, 384, 512, 576, 640, 1024)
+_FOR_AUDIO = (3000, 4096, 16000)  # Attention over this many tokens would take gigabytes.
 _MOST_CHOSEN_ELEMENTS = 1 << 23
 _RANKS_TO_TRY = (2, 4, 1, 3)
 
@@ -57,7 +58,8 @@ class SizePlan:
     def candidates(self, round_: Round) -> Iterator[Shapes]:
         """Shapes for all inputs, the most telling first."""
         seen: list[Shapes] = []
-        attempts = itertools.product((round_.first_size, *_LARGER), dict.fromkeys((round_.batch, 1)), (True, False))
+        bases = (round_.first_size, *_LARGER, *(() if any(role.rows for role in self._roles.values()) else _FOR_AUDIO))
+        attempts = itertools.product(bases, dict.fromkeys((round_.batch, 1)), (True, False))
         for number, (base, batch, distinct) in enumerate(attempts):
             axes = {value: _axes(value, number) for value in self._roles}
             sizes = self._sizes(axes, batch, base, distinct and base > 1)
