@@ -35,7 +35,8 @@ Groups = list[list[int]]
 _FIRST_OPSET_WITH_PLAIN_SOFTMAX = 13
 _SOFTMAXES = ("Hardmax", "LogSoftmax", "Softmax")
 _ALONG_ONE_AXIS = ("ArgMax", "ArgMin", "Concat", "CumSum", "Gather", "LpNormalization", "Split", "TopK", *_SOFTMAXES)
-_ELEMENTWISE = ELEMENTWISE | {"com.microsoft.Gelu"}
+# An Identity that is left only names a graph output, and would come back in place of its Reshapes.
+_ELEMENTWISE = (ELEMENTWISE - {"Identity"}) | {"com.microsoft.Gelu"}
 LOWERED = frozenset(
     (*_ELEMENTWISE, *REDUCTIONS, *_ALONG_ONE_AXIS, "Expand", "MatMul", "Pad", "Slice", "Tile", "Transpose")
 )
