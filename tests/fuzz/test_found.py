@@ -23,3 +23,12 @@ def test_a_new_node_without_a_kernel_is_as_good_as_an_old_one():
     body = "t = Transpose(x) c = CastLike(t, like) y = Transpose(c)"
     model = parse(f"g (float16[5,3] x, float4e2m1[2] like) => (float4e2m1[5,3] y) {{ {body} }}", 25, 13)
     assert rewrite(model).ops == {"Cast": 1}
+
+
+def test_the_identity_that_names_an_output_keeps_its_axes():
+    text = "g (int32[2,2,1,2,3] x) => (int32[2,2,1,2,3] y) <int64[1] i = {0}> { y = Gather<axis=2>(x, i) }"
+    assert check(text, target="qnn-htp").ops == {"Identity": 1}
+
+
+def test_a_second_run_keeps_the_bytes_of_converted_constants():
+    check("g (float[6] x) => (float[6,1] y) { y = Unsqueeze<axes=[1]>(x) }", opset=12, convert_to=21)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tests.fuzz.opsets import opset_of
 from tests.support import all_nodes
 
 # What these make of a NaN depends on the kernel, and even on the place in the tensor.
@@ -31,6 +32,8 @@ def has_open_values(model, arrays, rounded):
         return True
     if rounded and any(_overflows(node, arrays) for node in model.graph.node):
         return True
+    if opset_of(model) < 12 and any(node.op_type == "Dropout" and node.output[1:] for node in all_nodes(model.graph)):
+        return True  # Until then the standard does not say what the mask holds.
     return any(_casts_out_of_range(node, arrays) for node in model.graph.node)
 
 

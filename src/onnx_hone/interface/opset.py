@@ -85,7 +85,7 @@ def _convert(node: Node, version: int, names: Names) -> None:
             onnx.shape_inference.InferenceError,
         ) as error:
             raise HoneError(str(error).rpartition("failed: ")[2].strip()) from error
-        converted = _splice(node, ir.serde.deserialize_graph(proto.graph), version, names)
+        converted = _splice(node, _with_raw_data(proto.graph), version, names)
     for result in converted:
         if kind := forbidden_type(result):
             raise HoneError(f"that opset does not allow it on {kind.name.lower()}")
@@ -111,6 +111,14 @@ def _alone(node: Node) -> onnx.ModelProto:
             )
             (graph.input if name in proto.input else graph.output).append(info)
     return onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", node.version or 0)])
+
+
+def _with_raw_data(graph: onnx.GraphProto) -> ir.Graph:
+    """The converter lists the numbers of its constants. A second run would write them as bytes, and so differ."""
+    held = [attr.t for node in graph.node for attr in node.attribute if attr.HasField("t")]
+    for tensor in (*graph.initializer, *held):
+        tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor), tensor.name))
+    return ir.serde.deserialize_graph(graph)
 
 
 def _splice(node: Node, converted: ir.Graph, version: int, names: Names) -> list[Node]:
