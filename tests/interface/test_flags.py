@@ -33,6 +33,10 @@ def test_freeze_initializers(level):
     assert (names(outcome.model.graph.input), outcome.ops["Neg"]) == (["x"], 0 if level else 1)
 
 
+def test_frozen_defaults_are_verified_at_their_values():
+    assert changed(DEFAULTS.replace("Max", "Sub"), "--freeze-initializers", freeze_initializers=True).ops["Neg"] == 0
+
+
 def test_freezing_is_suggested():
     assert "--freeze-initializers" in onnx_hone.optimize(parse(DEFAULTS), verify=False).report["hints"][0]
 

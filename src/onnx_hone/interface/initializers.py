@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from onnx_hone.rewrite.journal import Journal
-from onnx_hone.shapes.facts import is_constant
+from onnx_hone.shapes.facts import SMALL_BYTES, is_constant
 
 
 @contextlib.contextmanager
@@ -32,6 +32,10 @@ def initializers_unlisted(model: ir.Model) -> Iterator[None]:
 
 def freeze_initializers(model: ir.Model, journal: Journal) -> None:
     count = _count_defaults(model)
+    for value in model.graph.inputs:  # Verification would try other values for these.
+        default = value.const_value
+        if default is not None and default.dtype == ir.DataType.FLOAT and default.nbytes <= SMALL_BYTES:
+            journal.fixed_inputs[value.name or ""] = default.numpy()
     model.graph.inputs[:] = [value for value in model.graph.inputs if not value.is_initializer()]
     journal.changes.append(f"--freeze-initializers: {count} inputs with a default became constants.")
 
