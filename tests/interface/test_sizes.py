@@ -1,8 +1,8 @@
 import onnx
 import pytest
 
-from onnx_hone import HoneError
-from tests.support import check, parse, rewrite
+from onnx_hone import HoneError, optimize
+from tests.support import Outcome, check, parse, rewrite
 
 MODEL = """m (float[batch,3,?] x, float[batch,width] z, bool c) => (float[batch,3,?] y, float[rows,width] w) {
     y = Abs(x)
@@ -59,3 +59,12 @@ def test_a_size_that_contradicts_a_default_is_an_error():
     text = "m (float[n] x, float[n] w) => (float[n] y) <float[2] w = {1,2}> { y = Add(x, w) }"
     with pytest.raises(HoneError, match="default value has the shape"):
         rewrite(parse(text), dims={"n": 3})
+
+
+@pytest.mark.parametrize(("size", "level", "left"), [(3, 0, 0), (3, 2, 0), (1, 0, 1)])
+def test_a_branch_that_cannot_run_at_the_size_goes(size, level, left):
+    text = """m (float[2,n] x) => (float y) <int64[1] one = {1}> { s = Shape<start = 1>(x) c = Equal(s, one)
+        r = If(c) <then_branch = t () => (float[] a) { a = Squeeze(x, one) },
+                   else_branch = e () => (float[] b) { b = Exp(x) }> y = ReduceSum<keepdims = 0>(r) }"""
+    result = optimize(parse(text), dims={"n": size}, level=level, strict=True)
+    assert Outcome(result.to_proto(), None).ops["If"] == left

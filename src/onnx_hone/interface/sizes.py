@@ -10,6 +10,7 @@ from onnx_ir import Value
 
 from onnx_hone.errors import HoneError
 from onnx_hone.graph.nodes import values
+from onnx_hone.interface.branches import drop_impossible_branches
 from onnx_hone.options import Options
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.shapes.dims import LARGEST_SIZE
@@ -47,6 +48,8 @@ def fix_sizes(model: ir.Model, options: Options, journal: Journal) -> None:
     journal.changes.append(
         f"Fixed sizes: {' '.join(dict.fromkeys(flag for _, flag in chosen.values())) or 'none was free'}"
     )
+    if count := drop_impossible_branches(model, options):
+        journal.changes.append(f"{count} If nodes lost a branch that cannot run at these sizes.")
 
 
 def _declared(value: Value) -> list[int | str | None]:

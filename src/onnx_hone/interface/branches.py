@@ -1,0 +1,43 @@
+"""Fixed sizes may turn a branch that is never taken into nonsense, and then no runtime loads the model."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+from onnx_ir import Node
+
+from onnx_hone.errors import require
+from onnx_hone.graph.nodes import attribute, inputs, operand, subgraphs, walk
+from onnx_hone.graph.schemas import signature_of
+from onnx_hone.options import Options
+from onnx_hone.rewrite import driver
+from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.journal import Journal
+from onnx_hone.rewrite.rewriter import Rewriter
+from onnx_hone.rewrite.rule import EXACT, Replacement, rule
+from onnx_hone.shapes.facts import elements, size
+from onnx_hone.shapes.standard import infer_with_onnx
+
+
+def drop_impossible_branches(model: ir.Model, options: Options) -> int:
+    """How many went. The baseline needs this too, so it counts as no rewrite."""
+    if not any(node.op_type == "If" for node in walk(model.graph)):
+        return 0
+    journal = Journal()
+    g = Rewriter(model, options, journal)
+    driver.run(g, [_impossible_branch], [])
+    g.settle()
+    return len(journal.rewrites)
+
+
+@rule("If", exactness=EXACT)
+def _impossible_branch(node: Node, g: Builder) -> Replacement:
+    """An If that sizes decide becomes the branch that it takes, if the other one does not fit those sizes."""
+    require(size(operand(node)) == 1)
+    then, otherwise = attribute(node, "then_branch"), attribute(node, "else_branch")
+    taken, other = (then, otherwise) if elements(operand(node)).item() else (otherwise, then)
+    return g.inline(taken) if any(map(_is_nonsense, walk(other))) else None
+
+
+def _is_nonsense(node: Node) -> bool:
+    is_typed = all(value.type is not None for value in inputs(node))
+    return is_typed and signature_of(node) is not None and not subgraphs(node) and not infer_with_onnx(node)
