@@ -25,6 +25,7 @@ X = "float[N,3,2] x"
         (18, 13, X, "a, y = Split<axis=1, num_outputs=2>(x)"),
         (18, 11, X, "a, y = Split<axis=-1, num_outputs=2>(x)"),
         (18, 13, X, "a, y = Split<axis=1>(x, [1,2])"),
+        (18, 21, "float[2,4,3] x", "y = GroupNormalization<num_groups=2>(x, [1.0,2.0], [3.0,4.0])"),
         (8, 13, X, "y = Clip<min=0.0, max=1.0>(x)"),
     ],
 )
@@ -51,4 +52,12 @@ def test_scan_of_opset_8_is_prevented():
     body = "b (float[2] a) => (float[2] e) { e = Exp(a) }"
     text = f"m (float[1,3,2] x) => (float[1,3,2] y) {{ y = Scan<num_scan_inputs = 1, body = {body}>(, x) }}"
     with pytest.raises(HoneError, match="batch axis"):
-        rewrite(parse(text.replace("(, x)", '("", x)'), 8), opset=9)
+        rewrite(parse(text, 8), opset=9)
+
+
+def test_functions_are_converted_or_go():
+    header = '<domain: "local", opset_import: ["" : 13]>'
+    text = f"""<ir_version: 10, opset_import: ["" : 13, "local" : 1]>
+        m (float[2] x) => (float[1] y) {{ y = local.Called(x) }}
+        {header} Called (a) => (b) {{ b = ReduceMax<axes = [0]>(a) }}  {header} Idle (a) => (b) {{ b = Shape(a) }}"""
+    assert check(text, convert_to=21).ops == {"ReduceMax": 1}

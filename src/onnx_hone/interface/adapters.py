@@ -16,7 +16,7 @@ from onnx_hone.graph.edges import set_input, use_count
 from onnx_hone.graph.nodes import attribute, axis_of, inputs, label, operand, opset
 from onnx_hone.interface.edits import GraphEdits
 from onnx_hone.shapes.dims import LARGEST_SIZE
-from onnx_hone.shapes.facts import Array, dtype, facts, fixed, rank, shape
+from onnx_hone.shapes.facts import Array, constant, dtype, facts, fixed, rank, shape
 from onnx_hone.shapes.infer import infer
 
 Adapter = Callable[[Node, int, GraphEdits], None]
@@ -68,6 +68,16 @@ def _unread_mask(node: Node, version: int, edits: GraphEdits) -> None:
     """Its mask is read, and becomes boolean in opset 10."""
     require(not any(map(use_count, node.outputs[1:])))
     node.resize_outputs(1)
+
+
+@_adapter("GroupNormalization", up_to=21)
+def _scale_each_channel(node: Node, version: int, edits: GraphEdits) -> None:
+    """Its scale and bias must be constants, and its number of channels fixed."""
+    (channels,) = fixed(shape(operand(node))[1:2])
+    for index in (1, 2):
+        array = constant(operand(node, index))
+        _give(node, index, np.repeat(array, channels // max(array.size, 1)), edits)
+    node.version = 21
 
 
 @_adapter("Scan", up_to=9)

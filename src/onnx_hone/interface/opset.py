@@ -24,6 +24,7 @@ from onnx_hone.graph.schemas import (
 )
 from onnx_hone.interface.adapters import adapt
 from onnx_hone.interface.edits import GraphEdits
+from onnx_hone.rewrite.constants import array_tensor
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.names import Names
 from onnx_hone.shapes.declare import proved_shape
@@ -59,6 +60,7 @@ def _inline_functions(model: ir.Model) -> None:
     from onnx_ir.passes.common import InlinePass
 
     InlinePass()(model)
+    model.functions.clear()  # Those that nothing calls.
     for node in walk(model.graph):
         node.version = model.opset_imports.get(node.domain)
     infer_model(model)
@@ -134,12 +136,15 @@ def _splice(node: Node, converted: ir.Graph, version: int, names: Names) -> list
     converted.remove(nodes)
     for new in nodes:
         new.version, new.name = version, ""
+        if op(new) == "Constant":  # As raw bytes, the form that loading gives every other tensor.
+            new.attributes.add(ir.AttrTensor("value", array_tensor(attribute(new, "value").numpy())))
         for index, value in enumerate(new.inputs):
             if value is not None and value.name in outer:
                 set_input(new, index, outer[value.name])
     for value in (*added, *(value for new in nodes for value in new.outputs if value.name and value not in results)):
         value.name = names.fresh(f"{label(node)}_converted")
     for value in added:
+        value.const_value = value.const_value and array_tensor(value.const_value.numpy())
         graph.initializers.add(value)
     heir = next((new for new in nodes if new.op_type == node.op_type), nodes[-1])
     heir.name, heir.doc_string = node.name, node.doc_string
