@@ -99,10 +99,17 @@ def test_a_merged_decoder_does_not_grow():
     def branch(name, step):
         return f"""{name}_branch = {name} () => (float[n,s,32] {name}_y) {{
             {name}_t = Transpose(a) {name}_q = MatMul(x, {name}_t) {name}_k = MatMul(x, b) {name}_v = MatMul(x, c)
-            {name}_s = {'Mul' if name == 'then' else 'Div'}({name}_k, scale) {name}_m = {step}({name}_q, {name}_s) {name}_y = PRelu({name}_m, {name}_v) }}"""
+            {name}_s = {'Mul' if name == 'then' else 'Div'}({name}_k, scale)
+            {name}_m = {step}({name}_q, {name}_s) {name}_y = PRelu({name}_m, {name}_v) }}"""
 
     text = f"""m (float[n,s,32] x, bool cached) => (float[n,s,32] y) <float scale = {{0.3}}> {{
         y = If(cached) <{branch("then", "Max")}, {branch("else", "Min")}> }}"""
     rng = np.random.default_rng(0)
     model = with_weights(text, **{name: rng.standard_normal((32, 32), np.float32) for name in "abc"})
     assert check(model).model.ByteSize() < model.ByteSize() + 1000
+
+
+def test_equal_results_of_different_folds_are_shared():
+    a = np.arange(8000, dtype=np.float32)
+    text = "m (float[8000] x) => (float[8000] y) { n = Neg(a) k = Abs(b) p = Max(x, n) y = PRelu(p, k) }"
+    assert len(check(with_weights(text, a=-a - 1, b=a + 1)).model.graph.initializer) == 1

@@ -15,6 +15,7 @@ from onnx_hone.io.tensors import ComputedTensor, leading_bytes
 from onnx_hone.shapes.facts import SMALL_BYTES, Array, byte_size, constant, facts, set_constant
 
 _MOST_DEFERRED_STEPS = 16
+_LARGEST_COMPARED = 1 << 19  # Comparing a larger deferred tensor is not worth computing it twice.
 
 
 def new_constant(tensor: TensorProtocol) -> Value:
@@ -54,7 +55,9 @@ class ConstantPool:
 
     def _look_up(self, value: Value) -> Value:
         tensor = facts(value).tensor
-        if tensor is None or tensor.dtype == DataType.STRING or isinstance(tensor, ComputedTensor):
+        if tensor is None or tensor.dtype == DataType.STRING:
+            return value
+        if isinstance(tensor, ComputedTensor) and byte_size(value) > _LARGEST_COMPARED:
             return value
         form = (tensor.dtype, facts(value).shape)
         if byte_size(value) <= SMALL_BYTES:
