@@ -86,3 +86,11 @@ def test_a_body_input_that_hides_an_outer_name():
 def test_branches_with_initializers_of_one_name():
     text = branches("a@ = Mul(x, k)", "a@ = Add(x, k)").replace(") {", ") <float[2] k = {3, 4}> {")
     assert_leaves("If Mul Add", X, f"n = Not(c); y = If{text}(n)")
+
+
+def test_shapes_stay_unsaid_where_a_branch_does_not_fit_them():
+    choice = (
+        "then_branch = t () => (float[] a) { a = Squeeze(z, [1]) }, else_branch = e () => (float[] b) { b = Exp(z) }"
+    )
+    body = f"s = Shape(x); m = Abs(s); z = Reshape(x, m); r = If<{choice}>(c); y = Size(r)"
+    assert_leaves("Shape Abs Reshape If Squeeze Exp Size", X, body, feeds={"c": np.array(False)}, level=0)

@@ -6,8 +6,7 @@ import onnx_ir as ir
 from onnx_ir import Node
 
 from onnx_hone.errors import require
-from onnx_hone.graph.nodes import attribute, inputs, operand, subgraphs, walk
-from onnx_hone.graph.schemas import signature_of
+from onnx_hone.graph.nodes import attribute, operand, walk
 from onnx_hone.options import Options
 from onnx_hone.rewrite import driver
 from onnx_hone.rewrite.builder import Builder
@@ -15,7 +14,7 @@ from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.rewriter import Rewriter
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
 from onnx_hone.shapes.facts import elements, size
-from onnx_hone.shapes.standard import infer_with_onnx
+from onnx_hone.shapes.standard import is_nonsense
 
 
 def drop_impossible_branches(model: ir.Model, options: Options) -> int:
@@ -35,9 +34,4 @@ def _impossible_branch(node: Node, g: Builder) -> Replacement:
     require(size(operand(node)) == 1)
     then, otherwise = attribute(node, "then_branch"), attribute(node, "else_branch")
     taken, other = (then, otherwise) if elements(operand(node)).item() else (otherwise, then)
-    return g.inline(taken) if any(map(_is_nonsense, walk(other))) else None
-
-
-def _is_nonsense(node: Node) -> bool:
-    is_typed = all(value.type is not None for value in inputs(node))
-    return is_typed and signature_of(node) is not None and not subgraphs(node) and not infer_with_onnx(node)
+    return g.inline(taken) if any(map(is_nonsense, walk(other))) else None

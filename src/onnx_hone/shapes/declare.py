@@ -5,17 +5,18 @@ from __future__ import annotations
 import onnx_ir as ir
 from onnx_ir import Value
 
-from onnx_hone.graph.nodes import walk
+from onnx_hone.graph.nodes import graphs, walk
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.shapes import dims
 from onnx_hone.shapes.facts import maybe_shape
 from onnx_hone.shapes.infer import declared_size
+from onnx_hone.shapes.standard import is_nonsense
 
 
 def declare_shapes(model: ir.Model, journal: Journal) -> None:
     """The interface keeps its declarations, and so does a value of whose shape nothing is proved."""
     outputs = set(model.graph.outputs)
-    for node in walk(model.graph):
+    for node in () if _hides_nonsense(model) else walk(model.graph):
         for value in node.outputs:
             if value not in outputs and maybe_shape(value) is not None and value.type is not None:
                 value.shape = _without_new_names(value)
@@ -27,6 +28,12 @@ def proved_shape(value: Value) -> ir.Shape | None:
     """The proved sizes that a file can state: numbers, and the names of input dimensions."""
     sizes = maybe_shape(value)
     return None if sizes is None else ir.Shape([s if isinstance(s, int) else dims.name_of(s) for s in sizes])
+
+
+def _hides_nonsense(model: ir.Model) -> bool:
+    """Whether a branch that is never taken does not fit the proved shapes, and loads only while those are unsaid."""
+    nested = (node for graph in graphs(model.graph)[1:] for node in graph)
+    return any(node.outputs and maybe_shape(node.outputs[0]) is None and is_nonsense(node) for node in nested)
 
 
 def _without_new_names(value: Value) -> ir.Shape:

@@ -6,7 +6,7 @@ import onnx
 import onnx_ir as ir
 from onnx_ir import Node, Value
 
-from onnx_hone.graph.nodes import inputs
+from onnx_hone.graph.nodes import inputs, subgraphs
 from onnx_hone.graph.schemas import signature_of
 from onnx_hone.shapes.dims import Dim
 from onnx_hone.shapes.facts import MOST_ELEMENTS, constant, facts
@@ -43,6 +43,12 @@ def infer_with_onnx(node: Node) -> list[tuple[ir.TypeProtocol | None, Sizes | No
         return []
     sizes = {name: dim for dim, name in symbols.items()}
     return [_read(found.get(name), sizes, node.op_type in _RANK_ONLY) for name in proto.output]
+
+
+def is_nonsense(node: Node) -> bool:
+    """Whether onnx rejects the node, given what is proved of its inputs. ONNX Runtime then refuses the model."""
+    is_typed = all(value.type is not None for value in inputs(node))
+    return is_typed and signature_of(node) is not None and not subgraphs(node) and not infer_with_onnx(node)
 
 
 def _is_argument(value: Value) -> bool:
