@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import pkgutil
 
@@ -13,6 +14,7 @@ def target_names() -> list[str]:
     return sorted(module.name.replace("_", "-") for module in pkgutil.iter_modules(__path__) if module.ispkg)
 
 
+@functools.cache
 def find_target(name: str) -> Target:
     if name not in target_names():
         raise HoneError(f"there is no target '{name}'. The targets are: {', '.join(target_names())}")
