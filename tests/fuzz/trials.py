@@ -3,6 +3,7 @@
 import numpy as np
 from onnx import helper, numpy_helper
 
+from tests.fuzz.undefined import is_treacherous
 from tests.support import real_inputs
 
 
@@ -18,12 +19,12 @@ def trials(model):
     if free:
         choices[2:] = [dict.fromkeys(free, size) for size in (1, 0, 4)]
         choices += [usual | {name: size} for name in free[: 3 if len(free) > 1 else 0] for size in (0, 1)]
-    for index, sizes in enumerate(choices):
+    for index, sizes in enumerate(sizes for sizes in choices if not is_treacherous(model, sizes)):
         feeds = {}
         for value in inputs:
             dtype = helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
             shape = [sizes.get(size, size) for size in shapes[value.name]]
-            if value.name not in defaults:
+            if value.name not in defaults or list(defaults[value.name].shape) != shape:
                 feeds[value.name] = _contents(rng, dtype, shape, on_edges=index % 3 == 1)
             elif index % 2:
                 feeds[value.name] = _another(defaults[value.name])

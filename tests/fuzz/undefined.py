@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tests.fuzz.graphs import bodies
 from tests.fuzz.opsets import opset_of
 from tests.support import all_nodes
 
@@ -12,15 +13,27 @@ UNORDERED = {
 }  # fmt: skip
 
 
+def is_treacherous(model, sizes):
+    """An empty InstanceNormalization ends the process, and what a subgraph joins cannot be seen by `is_lenient`."""
+    if all(sizes.values()):
+        return False
+    inner = (node for outer in model.graph.node for body in bodies(outer) for node in all_nodes(body))
+    return any(node.op_type == "InstanceNormalization" for node in all_nodes(model.graph)) or (
+        any(sizes.values()) and any(node.op_type.startswith("Concat") for node in inner)
+    )
+
+
 def is_lenient(model, arrays):
     """Whether ONNX Runtime has run a node that the standard rejects at these sizes."""
-    return any(_joins_misfits(node, arrays) for node in model.graph.node if node.op_type == "Concat")
+    return any(_joins_misfits(node, arrays) for node in model.graph.node if node.op_type.startswith("Concat"))
 
 
 def _joins_misfits(concat, arrays):
     """It does not look at the shape of an empty input."""
-    shapes = [arrays[name].shape for name in concat.input if name in arrays]
-    return len({tuple(np.delete(shape, concat.attribute[0].i)) for shape in shapes}) > 1
+    parts = [arrays[name] for name in concat.input if name in arrays]
+    shapes = [part.shape for part in (parts if concat.op_type == "Concat" else parts[0])]
+    settings = {attribute.name: attribute.i for attribute in concat.attribute}
+    return len({shape if settings.get("new_axis") else (*np.delete(shape, settings["axis"]),) for shape in shapes}) > 1
 
 
 def has_open_values(model, arrays, rounded):
@@ -30,7 +43,7 @@ def has_open_values(model, arrays, rounded):
         rounded or any(node.op_type in UNORDERED for node in all_nodes(model.graph))
     ):
         return True
-    if rounded and any(_overflows(node, arrays) for node in model.graph.node):
+    if rounded and any(_overflows(node, arrays) or _normalizes_one(node, arrays) for node in model.graph.node):
         return True
     if opset_of(model) < 12 and any(node.op_type == "Dropout" and node.output[1:] for node in all_nodes(model.graph)):
         return True  # Until then the standard does not say what the mask holds.
@@ -44,6 +57,11 @@ def _is_finite(array):
 def _overflows(node, arrays):
     """Another order of the same arithmetic may not."""
     return all(_is_finite(arrays.get(name)) for name in node.input) and not _is_finite(arrays.get(node.output[0]))
+
+
+def _normalizes_one(node, arrays):
+    """ONNX Runtime takes x * k - mean * k, with a huge k. Noise in x does not show that if the mean is x."""
+    return node.op_type == "InstanceNormalization" and set(arrays[node.input[0]].shape[2:]) == {1}
 
 
 def _casts_out_of_range(node, arrays):
