@@ -10,7 +10,7 @@ from onnx_hone.options import Options
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.shapes.infer import infer_model
 from tests.layout.graphs import model
-from tests.support import check, run, trials
+from tests.support import check, parse, run, trials
 
 
 def changed(original, **options):
@@ -81,3 +81,10 @@ def test_a_transpose_of_codes_is_a_unit_or_moves_integers(parameters, pairs):
 def test_errors(options, message):
     with pytest.raises(HoneError, match=message):
         changed(model("float[2,3,4] x, float[3,4] m", "y = Add(x, m)"), **options)
+
+
+def test_a_unit_takes_its_parameters_from_a_subgraph_and_needs_no_zero_point():
+    original = parse("""g (int8[1,2,5] x, bool c) => (float[1,2,5] y) { y = If(c) <
+        then_branch = a () => (float[1,2,5] d) <float s = {0.1}> { d = DequantizeLinear(x, s) },
+        else_branch = b () => (float[1,2,5] e) { e = Cast <to = 1> (x) }> }""")
+    assert changed(original, channels_last=["x"]).ops["QuantizeLinear"] == 1

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterable, Sequence
 
 import onnx_ir as ir
-from onnx_ir import DataType, Node, Value
+from onnx_ir import Node, Value
 
 from onnx_hone.errors import HoneError, Unproved
 from onnx_hone.graph import edges
@@ -15,11 +15,11 @@ from onnx_hone.io.carried import names_set_aside
 from onnx_hone.layout.perms import Perm, inverse, permuted
 from onnx_hone.options import Options
 from onnx_hone.qdq.quantization import Quantization
-from onnx_hone.rewrite.constants import array_tensor
+from onnx_hone.rewrite.constants import array_tensor, new_constant
 from onnx_hone.rewrite.journal import Bridge, Journal
 from onnx_hone.rewrite.names import Names
 from onnx_hone.rewrite.tidy import sort
-from onnx_hone.shapes.facts import maybe_shape
+from onnx_hone.shapes.facts import Array, maybe_shape
 
 
 def change_channels(model: ir.Model, options: Options, journal: Journal) -> None:
@@ -98,12 +98,20 @@ class _Editor:
     def _transpose(self, value: Value, perm: Perm, quantizers: Iterable[Node]) -> list[Node]:
         """A Transpose of the value: a unit with the parameters of one of these nodes, if they keep every code."""
         stem, attribute = value.name or "", ir.AttrInt64s("perm", perm)
-        like = next(filter(_keeps_codes, quantizers), None)
+        like = next(filter(None, map(_lossless_grid, quantizers)), None)
         if like is None:
             return [self._node(stem, "", "Transpose", [value], attribute)]
-        dq = self._node(stem, like.domain, DQ, [value, *like.inputs[1:]])
+        # Copies, as the parameters may belong to a subgraph.
+        grid = self._constant(f"{stem}_scale", like.scale), self._constant(f"{stem}_zero_point", like.zero_point)
+        dq = self._node(stem, like.domain, DQ, [value, *grid])
         transpose = self._node(stem, "", "Transpose", dq.outputs, attribute)
-        return [dq, transpose, self._node(stem, like.domain, Q, [*transpose.outputs, *like.inputs[1:]])]
+        return [dq, transpose, self._node(stem, like.domain, Q, [*transpose.outputs, *grid])]
+
+    def _constant(self, name: str, array: Array) -> Value:
+        value = new_constant(array_tensor(array))
+        value.name = self._value_names.fresh(name)
+        self._model.graph.initializers.add(value)
+        return value
 
     def _node(self, stem: str, domain: str, op_type: str, operands: Sequence[Value | None], *more: ir.Attr) -> Node:
         name, version = f"{stem}_{op_type}", self._model.opset_imports[domain]
@@ -113,12 +121,12 @@ class _Editor:
         )
 
 
-def _keeps_codes(node: Node) -> bool:
+def _lossless_grid(node: Node) -> Quantization | None:
     with contextlib.suppress(Unproved):
         found = Quantization.of(node)
-        has_type = found.zero_point_value is not None or found.code_type == DataType.UINT8
-        return found.is_per_tensor and found.keeps_codes and has_type
-    return False
+        if found.is_per_tensor and found.keeps_codes:
+            return found
+    return None
 
 
 def _permuted_shape(declared: ir.Shape | None, perm: Perm) -> ir.Shape | None:
