@@ -39,12 +39,13 @@ def run(model: ir.Model, options: Options, journal: Journal) -> None:
             sort(model.graph)
             infer_model(model)
 
+    changes_channels = options.channels_last or options.channels_first
     with initializers_unlisted(model):
         _set_the_baseline(model, options, journal)
         edit(options.input_values, lambda: fix_input_values(model, options, journal))
         edit(options.freeze_initializers, lambda: freeze_initializers(model, journal))
         edit(options.opset is not None, lambda: convert_opset(model, options.opset or 0, journal))
-        edit(options.channels_last or options.channels_first, lambda: change_channels(model, options, journal))
+        edit(changes_channels and not options.quantized_io, lambda: change_channels(model, options, journal))
         if target.admit:
             target.admit(model, options, journal)
 
@@ -52,7 +53,9 @@ def run(model: ir.Model, options: Options, journal: Journal) -> None:
         if catalog.removes_dead_nodes(options) and not _obstacle(model):
             drop_unread_initializers(model.graph)
 
-        edit(options.quantized_io, lambda: quantize_io(model, journal))
+        edit(options.quantized_io, lambda: quantize_io(model, options, journal))
+        # Any earlier, its Transposes would come between the interface and its Qs and DQs.
+        edit(changes_channels and options.quantized_io, lambda: change_channels(model, options, journal))
         edit(options.int32, lambda: narrow_to_int32(model, journal))
         if options.quantized_io or options.int32:
             _apply(catalog.stages(options), model, options, journal)

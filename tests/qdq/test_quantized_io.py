@@ -2,10 +2,12 @@ import numpy as np
 import onnx
 import pytest
 
+import onnx_hone
 from onnx_hone.errors import HoneError
 from onnx_hone.interface.quantized_io import quantize_io
 from onnx_hone.io.load import load
 from onnx_hone.io.save import to_proto
+from onnx_hone.options import Options
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.shapes.infer import infer_model
 from tests.support import Outcome, interface, parse, run, trials
@@ -22,7 +24,7 @@ def converted(body, outputs="float[N,2] y"):
     original = parse(f"g (float[N,2] x) => ({outputs}) <{CONSTANTS}> {{ {body} }}")
     model, journal = load(original).model, Journal()
     infer_model(model)
-    quantize_io(model, journal)
+    quantize_io(model, Options(), journal)
     result = to_proto(model)
     onnx.checker.check_model(result, full_check=True)
     for old, new in zip(interface(original), interface(result), strict=True):
@@ -83,3 +85,22 @@ def test_warns_of_what_stays_float(body, warning):
 def test_refuses_a_float_interface():
     with pytest.raises(HoneError, match="--quantized-io needs"):
         converted("y = Sin(x)")
+
+
+@pytest.mark.parametrize(
+    ("grid", "scale", "options", "told"),
+    [
+        ("", "s", {"target": "openvino-npu"}, {}),
+        ("", "ss", {}, {"axis": "2"}),
+        ("<block_size = 2>", "blocks", {"level": 0}, {"axis": "2", "scale": "[[[1.0], [2.0], [4.0]]]"}),
+    ],
+)
+def test_with_another_layout(grid, scale, options, told):
+    original = parse(f"""g (float[1,2,3] x) => (float[1,2,3] y) <{CONSTANTS}, float[1,1,3] blocks = {{1, 2, 4}}>
+    {{ q = {Q} {grid} (x, {scale})  a = {DQ} {grid} (q, {scale})  b = Exp(a)
+       r = {Q} {grid} (b, {scale})  y = {DQ} {grid} (r, {scale}) }}""")
+    result = onnx_hone.optimize(original, quantized_io=True, channels_last=["x", "y"], **options).to_proto()
+    metadata = {entry.key: entry.value for entry in result.metadata_props}
+    for value in interface(result):
+        assert onnx.helper.printable_type(value.type) == "UINT8, 1x3x2"
+        assert {key: metadata[f"quantized_io.{value.name}.{key}"] for key in told} == told

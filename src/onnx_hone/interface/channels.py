@@ -12,7 +12,7 @@ from onnx_hone.errors import HoneError, Unproved
 from onnx_hone.graph import edges
 from onnx_hone.graph.nodes import DQ, Q, op, values, walk
 from onnx_hone.io.carried import names_set_aside
-from onnx_hone.layout.perms import Perm, inverse, permuted
+from onnx_hone.layout.perms import Perm, identity, inverse, permuted
 from onnx_hone.options import Options
 from onnx_hone.qdq.quantization import Quantization
 from onnx_hone.rewrite.constants import array_tensor, new_constant
@@ -31,9 +31,19 @@ def change_channels(model: ir.Model, options: Options, journal: Journal) -> None
             _change(model, name, place, journal)
 
 
+def new_layout(name: str, count: int, options: Options) -> Perm:
+    """What the options do to the axes of the input or output with this name and rank."""
+    place = "last" if name in options.channels_last else "first" if name in options.channels_first else None
+    return identity(count) if place is None or count < 3 else _permutation(count, place)
+
+
+def _permutation(count: int, place: str) -> Perm:
+    return (0, *range(2, count), 1) if place == "last" else (0, count - 1, *range(1, count - 1))
+
+
 def _change(model: ir.Model, name: str, place: str, journal: Journal) -> None:
     value, count = _find(model, name, f"--channels-{place} {name}")
-    perm = (0, *range(2, count), 1) if place == "last" else (0, count - 1, *range(1, count - 1))
+    perm = _permutation(count, place)
     back = inverse(perm)
     roles = [role for role, has in (("input", value.is_graph_input()), ("output", value.is_graph_output())) if has]
     changed = (_Editor(model).change_input if value.is_graph_input() else _Editor(model).change_output)(value, perm)

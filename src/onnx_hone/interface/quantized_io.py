@@ -11,12 +11,15 @@ from onnx_ir import Graph, Node, Value
 from onnx_hone.errors import HoneError, Unproved
 from onnx_hone.graph import edges
 from onnx_hone.graph.nodes import DQ, Q, inputs, op, operand, values
+from onnx_hone.interface.channels import new_layout
 from onnx_hone.io.carried import names_set_aside
+from onnx_hone.layout.perms import Perm
+from onnx_hone.options import Options
 from onnx_hone.qdq.quantization import Quantization
 from onnx_hone.rewrite.journal import Bridge, Journal
 from onnx_hone.rewrite.names import Names
 from onnx_hone.rewrite.tidy import register_constants
-from onnx_hone.shapes.facts import is_float
+from onnx_hone.shapes.facts import is_float, maybe_shape
 from onnx_hone.shapes.infer import infer_model
 
 METADATA_PREFIX = "quantized_io"
@@ -27,7 +30,7 @@ class _StaysFloat(Exception):
     """Says why an input or an output is left as it is."""
 
 
-def quantize_io(model: ir.Model, journal: Journal) -> None:
+def quantize_io(model: ir.Model, options: Options, journal: Journal) -> None:
     """Remove the Q behind each input and the DQ in front of each output of a model with fresh facts."""
     graph = model.graph
     fed = [value for value in graph.inputs if not value.is_initializer()]
@@ -45,7 +48,8 @@ def quantize_io(model: ir.Model, journal: Journal) -> None:
             except _StaysFloat as reason:
                 journal.warn(f"{'Input' if is_input else 'Output'} '{name}' stays float: {reason}.")
             else:
-                _record(name, is_input, quantization, model, journal)
+                layout = new_layout(name, len(maybe_shape(value) or ()), options)
+                _record(name, is_input, quantization, layout, model, journal)
     register_constants(graph, names)
     infer_model(model)
 
@@ -115,15 +119,22 @@ def _remove_if_unread(node: Node | None) -> None:
                 _remove_if_unread(source)
 
 
-def _record(name: str, is_input: bool, quantization: Quantization, model: ir.Model, journal: Journal) -> None:
-    sizes = () if quantization.is_per_tensor else quantization.scale.shape
-    scale = quantization.scale.astype(float).reshape(sizes).tolist()
-    zero_point = quantization.zero_point.reshape(sizes).tolist()
-    parameters: dict[str, Any] = {"scale": scale, "zero_point": zero_point}
-    if not quantization.is_per_tensor:
-        parameters["axis"] = quantization.axis
-    if quantization.block_size:
-        parameters["block_size"] = quantization.block_size
+def _as_json(quantization: Quantization, layout: Perm) -> dict[str, Any]:
+    """The parameters as the caller needs them, whose tensor has this layout. That is empty if the rank is unknown."""
+    arrays = {"scale": quantization.scale.astype(float), "zero_point": quantization.zero_point}
+    if quantization.axis is None:
+        return {key: array.item() for key, array in arrays.items()}
+    axis = layout.index(quantization.axis) if layout else quantization.axis
+    if not quantization.block_size:
+        return {key: array.tolist() for key, array in arrays.items()} | {"axis": axis}
+    lists = {key: (array.transpose(layout) if layout else array).tolist() for key, array in arrays.items()}
+    return lists | {"axis": axis, "block_size": quantization.block_size}
+
+
+def _record(
+    name: str, is_input: bool, quantization: Quantization, layout: Perm, model: ir.Model, journal: Journal
+) -> None:
+    parameters = _as_json(quantization, layout)
     model.metadata_props.update({f"{METADATA_PREFIX}.{name}.{key}": json.dumps(v) for key, v in parameters.items()})
 
     kind, code_type = "input" if is_input else "output", quantization.code_type.name.lower()
