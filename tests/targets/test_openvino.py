@@ -43,6 +43,7 @@ PATTERNS = {
     ),
     "conversion": (["t = Tanh(x)", "a = p16(t)", "b = p8(a)", "y = Sin(b)"], [("t", False, 2), ("t", True, 4)]),
     "product": (["a = p8(x)", "m = MatMul(a, w)", "b = p8(m)", "y = Sin(b)"], [("m", True, 6), ("x", True, 5)]),
+    "no Gemm": (["m = MatMul(x, x)", "n = Add(m, x)", "b = p8(n)", "y = Sin(b)"], [("n", True, 6)]),
     "sum": (["a = p8(x)", "m = Add(a, x)", "b = p8(m)", "y = Sin(b)"], [("m", True, 6), ("x", True, 5)]),
     "bias": (
         ["a = p8(x)", "m = MatMul(a, w)", "b = p8(m)", "n = Add(b, w)", "y = p8(n)"],
@@ -152,6 +153,20 @@ def test_refusals(text, reason):
 def test_warns_of_float16_overflow():
     (warning,) = rewrite(model("y = huge(x)"), target=TARGET).journal.warnings
     assert "'x' exceeds 65,504" in warning
+
+
+@pytest.mark.parametrize(
+    ("interface", "body", "warns"),
+    [
+        ("(uint8[2] x) => (float[2] y)", f"y = {DQ}(x, s)", True),
+        ("(float[2] x) => (uint8[2] y)", f"y = {Q}(x, s)", True),
+        ("() => (float[2] y)", f"y = {DQ}(large, s)", True),
+        ("() => (float[2] y)", f"y = {DQ}(small, s)", False),
+    ],
+)
+def test_warns_of_overflow_outside_of_pairs(interface, body, warns):
+    constants = "float s = {1000}, uint8[2] small = {1, 65}, uint8[2] large = {1, 66}"
+    assert len(check(f"g {interface} <{constants}> {{ {body} }}", target=TARGET).journal.warnings) == warns
 
 
 def test_warns_of_free_dimensions():

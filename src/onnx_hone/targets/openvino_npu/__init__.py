@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from onnx_ir import Node
+from onnx_ir import Node, Value
 
-from onnx_hone.graph.nodes import DQ, op
+from onnx_hone.graph.nodes import DQ, Q, op
 from onnx_hone.options import Options
+from onnx_hone.qdq.units import quantizer
 from onnx_hone.rewrite.match import made_by
 from onnx_hone.rewrite.rule import group
 from onnx_hone.targets import npu
@@ -16,8 +17,14 @@ from onnx_hone.targets.target import Target
 
 
 def _shuns(node: Node, options: Options) -> bool:
-    """A quantized MatMul that became a Gemm would lose its pairs."""
-    return npu.shuns(node, options) or (op(node) == "Gemm" and any(made_by(value, DQ) for value in node.inputs))
+    """A MatMul or an Add that became a Gemm would lose the pairs on either side."""
+    if op(node) != "Gemm":
+        return npu.shuns(node, options)
+    return any(made_by(value, DQ) for value in node.inputs) or _is_quantized(node.outputs[0])
+
+
+def _is_quantized(value: Value) -> bool:
+    return quantizer(value) is not None or any(op(reader) == Q for reader in value.consumers())
 
 
 TARGET = Target(

@@ -6,13 +6,16 @@ import contextlib
 from collections.abc import Mapping
 
 import onnx_ir as ir
-from onnx_ir import Node
+from onnx_ir import Node, Value
 
 from onnx_hone.errors import Unproved
 from onnx_hone.graph.nodes import DQ, Q, op, operand, walk
 from onnx_hone.options import Options
+from onnx_hone.qdq.quantization import Quantization, real_constant
 from onnx_hone.qdq.ranges import grid_range
 from onnx_hone.rewrite.journal import Journal
+from onnx_hone.rewrite.match import made_by
+from onnx_hone.shapes.facts import is_constant
 from onnx_hone.targets.npu import FLOAT16_MAX, warn_of_large_constants
 from onnx_hone.targets.openvino_npu.verdicts import Pair, Verdict
 from onnx_hone.targets.sizes import free_sizes
@@ -21,9 +24,18 @@ from onnx_hone.targets.sizes import free_sizes
 def record(pair: Pair, verdicts: Mapping[Node | None, Verdict], journal: Journal) -> None:
     entries = (verdict.to_json(pair.source, reader) for reader, verdict in verdicts.items())
     journal.details.setdefault("pairs", []).extend(entries)
+    _note_overflow(pair.dq, pair.source, journal)
+
+
+def _note_overflow(node: Node, tensor: Value, journal: Journal) -> None:
+    """A constant counts with the values that it has, and any other tensor with all that its codes can stand for."""
     with contextlib.suppress(Unproved):
-        if grid_range(pair.quantization).magnitude > FLOAT16_MAX:
-            journal.details.setdefault("float16_overflows", []).append(pair.source.name)
+        quantization = Quantization.of(node)
+        largest = grid_range(quantization).magnitude
+        if largest > FLOAT16_MAX and op(node) == DQ and is_constant(operand(node)):
+            largest = abs(real_constant(node.outputs[0]).astype(float)).max(initial=0)
+        if largest > FLOAT16_MAX:
+            journal.details.setdefault("float16_overflows", []).append(tensor.name)
 
 
 def review(model: ir.Model, options: Options, journal: Journal) -> None:
@@ -35,6 +47,8 @@ def review(model: ir.Model, options: Options, journal: Journal) -> None:
             pairs.append(Verdict(True, 1, "its Q makes a graph output").to_json(operand(node), None))
         elif op(node) == DQ:
             _record_survivor(node, options, journal)
+        if (op(node) == DQ and not made_by(operand(node), Q)) or op(node) == Q:
+            _note_overflow(node, operand(node), journal)
     if overflows := list(dict.fromkeys(journal.details.get("float16_overflows", ()))):
         others = f" and of {len(overflows) - 1} more tensors" if overflows[1:] else ""
         journal.warn(
