@@ -58,6 +58,8 @@ def test_two_pairs(code, second, pairs):
         ("Relu(x)", 0.02, "float8e4m3fn z = {0}", False),
         ("Clip(x, low, high)", 2 / 255, "uint8 z = {0}", True),
         ("Clip(x, low, quantized)", 2 / 255, "uint8 z = {0}", True),
+        ("Clip(x, , high)", 0.004, "float8e4m3fn z = {0}", True),
+        ("Clip(x, , high)", 0.005, "float8e4m3fn z = {0}", False),
         ("Clip(x, , high)", 0.01, "uint8 z = {100}", True),
         ("Clip(x, low, high)", 2 / 254, "uint8 z = {0}", False),
         ("Clip(x, low, free)", 2 / 255, "uint8 z = {0}", False),
@@ -68,6 +70,13 @@ def test_clamp_before_q(clamp, scale, zero_point, goes):
     <float s = {{{scale}}}, {zero_point}, float low = {{0}}, float high = {{2}}, uint8 one = {{1}}>
     {{ quantized = {DQ}(one, high)  c = {clamp}  q = {Q}(c, s, z)  y = {DQ}(q, s, z) }}"""
     assert ("clamp_before_q" in check(text).fired) == goes
+
+
+@pytest.mark.parametrize(("zero_point", "left"), [(0, 0), (1, 1)])
+def test_clamp_before_several_qs(zero_point, left):
+    text = f"""g (float[8] x) => (uint8[8] a, uint16[8] b) <float s = {{0.1}}, uint16 z = {{{zero_point}}}>
+    {{ c = Relu(x)  a = {Q}(c, s)  b = {Q}(c, s, z) }}"""
+    assert check(text).ops["Relu"] == left
 
 
 def test_clamp_with_another_reader_stays():

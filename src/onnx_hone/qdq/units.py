@@ -77,13 +77,20 @@ def _has_constant_parameters(node: Node) -> bool:
 def is_redundant_clamp(clamp: Node) -> bool:
     """Whether this Relu or Clip is read only by a Q that saturates at least as tightly."""
     reader = sole_reader(clamp.outputs[0])
-    if reader is None or op(reader) != Q:
+    return reader is not None and absorbs(reader, clamp)
+
+
+def absorbs(q: Node, clamp: Node) -> bool:
+    """Whether this reader of a Relu or Clip is a Q that saturates at least as tightly."""
+    if op(q) != Q:
         return False
     try:
-        quantization, (low, high) = Quantization.of(reader), clamp_bounds(clamp)
+        quantization, (low, high) = Quantization.of(q), clamp_bounds(clamp)
     except Unproved:
         return False
-    if not quantization.code_type.is_integer() or not quantization.is_increasing or quantization.extras:
+    # Of the float8 types, only this one turns an infinity into its last code in every opset.
+    saturates = quantization.code_type.is_integer() or quantization.code_type == DataType.FLOAT8E4M3FN
+    if not saturates or not quantization.is_increasing or quantization.extras:
         return False
     least, greatest = quantization.value_range
     # A bound rounds to the last code from almost half a step away, less the error of dividing it by the scale.

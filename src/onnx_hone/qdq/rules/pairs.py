@@ -7,7 +7,7 @@ from onnx_ir import Node, Value
 from onnx_hone.errors import require
 from onnx_hone.graph.nodes import DQ, Q, attribute, op, operand
 from onnx_hone.qdq.quantization import Quantization, quantized_constant, real_constant
-from onnx_hone.qdq.units import is_redundant_clamp
+from onnx_hone.qdq.units import absorbs
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.match import broadcasts_into, made_by, operands_where, producer
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
@@ -31,8 +31,10 @@ def dq_q_round_trip(q: Node, g: Builder) -> Replacement:
 
 @rule("Relu", "Clip", exactness=EXACT)
 def clamp_before_q(clamp: Node, g: Builder) -> Replacement:
-    """A Relu or Clip in front of a Q that saturates at least as tightly goes."""
-    return operand(clamp) if is_redundant_clamp(clamp) else None
+    """A Relu or Clip goes if only Qs read it that saturate at least as tightly."""
+    clamped = clamp.outputs[0]
+    require(not clamped.is_graph_output() and all(absorbs(reader, clamp) for reader in clamped.consumers()))
+    return operand(clamp)
 
 
 @rule(*_NEUTRAL, exactness=EXACT)
