@@ -7,7 +7,7 @@ Q, DQ = "QuantizeLinear", "DequantizeLinear"
 CONSTANTS = """float s = {0.05}, float t = {0.03}, float minus = {-0.05}, uint8 z = {128}, float[2] ss = {0.1, 0.2},
     int64[4] to = {1, 2, 8, 2}, int64[4] flat = {1, 4, 2, 4}, int64[4] more = {3, 2, 4, 4}, int64[1] one = {1},
     int64[1] two = {2}, int4 half = {0}, int64[2] picks = {1, 1}, float[4] twice = {1, 1, 2, 2},
-    float[8] roi = {0, 0, -1, -1, 1, 1, 2, 2}"""
+    float8e4m3fn z8 = {0}, float[8] roi = {0, 0, -1, -1, 1, 1, 2, 2}"""
 MOVES = [
     "b = Reshape(a, to)",
     "b = Transpose <perm = [0, 1, 3, 2]> (a)",
@@ -15,6 +15,7 @@ MOVES = [
     "b = Gather <axis = 2> (a, picks)",
     "b, rest = Split <axis = 1, num_outputs = 2> (a)",
     "b = Resize(a, , twice)",
+    "b = MaxPool <kernel_shape = [2, 2], dilations = [2, 2]> (a)",
     "b = MaxPool <kernel_shape = [2, 2], pads = [1, 1, 0, 0]> (a)",
 ]
 
@@ -35,6 +36,12 @@ def test_forward(move):
 @pytest.mark.parametrize("move", MOVES)
 def test_backward(move):
     assert not in_float(check(graph(f"{pair('x', 'd')} a = Softmax(d) {move} {pair('b', 'y', 't, z')}")).model)
+
+
+@pytest.mark.parametrize("move", MOVES)
+def test_float8_crosses_all_but_pooling(move):
+    outcome = check(graph(f"{pair('x', 'a', 's, z8')} {move} y = Softmax(b)"))
+    assert sorted(in_float(outcome.model)) == ["MaxPool"] * ("MaxPool" in move) + ["Softmax"]
 
 
 def test_movement_between_two_grids_becomes_a_unit_and_a_conversion():

@@ -49,14 +49,16 @@ def _ends_unit(value: Value, dq: Node) -> bool:
 
 def _may_cross(node: Node, quantization: Quantization) -> bool:
     """Whether the node gives the same elements if it runs on the codes."""
-    if not (quantization.is_per_tensor and quantization.code_type.is_integer() and quantization.keeps_codes):
+    if not (quantization.is_per_tensor and quantization.keeps_codes):
         return False
     if op(node) == "MaxPool":
-        if quantization.code_type.bitwidth < 8:  # ONNX Runtime would pool these codes, for which it has no kernel.
+        # ONNX Runtime would pool 4-bit and float8 codes, for which it has no kernel.
+        if quantization.code_type.bitwidth < 8 or not quantization.code_type.is_integer():
             return False
         # A dilated window can hold nothing but padding, whose maximum has no code.
-        is_dilated = any(step > 1 for step in attribute(node, "dilations", ()))
-        return quantization.is_increasing and not is_dilated and not any(map(use_count, node.outputs[1:]))
+        is_padded = any(attribute(node, "pads", ())) or attribute(node, "auto_pad").startswith("SAME")
+        may_be_empty = is_padded and any(step > 1 for step in attribute(node, "dilations", ()))
+        return quantization.is_increasing and not may_be_empty and not any(map(use_count, node.outputs[1:]))
     if op(node) == "Resize":
         return keeps_parameters(node) and attribute(node, "coordinate_transformation_mode", "") != "tf_crop_and_resize"
     return True
