@@ -20,26 +20,41 @@ def on_weight(dq, body, outputs="float y"):
     return onnx.shape_inference.infer_shapes(model)
 
 
-@pytest.mark.parametrize("dq", [PER_TENSOR, PER_AXIS])
+@pytest.mark.parametrize("dq", [PER_TENSOR, PER_AXIS, BLOCKED])
 @pytest.mark.parametrize(
     "move",
     [
         "y = Transpose <perm = [1, 2, 0]> (d)",
         "y = Reshape(d, deep)",
         "y = Unsqueeze(d, one)",
-        "y = Slice(d, one, three, one)",
-        "y = Gather <axis = 1> (d, picks)",
-        "y = Gather <axis = 1> (d, first)",
+        "y = Slice(d, one, three)",
         "y = Gather(d, first)",
-        "rest, y = Split <axis = 1> (d, parts)",
+        "a = Gather(d, first)  y = Gather <axis = 1> (a, first)",
+        "a = Gather(d, first)  b = Gather <axis = 1> (a, first)  y = Gather(b, first)",
     ],
 )
 def test_movement_folds_into_codes(dq, move):
     assert check(on_weight(dq, move)).ops == {DQ: 1}
 
 
-def test_transpose_moves_blocks():
-    assert check(on_weight(BLOCKED, "y = Transpose <perm = [2, 0, 1]> (d)")).ops == {DQ: 1}
+@pytest.mark.parametrize("dq", [PER_TENSOR, PER_AXIS, BLOCKED])
+@pytest.mark.parametrize(
+    "move",
+    [
+        "y = Slice(d, one, three, one)",
+        "y = Gather <axis = 1> (d, picks)",
+        "y = Gather <axis = 1> (d, first)",
+        "rest, y = Split <axis = 1> (d, parts)",
+    ],
+)
+def test_movement_along_the_axis_folds_unless_it_cuts_blocks(dq, move):
+    assert (check(on_weight(dq, move)).ops == {DQ: 1}) == (dq != BLOCKED)
+
+
+@pytest.mark.parametrize(("scale", "left"), [("s", 0), ("t", 1)])
+def test_concat_folds_on_one_grid(scale, left):
+    body = f"v = Constant <value = int8[1,3,2] {{1, 2, 3, 4, 5, 6}}> ()  e = {DQ}(v, {scale}, z)"
+    assert check(on_weight(PER_TENSOR, f"{body} y = Concat <axis = 0> (d, e, d)")).ops["Concat"] == left
 
 
 @pytest.mark.parametrize("dq", [PER_AXIS, BLOCKED])

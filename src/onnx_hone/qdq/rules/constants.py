@@ -21,6 +21,7 @@ from onnx_hone.rewrite.rule import EXACT, Replacement, rule
 from onnx_hone.shapes.facts import Array, byte_size, constant, dtype, is_constant, is_float, static_shape
 
 _MOST_NODES = 32
+_MOST_NUMBERED = 1 << 24  # The numbers take several times the memory of the codes.
 _MOST_SWELLING = 16  # From 4-bit codes to doubles.
 
 
@@ -38,6 +39,8 @@ def _moved(node: Node, result: Value, codes: Value, quantization: Quantization, 
     move = mover(node, node.outputs.index(result))
     if op(node) == "Transpose":
         quantization = quantization.transposed(g, permutation(node))
+    elif quantization.block_size:
+        quantization = _following_blocks(move, static_shape(codes), quantization, g)
     elif not quantization.is_per_tensor:
         quantization = _following_channels(move, static_shape(codes), quantization, g)
     moved = g.computed(lambda array: move([array]), codes, dtype=dtype(codes), shape=static_shape(result))
@@ -48,19 +51,53 @@ def _following_channels(move: Mover, sizes: tuple[int, ...], quantization: Quant
     """Move each element's channel number, and find the one axis along which it then varies."""
     assert quantization.axis is not None
     count = sizes[quantization.axis]
-    require(not quantization.block_size and quantization.scale.shape == (count,))
+    require(quantization.scale.shape == (count,))
     numbers = quantization.spread(np.arange(count, dtype=np.min_scalar_type(count)), sizes)
     channels = move([np.broadcast_to(numbers, sizes)])
     require(channels.size)
     varying = [axis for axis in range(channels.ndim) if (channels != channels.take([0], axis)).any()]
     kept = channels[tuple(slice(None) if axis in varying else 0 for axis in range(channels.ndim))]
     require(len(varying) <= 1 and kept.size <= count)
+    return _picked(quantization, kept, varying[0] if varying else None, g)
+
+
+def _following_blocks(move: Mover, sizes: tuple[int, ...], quantization: Quantization, g: Builder) -> Quantization:
+    """Move each element's block number, and find an axis along which the numbers then form such blocks again."""
+    count, length = quantization.scale.size, quantization.block_size
+    require(math.prod(sizes) <= _MOST_NUMBERED)
+    numbers = np.arange(count, dtype=np.min_scalar_type(count)).reshape(quantization.scale.shape)
+    blocks = move([quantization.spread(numbers, sizes)])
+    require(blocks.size)
+    if blocks.min() == blocks.max():
+        return _picked(quantization, blocks.min(), None, g)
+    for axis, size in enumerate(blocks.shape):
+        kept = blocks.take(range(0, size, length), axis)
+        if size > 1 and kept.size <= count and (kept.take(np.arange(size) // length, axis) == blocks).all():
+            return _picked(quantization, kept, axis, g)
+    raise Unproved
+
+
+def _picked(quantization: Quantization, numbers: Array, axis: int | None, g: Builder) -> Quantization:
+    """The parameters with these numbers, counted through the flattened scale, along a new axis."""
     return replace(
         quantization,
-        scale_value=g.constant(quantization.scale[kept]),
-        zero_point_value=quantization.zero_point_value and g.constant(quantization.zero_point[kept]),
-        axis=varying[0] if varying else None,
+        scale_value=g.constant(quantization.scale.take(numbers)),
+        zero_point_value=quantization.zero_point_value and g.constant(quantization.zero_point.take(numbers)),
+        axis=axis,
+        block_size=0 if axis is None else quantization.block_size,
     )
+
+
+@rule("Concat", exactness=EXACT)
+def join_quantized_constants(node: Node, g: Builder) -> Replacement:
+    """A Concat of quantized constants with the same scale and zero point is done on their codes."""
+    parts, (quantization, *others) = zip(*map(quantized_constant, node.inputs), strict=True)
+    require(quantization.is_per_tensor and all(other == quantization for other in others))
+    going = [codes for codes, value in zip(parts, inputs(node), strict=True) if is_read_only_by(value, node)]
+    require(g.can_afford(sum(map(byte_size, parts)), *going))
+    move, sizes = mover(node), static_shape(node.outputs[0])
+    joined = g.computed(lambda *arrays: move(list(arrays)), *parts, dtype=quantization.code_type, shape=sizes)
+    return quantization.dequantize(g, joined)
 
 
 @rule(Q, "ArgMax", "ArgMin", "Cast", *COMPARISONS, exactness=EXACT)
