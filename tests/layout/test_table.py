@@ -72,6 +72,7 @@ def test_exact_rows(body, back):
         ("m = ReduceL2<keepdims=0>(t)  r = Div(t, m)", "0312", 21),
         ("r = ReduceSum<noop_with_empty_axes=1>(t)", "0312", 21),
         ('r = Resize<mode="linear">(t, , [1.0,2.0,2.0,1.0])', "0312", 13),
+        ('r = Resize<mode="cubic">(t, , [1.0,2.0,1.5,1.0])', "0312", 13),
     ],
 )
 def test_rows_that_round(body, back, opset):

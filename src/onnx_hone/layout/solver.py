@@ -26,7 +26,7 @@ def choose_layouts(node: Node, g: Builder) -> Replacement:
 
 @rule("Transpose", exactness=ROUNDING, keeps_units=False)
 def choose_layouts_of_sums(node: Node, g: Builder) -> Replacement:
-    """So do reductions, Softmax and linear Resize, which then add up in another order."""
+    """So do reductions, Softmax and linear or cubic Resize, which then add up in another order."""
     region = _region_around(node, g)
     require(any(member.recipe.rounds for member in region.members))
     # The rewriter's guard only sees the region's borders, and a Floor may be inside.

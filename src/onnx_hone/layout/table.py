@@ -32,6 +32,8 @@ from onnx_hone.shapes.reshape import constant_target
 
 Row: TypeAlias = Callable[[Node], Recipe]
 ROWS: dict[str, Row] = {}
+# Where runtimes can interpolate: in NHWC and NCHW, or only in NCHW.
+_IMAGE_AXES = {"linear": ([1, 2], [2, 3]), "cubic": ([2, 3],)}
 
 
 def row(*ops: str) -> Callable[[Row], Row]:
@@ -210,17 +212,17 @@ def _resize(node: Node) -> Recipe:
     image = _image_axes(node, name, axes or range(count)) if interpolates else []
 
     def arguments(order: Perm) -> Arguments:
-        require(not interpolates or _axes(order, image) in ([1, 2], [2, 3]))  # Runtimes know NHWC and NCHW.
+        require(not interpolates or _axes(order, image) in _IMAGE_AXES[attribute(node, "mode")])
         return {"axes": _axes(order, axes)} if axes else {name: _reordered(node, name, order)}
 
     return _same_axes(node, arguments, rounds=interpolates)
 
 
 def _image_axes(resize: Node, name: str, axes: Sequence[int]) -> list[int]:
-    """The axes along which a linear Resize of a batch of float images interpolates."""
+    """The axes along which a Resize of a batch of float images interpolates."""
     before, after = shape(operand(resize)), shape(resize.outputs[0])
     require(len(before) == 4 and is_float(operand(resize)))
-    require(attribute(resize, "mode") == "linear" and not attribute(resize, "antialias", 0))
+    require(attribute(resize, "mode") in _IMAGE_AXES and not attribute(resize, "antialias", 0))
     if name == "sizes":
         return [axis for axis in range(4) if before[axis] != after[axis]]
     scales = constant(operand(resize, name)).tolist()
