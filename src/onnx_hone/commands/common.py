@@ -39,6 +39,15 @@ def scratch_folder() -> Iterator[Path]:
         raise HoneError(f"cannot write a temporary copy in {tempfile.gettempdir()}: {error.strerror}") from error
 
 
+@contextlib.contextmanager
+def naming(loaded: Loaded) -> Iterator[None]:
+    """Put the model's name in front of an error's message."""
+    try:
+        yield
+    except HoneError as error:
+        raise HoneError(f"{loaded.name}: {error}") from error
+
+
 def checked_target(options: Options) -> Target:
     target = find_target(options.target)
     if options.compile and target.compile is None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable
 
 from onnx_hone import pipeline
@@ -13,7 +12,7 @@ from onnx_hone.interface.sizes import fix_sizes, narrow_outputs, sets_sizes
 from onnx_hone.io.load import Source, load
 from onnx_hone.io.save import Storage, write
 from onnx_hone.options import Options
-from onnx_hone.report.sections import Report, new_report
+from onnx_hone.report.sections import Report, new_report, placement_section
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.targets.placement import Placement, predict
 
@@ -24,10 +23,8 @@ def inspect(source: Source, options: Options, progress: Callable[[str], None] = 
     loaded = load(source)
     model = loaded.model
     if sets_sizes(options):
-        try:
+        with common.naming(loaded):
             fix_sizes(model, options, journal)
-        except HoneError as error:
-            raise HoneError(f"{loaded.name}: {error}") from error
         narrow_outputs(model)
     described, placed, compiled = common.census_of(loaded), predict(model, target, options), None
     common.warn_of_quantization_faults(model, journal)
@@ -38,8 +35,7 @@ def inspect(source: Source, options: Options, progress: Callable[[str], None] = 
             compiled = target.compile(write(model, folder / "model.onnx", Storage())[-1], options)
     progress("Trying the target's rules")
     mended = _after_optimizing(source, options, journal) if options.target != "generic" else None
-    placements = {"before": placed, "after": mended, "compiled": compiled}
-    section = {when: placement.to_json() if placement else None for when, placement in placements.items()}
+    section = placement_section(placed, mended, compiled)
     left = {node.label for node in mended.cpu_nodes} if mended else None
     for found in filter(None, (section["before"], section["compiled"])):
         for node in found["cpu_nodes"]:
@@ -53,7 +49,7 @@ def inspect(source: Source, options: Options, progress: Callable[[str], None] = 
 def _after_optimizing(source: Source, options: Options, journal: Journal) -> Placement | None:
     model, trial = load(source).model, Journal()
     try:
-        pipeline.run(model, dataclasses.replace(options, compile=False), trial)
+        pipeline.run(model, options, trial)
     except HoneError as error:
         journal.warn(f"`optimize` would refuse this model: {error}")
         return None

@@ -14,6 +14,7 @@ import onnx_ir as ir
 from onnx_hone import pipeline
 from onnx_hone.commands import common
 from onnx_hone.errors import HoneError
+from onnx_hone.interface.sizes import fix_sizes, sets_sizes
 from onnx_hone.io import save
 from onnx_hone.io.load import Loaded, Source, is_text, load
 from onnx_hone.io.slots import tensor_slots
@@ -23,7 +24,8 @@ from onnx_hone.report.census import census
 from onnx_hone.report.sections import Report
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.rule import LOSSY
-from onnx_hone.targets.placement import predict
+from onnx_hone.targets import find_target
+from onnx_hone.targets.placement import Placement, predict
 
 if TYPE_CHECKING:
     from onnx_hone.verification.audit import Findings
@@ -67,11 +69,10 @@ def optimize(
     if out is not None:
         _protect_input(loaded, out, storage)
     with common.scratch_folder() if out is None else save.staging_folder(out) as folder:
-        before, placed_before = common.census_of(loaded), predict(model, target, options)
-        try:
+        before = common.census_of(loaded)
+        with common.naming(loaded):
+            placed_before = _placement_before(source, model, options)
             pipeline.run(model, options, journal)
-        except HoneError as error:
-            raise HoneError(f"{loaded.name}: {error}") from error
         common.warn_of_quantization_faults(model, journal)
 
         progress("Writing")
@@ -79,9 +80,7 @@ def optimize(
         files = save.write(model, folder / (out.name if out else "model.onnx"), storage) if needs_file else []
         size = sum(file.stat().st_size for file in files) if files else save.size_if_embedded(model)
         if options.embed or options.data_file:
-            journal.changes.append(
-                f"The weights are in {files[0].name if len(files) > 1 else options.data_file or 'the model file'}."
-            )
+            journal.changes.append(f"The weights are in {options.data_file or 'the model file itself'}.")
 
         findings = _verify(source, model, files[-1], options, journal) if options.verify else None
         verification = sections.verification_section(findings)
@@ -89,7 +88,6 @@ def optimize(
         if options.compile and target.compile:
             progress("Compiling")
             compiled = target.compile(files[-1], options)
-        placements = {"before": placed_before, "after": placed, "compiled": compiled}
         failures = sections.verification_failures(verification, options.strict, options.min_db)
         failures += common.npu_failures(compiled or placed, options)
         report = sections.new_report(
@@ -101,12 +99,21 @@ def optimize(
             output=census(model, out, size),
             rules=sections.rules_section(journal, findings.costs if findings else {}),
             verification=verification,
-            placement={when: placement and placement.to_json() for when, placement in placements.items()},
+            placement=sections.placement_section(placed_before, placed, compiled),
         )
         common.write_page(report, options)
         if out is not None and not failures:
             save.publish(files, out)
     return Result(model, report, storage, loaded)
+
+
+def _placement_before(source: Source, model: ir.Model, options: Options) -> Placement | None:
+    """At the sizes asked for, since with free ones nothing would be on the NPU."""
+    target = find_target(options.target)
+    if target.refusal is not None and sets_sizes(options):
+        model = load(source).model
+        fix_sizes(model, options, Journal())
+    return predict(model, target, options)
 
 
 def _verify(source: Source, model: ir.Model, file: Path, options: Options, journal: Journal) -> Findings:

@@ -10,7 +10,6 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from onnx_hone.commands import common
-from onnx_hone.errors import HoneError
 from onnx_hone.graph.nodes import label, op
 from onnx_hone.interface.sizes import fix_sizes, sets_sizes
 from onnx_hone.io.load import Loaded, Source, load
@@ -59,11 +58,9 @@ def verify(a: Source, b: Source, options: Options, progress: Callable[[str], Non
 
 def _agree_on_sizes(first: Loaded, second: Loaded, options: Options, journal: Journal) -> None:
     """Inputs are made for the first model, at the sizes that the flags give or that the second one has fixed."""
-    try:
-        if sets_sizes(options):
+    if sets_sizes(options):
+        with common.naming(first):
             fix_sizes(first.model, options, journal)
-    except HoneError as error:
-        raise HoneError(f"{first.name}: {error}") from error
     theirs = {value.name: value.shape for value in second.model.graph.inputs}
     names: dict[str, int] = {}
     for value in first.model.graph.inputs:

@@ -13,6 +13,7 @@ from onnx_hone.report.words import DB_LIMIT
 from onnx_hone.rewrite.journal import Journal, Rewrite
 
 if TYPE_CHECKING:
+    from onnx_hone.targets.placement import Placement
     from onnx_hone.verification.audit import Findings
     from onnx_hone.verification.compare import Difference
 
@@ -56,6 +57,11 @@ def rules_section(journal: Journal, costs: dict[str, float]) -> list[Report]:
         }
         for name, rewrites in sorted(by_rule.items(), key=lambda item: -len(item[1]))
     ]
+
+
+def placement_section(before: Placement | None, after: Placement | None, compiled: Placement | None) -> Report:
+    placements = {"before": before, "after": after, "compiled": compiled}
+    return {when: placement.to_json() if placement else None for when, placement in placements.items()}
 
 
 def difference_section(difference: Difference) -> Report:
