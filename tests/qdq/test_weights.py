@@ -61,3 +61,13 @@ def test_weight_stays_float_where_more_is_missing(call):
     if "u =" in call:
         model.graph.output.append(onnx.helper.make_tensor_value_info("u", onnx.TensorProto.FLOAT, [4, 4]))
     assert "quantize_weights" not in check(model, rules=QUANTIZE_WEIGHTS).fired
+
+
+@pytest.mark.parametrize(
+    ("bias", "fires"), [("float b = {1}", True), ("float[1,2] b = {1, -2}", True), ("float[2,1] b = {1, -2}", False)]
+)
+def test_gemm_bias_that_broadcasts_over_channel_scales(bias, fires):
+    text = f"""g (uint8[2,2] x) => (float[2,2] y)
+    <float s = {{0.05}}, uint8 z = {{128}}, int8[2,2] w = {{100, -50, 3, 60}}, float[2] ws = {{0.01, 0.02}}, {bias}>
+    {{ a = {DQ}(x, s, z)  v = {DQ}(w, ws)  m = Gemm(a, v, b)  q = {Q}(m, s, z)  y = {DQ}(q, s, z) }}"""
+    assert ("quantize_weights" in check(text, quantize_weights=True, min_db=35).fired) == fires

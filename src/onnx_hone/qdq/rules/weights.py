@@ -13,7 +13,7 @@ from onnx_hone.qdq.units import quantizer
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.match import producer
 from onnx_hone.rewrite.rule import LOSSY, Replacement, rule
-from onnx_hone.shapes.facts import Array, constant, dtype, is_constant, rank, static_shape
+from onnx_hone.shapes.facts import Array, constant, dtype, fixed, is_constant, rank, shape, static_shape
 
 _FIRST_OPSET_PER_AXIS = 13
 _LARGEST_BIAS_CODE = 2**30  # The other half of an int32 is for the sum.
@@ -37,7 +37,15 @@ def quantize_weights(node: Node, g: Builder) -> Replacement:
         finest = abs(offsets) / source.scale.item() / _LARGEST_BIAS_CODE
         b = _quantized(b, _weight_type(like), axis, finest.max() if axis is None else finest, like, g)
     weight = Quantization.of(producer(b, DQ))
+    if op(node) == "Gemm" and bias is not None and not weight.is_per_tensor:
+        offsets = _by_channel(offsets, node)
     return g.like(node, a, b, bias and _quantized_bias(offsets, source, weight, g), beta=None)
+
+
+def _by_channel(bias: Array, node: Node) -> Array:
+    """A Gemm's bias may be one number, or a row."""
+    require(bias.shape[:-1] in ((), (1,)))
+    return np.broadcast_to(bias.ravel(), fixed(shape(node.outputs[0])[1:2]))
 
 
 def _weight_type(activations: Quantization) -> DataType:
