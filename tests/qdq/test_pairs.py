@@ -133,3 +133,10 @@ def test_where_with_scales_per_axis_stays(before, after):
     text = f"""g (bool[3,2] c, uint8[3,2] x) => (uint8[3,2] y) <float s = {{0.5}}, float[2] ss = {{1, 2}}>
     {{ d = {DQ}(x, {before})  w = Where(c, d, s)  y = {Q}(w, {after}) }}"""
     assert not check(text).fired
+
+
+@pytest.mark.parametrize(("scale_bits", "pairs"), [(0x2E66, 1), (0x1000, 2)])
+def test_float8_codes_survive_a_float16_scale_unless_they_underflow(scale_bits, pairs):
+    text = f"""g (float16[N,64] x) => (float16[N,64] y) <float16 s = {{{scale_bits}}}, float8e4m3fn z = {{0}}>
+    {{ q = {Q}(x, s, z)  d = {DQ}(q, s, z)  r = {Q}(d, s, z)  y = {DQ}(r, s, z) }}"""
+    assert check(text).ops[Q] == pairs

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 _REAL_TYPES = (DataType.FLOAT, DataType.FLOAT16, DataType.BFLOAT16)
 _FINITE_FLOAT8 = (DataType.FLOAT8E4M3FN, DataType.FLOAT8E4M3FNUZ, DataType.FLOAT8E5M2FNUZ)
-_LEAST_FLOAT8 = 2.0**-17
 _FIRST_OPSET_WITH_PRECISION = 23
 
 
@@ -119,7 +118,7 @@ class Quantization:
             # The product and the quotient each round once, which together must stay below half a step.
             is_precise = most * float(real.eps) < 0.5
         else:
-            least, most = _LEAST_FLOAT8, self.code_range[1]
+            least, most = float(self.code_type.tiny) * float(self.code_type.eps), self.code_range[1]
             is_precise = self.code_type in (*_FINITE_FLOAT8, DataType.FLOAT8E5M2) and not zero_point.any()
         return bool(is_precise and ((scale * least >= float(real.tiny)) & (scale * most <= float(real.max))).all())
 
