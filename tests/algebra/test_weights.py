@@ -152,3 +152,9 @@ def test_readers_of_a_small_weight_share_its_scaled_copy():
     body = "a = MatMul(x, w) b = Neg(a) c = Sin(b) d = MatMul(c, w) y = Neg(d)"
     outcome = leaves(model("float[n,80] x", body, "float[80,80] w"), "MatMul Sin MatMul")
     assert len(outcome.model.graph.initializer) == 1
+
+
+@pytest.mark.parametrize("product", ["Mul", "MatMul"])
+def test_a_product_of_two_parts_keeps_one_layer(product):
+    body = f"c = Conv(x, w) a, b = Split<axis=1, num_outputs=2>(c) p = {product}(a, b) y = Mul(p, half)"
+    leaves(model("float[n,4,3,3] x", body, "float[4,4,1,1] w, float half = {0.5}"), f"Conv Split {product}")

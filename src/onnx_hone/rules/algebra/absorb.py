@@ -143,9 +143,10 @@ class Absorber:
         a, b = operand(node, 0), operand(node, 1)
         steps_left, siblings = self._steps_left, dict(self.siblings)
         if (new := attempt(self.into, a, affine)) is not None:
-            return self.g.like(node, new, b)
+            return self.g.like(node, new, self.siblings.get(b, b))
         self._steps_left, self.siblings = steps_left, siblings
-        return self.g.like(node, a, self.into(b, affine))
+        new = self.into(b, affine)
+        return self.g.like(node, self.siblings.get(a, a), new)
 
     def _rectifier(self, node: Node, affine: Affine) -> Value:
         require(not affine.shifts and (affine.scale > 0).all() and is_moderate(affine.scale, node.outputs[0]))
