@@ -159,3 +159,18 @@ def test_float16_factors_stay_in_range(a, b, expected):
 def test_div_mul_case():
     text = (Path(__file__).parents[1] / "cases" / "div_mul.onnxtxt").read_text(encoding="utf-8")
     assert check(text, level=1).ops == {"Div": 2}
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "expected"),
+    [
+        (5.3, 0.01, "Add"),
+        (100, -99, "Add"),
+        (*np.random.default_rng(0).normal(size=(2, 256)), "Add"),
+        (1, 1e-6, None),
+        (1, [1e-9] + [1] * 255, None),
+    ],
+)
+def test_addends_are_summed_unless_one_is_lost(a, b, expected):
+    proto = model("float[256] x", "s = Add(x, a) y = Add(s, b)")
+    leaves(with_arrays(proto, a=np.float32(a), b=np.float32(b)), expected)

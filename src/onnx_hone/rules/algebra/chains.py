@@ -23,8 +23,6 @@ from onnx_hone.rules.algebra.numbers import finite, is_moderate, is_own, rounded
 from onnx_hone.rules.algebra.patterns.activations import is_gelu
 from onnx_hone.shapes.facts import Array, constant, dtype, is_constant, is_float, static_shape
 
-_MOST_CANCELLATION = 16
-
 
 @rule("Mul", exactness=ROUNDING)
 def div_mul(node: Node, g: Builder) -> Replacement:
@@ -83,11 +81,14 @@ def _signed(node: Node) -> tuple[Value, int, Value, int]:
 
 def _is_faithful_sum(first: Array, second: Array, like: Value) -> bool:
     """Not for (x + 2^23) - 2^23, which rounds on purpose, or for (1 - p) + 1e-9, whose guard the sum would lose."""
+    eps, sizes = float(dtype(like).eps), np.abs(second)
+    tolerance = eps ** (2 / 3)  # A third of the digits may go.
     with np.errstate(all="ignore"):
         total = np.asarray(first + second)
-        lost = np.abs(total.astype(dtype(like).numpy()) - first - second)
-    cancels = np.abs(first) > _MOST_CANCELLATION * np.maximum(np.abs(total), 1)
-    return not cancels.any() and bool((lost <= _MOST_CANCELLATION * float(dtype(like).eps) * np.abs(second)).all())
+        lost = np.abs(total.astype(dtype(like).numpy()) - total)
+    cancels = np.abs(first) * eps > tolerance * np.maximum(np.abs(total), 1)
+    # Of a long vector some element is always small. It must survive, but the largest sets the precision.
+    return not cancels.any() and bool((lost <= np.minimum(tolerance * sizes.max(initial=0), sizes / 16)).all())
 
 
 def _require_no_growth(a: Value, b: Value) -> None:
