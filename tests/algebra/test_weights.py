@@ -158,3 +158,16 @@ def test_readers_of_a_small_weight_share_its_scaled_copy():
 def test_a_product_of_two_parts_keeps_one_layer(product):
     body = f"c = Conv(x, w) a, b = Split<axis=1, num_outputs=2>(c) p = {product}(a, b) y = Mul(p, half)"
     leaves(model("float[n,4,3,3] x", body, "float[4,4,1,1] w, float half = {0.5}"), f"Conv Split {product}")
+
+
+@pytest.mark.parametrize(("gains", "expected"), [([1, 0, 1e-40, 2], "Conv"), ([1e-37, 0, 1e-40, 1e-37], None)])
+def test_a_dead_channel_may_underflow(gains, expected):
+    proto = model(IMAGE, "a = Conv(x, w) y = BatchNormalization(a, gains, b, m, g)", CONV)
+    leaves(with_arrays(proto, gains=np.float32(gains)), expected)
+
+
+@pytest.mark.parametrize(
+    ("x", "w", "expected"), [("n,4,2", "4,4", "MatMul"), ("4,4,2", "4", None), ("4", "4,4,4", None)]
+)
+def test_a_weight_on_the_left_takes_a_scale_for_each_row(x, w, expected):
+    leaves(model(f"float[{x}] x", "a = MatMul(w, x) y = Mul(a, rows)", f"float[{w}] w, float[4,1] rows"), expected)

@@ -92,8 +92,9 @@ class Absorber:
 
     def _matmul(self, node: Node, affine: Affine) -> Value:
         a, b = operand(node, 0), operand(node, 1)
-        if is_constant(a) and affine.axis is None and not affine.shifts:
-            return self.g.like(node, self._weight(a, affine, affine.scale), b)
+        if is_constant(a) and affine.is_along(-2) and not affine.shifts:
+            require(affine.axis is None or min(rank(a), rank(b)) >= 2)
+            return self.g.like(node, self._weight(a, affine, affine.spread(affine.scale)), b)
         require(is_constant(b) and rank(b) >= 2 and affine.is_along(-1))
         if not affine.shifts:
             return self.g.like(node, a, self._weight(b, affine, affine.scale))

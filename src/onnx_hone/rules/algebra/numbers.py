@@ -34,7 +34,8 @@ def is_moderate(factor: Array, like: Value) -> bool:
 
 def rounded(array: Array, like: Value, g: Builder) -> Value:
     """A constant for a bias: nothing may overflow, and only what is negligible beside the rest may underflow."""
-    _require_in_range(np.abs(array).max(initial=0), dtype(like))
+    peak = np.abs(array).max(initial=0)
+    require(peak == 0 or float(dtype(like).tiny) <= peak <= float(dtype(like).max))
     return g.constant(array.astype(dtype(like).numpy()))
 
 
@@ -47,7 +48,7 @@ def is_own(weight: Value) -> bool:
 
 
 def scaled(weight: Value, factor: Array, g: Builder, grouped_as: tuple[int, ...] | None = None) -> Value:
-    """`weight * factor`, in which no channel overflows or underflows. The factor broadcasts into `grouped_as`."""
+    """`weight * factor`, within the range of its type. The factor broadcasts into `grouped_as`."""
     sizes = static_shape(weight)
     form = grouped_as or sizes
     require(dtype(weight) in _FLOATS and is_own(weight) and all(sizes))
@@ -55,7 +56,7 @@ def scaled(weight: Value, factor: Array, g: Builder, grouped_as: tuple[int, ...]
     array, others = constant(weight).reshape(form), tuple(axis for axis, n in enumerate(factor.shape) if n == 1)
     peaks = np.maximum(array.max(others, keepdims=True), -array.min(others, keepdims=True)).astype(np.float64)
     with np.errstate(all="ignore"):
-        _require_in_range((peaks * np.abs(factor))[(peaks != 0) & (factor != 0)], dtype(weight), may_be_zero=False)
+        _require_in_range((peaks * np.abs(factor))[(peaks != 0) & (factor != 0)], dtype(weight))
 
     def multiply(source: Array) -> Array:
         source = source.reshape(form)
@@ -68,8 +69,10 @@ def scaled(weight: Value, factor: Array, g: Builder, grouped_as: tuple[int, ...]
     return g.computed(multiply, weight, dtype=dtype(weight), shape=sizes)
 
 
-def _require_in_range(sizes: Array, kind: DataType, may_be_zero: bool = True) -> None:
-    require((((sizes >= float(kind.tiny)) & (sizes <= float(kind.max))) | ((sizes == 0) & may_be_zero)).all())
+def _require_in_range(peaks: Array, kind: DataType) -> None:
+    """No channel may overflow. Training leaves dead ones, which may underflow if they are nothing beside the rest."""
+    tiny, largest = float(kind.tiny), peaks.max(initial=0)
+    require(largest <= float(kind.max) and ((peaks >= tiny).all() or largest * float(kind.eps) ** 3 >= tiny))
 
 
 def joined_vectors(vectors: Sequence[Value | None], lengths: Sequence[int], g: Builder) -> Value:
