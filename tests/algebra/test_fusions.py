@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.algebra.text import leaves, model
+from tests.algebra.text import leaves, model, with_arrays
 
 NUMBERS = """float zero = {0}, float half = {0.5}, float one = {1}, float two = {2}, float three = {3}, float six = {6},
     float root2 = {1.4142135}, float near = {1.4142}, float inv2 = {0.70710678}, float sixth = {0.16666667},
@@ -146,3 +146,8 @@ def test_level_1_does_not_fuse():
 def test_a_float16_image_that_may_be_empty_stays():
     body = spread(square="Mul(d, d)") + "s = Sqrt(e) y = Div(d, s)"
     leaves(model("float16[n,2,t] x", body, "int64[1] last = {-1}, float16[1] eps"), None)
+
+
+def test_a_gelu_of_doubles_keeps_its_precision():
+    numbers = "double half = {0.5}, double one = {1}, double three = {3}, double c = {0.044715}"
+    leaves(with_arrays(model("double[n] x", CUBE + GATE, numbers), k=np.sqrt(2 / np.pi)), None)

@@ -27,6 +27,7 @@ _FIRST_OPSET_WITH_ONE_AXIS_SOFTMAX = 13
 def fuse_gelu(anchor: Node, g: Builder) -> Replacement:
     """x/2 * (1 + erf(x / sqrt(2))), or its approximation by tanh  ->  Gelu"""
     last, found = PLAIN.first_match(anchor, gelu)
+    require(dtype(found.x) != DataType.DOUBLE)  # The operator's constants have the precision of float32.
     return {last.outputs[0]: g.Gelu(found.x, approximate=found.approximate)}
 
 
