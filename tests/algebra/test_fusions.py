@@ -29,6 +29,8 @@ def run(body, expected, inputs=X, opset=21, **options):
         (ERF + "a = Add(e, one) m = Div(x, two) y = Mul(a, m)", "Gelu"),
         ("d = Mul(inv2, x) e = Erf(d) m = Mul(e, half) a = Add(m, half) y = Mul(x, a)", "Gelu"),
         (ERF + "a = Add(e, one) m = Mul(x, a) h = Mul(m, half) y = Mul(h, three)", "Gelu Mul"),
+        ("n = Neg(x) d = Mul(n, inv2) e = Erf(d) a = Sub(one, e) m = Mul(half, x) y = Mul(m, a)", "Gelu"),
+        (ERF + "a = Sub(one, e) m = Mul(x, a) y = Mul(m, half)", None),
         (CUBE + GATE, "Gelu"),
         ("p = Mul(x, x) q = Mul(p, x) r = Mul(c, q) s = Add(r, x) u = Mul(k, s) " + GATE, "Gelu"),
         ("p = Mul(x, k) q = Mul(x, c) r = Mul(q, x) s = Add(one, r) u = Mul(p, s) " + GATE, "Gelu"),
@@ -151,3 +153,9 @@ def test_a_float16_image_that_may_be_empty_stays():
 def test_a_gelu_of_doubles_keeps_its_precision():
     numbers = "double half = {0.5}, double one = {1}, double three = {3}, double c = {0.044715}"
     leaves(with_arrays(model("double[n] x", CUBE + GATE, numbers), k=np.sqrt(2 / np.pi)), None)
+
+
+def test_a_float16_sixth_makes_a_hard_swish():
+    proto = model("float16[n] x", "m = Mul(x, a) s = Add(m, b) c = Clip(s, low, high) y = Mul(x, c)")
+    a, b, low, high = np.float16([1 / 6, 0.5, 0, 1])
+    leaves(with_arrays(proto, a=a, b=b, low=low, high=high), "HardSwish")

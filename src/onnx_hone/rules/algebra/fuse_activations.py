@@ -57,7 +57,7 @@ def fuse_hard_sigmoid(anchor: Node, g: Builder) -> Replacement:
 def fuse_hard_swish(node: Node, g: Builder) -> Replacement:
     """x * HardSigmoid(x)  ->  HardSwish"""
     x, gate = gated(node, "HardSigmoid")
-    slope = Term(attribute(gate, "alpha"), float(DataType.FLOAT.eps))
+    slope = Term(attribute(gate, "alpha"), max(float(DataType.FLOAT.eps), float(dtype(x).eps)))
     require(operand(gate) is x and slope.is_about(1 / 6) and attribute(gate, "beta") == 0.5)
     return g.HardSwish(x)
 

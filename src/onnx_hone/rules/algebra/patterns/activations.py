@@ -29,14 +29,15 @@ def gelu(node: Node, view: View = PLAIN) -> Gelu:
     require(len(linear.values()) == 1)
     x = linear.values()[0]
     curve = next((value for value in gated.values() if value is not x), x)
-    require(linear.is_product(0.5, x) and gated.is_product(0.5, x, curve))
+    sign = math.copysign(1, gated.coefficient)  # Both curves are odd, and erfc(-x) is exported as 1 - erf(-x).
+    require(linear.is_product(0.5, x) and gated.is_product(sign / 2, x, curve))
     function = view.producer(curve, "Erf", "Tanh")
     argument = terms_in(view.operand(function), view)
     if op(function) == "Erf":
-        require(only(argument).is_product(math.sqrt(0.5), x))
+        require(only(argument).is_product(sign * math.sqrt(0.5), x))
         return Gelu(x, "none")
     slope, cubic = two(argument)
-    require(slope.is_product(_TANH_SLOPE, x) and cubic.is_product(_TANH_SLOPE * _TANH_CUBIC, x, x, x))
+    require(slope.is_product(sign * _TANH_SLOPE, x) and cubic.is_product(sign * _TANH_SLOPE * _TANH_CUBIC, x, x, x))
     return Gelu(x, "tanh")
 
 
