@@ -96,6 +96,8 @@ def spread(axes="last", square="Pow(d, two)"):
 
 DIVIDE = "s = Sqrt(e) z = Div(d, s) "
 MOMENTS = "m = ReduceMean(x, last) p = Mul(x, x) q = ReduceMean(p, last) mm = Mul(m, m) w = Sub(q, mm) v = Max(w, zero)"
+FACTOR = spread() + "s = Sqrt(e) r = Reciprocal(s) f = Mul(r, g) t = Mul(x, f) "
+DIVIDED = spread() + "s = Sqrt(e) f = Div(g, s) t = Mul(x, f) "
 RMS = "p = Pow(x, two) v = ReduceMean(p, last) e = Add(v, eps) s = Sqrt(e) r = Div(one, s) z = Mul(x, r) "
 
 
@@ -105,11 +107,16 @@ RMS = "p = Pow(x, two) v = ReduceMean(p, last) e = Add(v, eps) s = Sqrt(e) r = D
         (X, spread() + DIVIDE + "t = Mul(z, g) y = Add(b, t)", "LayerNormalization"),
         (X, spread("tail", "Mul(d, d)") + DIVIDE + "t = Mul(z, gg) y = Add(t, g)", "LayerNormalization"),
         (X, spread() + "r = Pow(e, minus_half) y = Mul(r, d)", "LayerNormalization"),
+        (X, FACTOR + "u = Mul(m, f) o = Sub(b, u) y = Add(t, o)", "LayerNormalization"),
+        (X, FACTOR + "n = Neg(m) u = Mul(n, f) o = Add(u, b) y = Add(t, o)", "LayerNormalization"),
+        (X, FACTOR + "n = Neg(m) u = Mul(n, f) y = Add(t, u)", "LayerNormalization"),
+        (X, DIVIDED + "u = Mul(m, f) o = Add(b, u) y = Add(t, o)", None),
+        (X, DIVIDED + "u = Mul(m, f) o = Sub(u, b) y = Add(t, o)", None),
+        ("float[n,h,w,4] x", spread("tail") + "s = Sqrt(e) y = Div(d, s)", None),
         (
-            X,
-            spread()
-            + "s = Sqrt(e) r = Reciprocal(s) f = Mul(r, g) t = Mul(x, f) u = Mul(m, f) o = Sub(b, u) y = Add(t, o)",
-            "LayerNormalization",
+            "float[n,2,3,4] x",
+            spread("tail") + DIVIDE + "t = Mul(z, g) y = Add(t, b)",
+            "Transpose InstanceNormalization Transpose",
         ),
         (
             X,

@@ -29,12 +29,12 @@ def fuse_layer_norm(anchor: Node, g: Builder) -> Replacement:
     """(x - mean) / sqrt(variance + epsilon)  ->  LayerNormalization, or InstanceNormalization over an image's axes"""
     last, found = _find(anchor)
     require(found.form == "layer")
+    x, end = found.x, rank(found.x) - 1
     if _is_instance_norm(found, last):
-        x, channels = found.x, fixed(shape(found.x)[1:2])
-        # In float16, ONNX Runtime crashes on an empty image.
-        require(dtype(x) == DataType.FLOAT or all(dims.lower(size) > 0 for size in shape(x)[2:]))
-        scale, bias = g.constant(np.ones(channels), x), g.constant(np.zeros(channels), x)
-        normalized = g.InstanceNormalization(x, scale, bias, epsilon=found.epsilon)
+        normalized = _instance_norm(x, found.epsilon, g)
+    elif end > 2 and found.axes == tuple(range(1, end)) and _has_pixels(shape(x)):  # The channels are last.
+        image = g.Transpose(x, perm=[0, end, *found.axes])
+        normalized = g.Transpose(_instance_norm(image, found.epsilon, g), perm=[0, *range(2, end + 1), 1])
     else:
         normalized = _along_last_axes("LayerNormalization", found, g)
     return {last.outputs[0]: _finished(normalized, found, g)}
@@ -93,6 +93,18 @@ def _is_instance_norm(found: Norm, last: Node) -> bool:
     if scale is None and reader is not None and op(reader) == "Mul":
         scale = next(filter(is_constant, reader.inputs), None)
     return len(sizes) > 3 if scale is None else shape(scale)[-1:] == (1,)
+
+
+def _instance_norm(x: Value, epsilon: float, g: Builder) -> Value:
+    channels = fixed(shape(x)[1:2])
+    require(dtype(x) == DataType.FLOAT or _has_pixels(shape(x)))
+    scale, bias = g.constant(np.ones(channels), x), g.constant(np.zeros(channels), x)
+    return g.InstanceNormalization(x, scale, bias, epsilon=epsilon)
+
+
+def _has_pixels(sizes: dims.Shape) -> bool:
+    """ONNX Runtime's InstanceNormalization can crash on an empty image."""
+    return all(dims.lower(size) > 0 for size in sizes[1:])
 
 
 def _along_last_axes(op_type: str, found: Norm, g: Builder) -> Value:

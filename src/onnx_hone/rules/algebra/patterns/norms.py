@@ -97,18 +97,29 @@ def _factored(first: Term, second: Term, view: View) -> Term:
 
 def _distributed(scaled: Value, shift: Value, view: View) -> Norm:
     """x * factor + (bias - mean * factor), as TensorFlow writes it, where factor = scale / sqrt(variance + epsilon)."""
-    difference = view.producer(shift, "Sub")
-    bias, moved = view.operand(difference, 0), view.producer(view.operand(difference, 1), "Mul")
-    require(view.is_constant(bias))
-    for x, factor in view.operand_orders(view.producer(scaled, "Mul")):
-        for mean, other in view.operand_orders(moved):
-            if other is factor:
-                term = only(terms_of(view.producer(factor, "Mul", "Div", "Pow", "Reciprocal"), view))
-                scale, numerators, spread, epsilon = _parts(term, view)
-                source, axes = _mean(mean, view)
-                require(not numerators and source is x and _variance(spread, view) == (x, axes))
-                return Norm("layer", x, axes, epsilon, scale, bias)
+    product = view.producer(scaled, "Mul")
+    bias, moved = _without_bias(shift, view)
+    for x, factor in view.operand_orders(product):
+        mean = next((value for value in moved.values() if value is not factor), factor)
+        if moved.is_product(-1, mean, factor):
+            term = only(terms_of(view.producer(factor, "Mul", "Div", "Pow", "Reciprocal"), view))
+            scale, numerators, spread, epsilon = _parts(term, view)
+            source, axes = _mean(mean, view)
+            require(not numerators and source is x and _variance(spread, view) == (x, axes))
+            return Norm("layer", x, axes, epsilon, scale, bias)
     raise Unproved
+
+
+def _without_bias(shift: Value, view: View) -> tuple[Value | None, Term]:
+    """The constant and the term of `bias + term`, of `bias - term`, or of a term alone."""
+    node = view.producer(shift, "Add", "Sub", "Mul")
+    if op(node) == "Mul":
+        return None, only(terms_of(node, view))
+    bias, rest = view.operand(node, 0), view.operand(node, 1)
+    if op(node) == "Add" and view.is_constant(rest):
+        bias, rest = rest, bias
+    require(view.is_constant(bias))
+    return bias, only(terms_in(rest, view)) * Term(1 if op(node) == "Add" else -1)
 
 
 def _parts(term: Term, view: View) -> tuple[Value | None, list[Value], Value, float]:
