@@ -93,6 +93,8 @@ def _convert(node: Node, version: int, names: Names) -> None:
             raise HoneError(f"that opset does not allow it on {kind.name.lower()}")
         if op(result) == "Resize" and old.since <= 10 < version:
             _keep_old_sampling(result)
+        if op(result) == "Reshape" != op(node) and "allowzero" in (signature_of(result) or new).attributes:
+            result.attributes.add(ir.AttrInt64("allowzero", 1))  # It restores a shape, which may have a 0 in it.
 
 
 def _alone(node: Node) -> onnx.ModelProto:

@@ -337,7 +337,7 @@ def _resize(node: Node) -> Sizes:
         if attribute(node, "keep_aspect_ratio_policy", "stretch") == "stretch" and maybe_shape(wanted) == (len(axes),):
             new = list(_as_shape(wanted))
     elif attribute(node, "coordinate_transformation_mode", "") != "tf_crop_and_resize":
-        factors = constant(scales).tolist() if is_constant(scales) else attribute(node, "scales", ())
+        factors = constant(scales).ravel().tolist() if is_constant(scales) else attribute(node, "scales", ())
         if len(factors) == len(axes):
             new = [_scaled(x[axis], factor) for axis, factor in zip(axes, factors, strict=True)]
     return [new[axes.index(axis)] if axis in axes else size for axis, size in enumerate(x)]
