@@ -1,5 +1,8 @@
 """The smallest model for each kind of fault that the fuzzer or the standard's cases have shown."""
 
+import numpy as np
+import pytest
+
 from tests.support import check, parse, rewrite
 
 
@@ -32,3 +35,19 @@ def test_the_identity_that_names_an_output_keeps_its_axes():
 
 def test_a_second_run_keeps_the_bytes_of_converted_constants():
     check("g (float[6] x) => (float[6,1] y) { y = Unsqueeze<axes=[1]>(x) }", opset=12, convert_to=21)
+
+
+def test_a_converted_softmax_takes_empty_tensors():
+    check("g (float[2,4,N] x) => (float[2,4,N] y) { y = Softmax<axis=1>(x) }", opset=11, convert_to=17)
+
+
+def test_scales_of_any_rank():
+    check("g (float[1,1,2,2] x) => (float[1,1,2,4] y) <float[4,1] s = {1,1,1,2}> { y = Resize(x, , s) }")
+
+
+@pytest.mark.xfail(strict=True, reason="folding shows onnx's inference a branch that fails whenever it is taken")
+def test_a_branch_that_can_never_run():
+    check("""g (float[N,2] x, float[1,2,1] like, bool c) => (float[?,?,?] y) <int64[1] axes = {1}> {
+        s = Shape(like) m = Abs(s) z = Reshape(x, m)
+        y = If<then_branch = t () => (a) { a = Squeeze(z, axes) }, else_branch = e () => (b) { b = Exp(z) }>(c)
+    }""", feeds={"c": np.array(False)})  # fmt: skip

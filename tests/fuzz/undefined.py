@@ -25,7 +25,12 @@ def is_treacherous(model, sizes):
 
 def is_lenient(model, arrays):
     """Whether ONNX Runtime has run a node that the standard rejects at these sizes."""
-    return any(_joins_misfits(node, arrays) for node in model.graph.node if node.op_type.startswith("Concat"))
+    checks = {"Concat": _joins_misfits, "ConcatFromSequence": _joins_misfits, "Reshape": _divides_by_zero}
+    return any(checks[node.op_type](node, arrays) for node in model.graph.node if node.op_type in checks)
+
+
+def _divides_by_zero(reshape, arrays):
+    return any(attribute.i for attribute in reshape.attribute) and {0, -1} <= set(arrays[reshape.input[1]].flat)
 
 
 def _joins_misfits(concat, arrays):
@@ -47,6 +52,8 @@ def has_open_values(model, arrays, rounded):
         return True
     if opset_of(model) < 12 and any(node.op_type == "Dropout" and node.output[1:] for node in all_nodes(model.graph)):
         return True  # Until then the standard does not say what the mask holds.
+    if any(node.op_type == "BatchNormalization" and node.output[1:] for node in all_nodes(model.graph)):
+        return True  # ONNX Runtime trains by writing into the constants.
     return any(_casts_out_of_range(node, arrays) for node in model.graph.node)
 
 
