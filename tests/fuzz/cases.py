@@ -70,7 +70,7 @@ def _grown(dice):
     s.attempt(lambda s: s.input([s.pick(SIZES) for _ in range(s.pick([1, 2, 2, 3, 3, 4, 4, 5]))], s.pick(TYPES)))
     # A few kinds of step, met again and again, make more patterns than all kinds at once.
     steps = dice.sample(STEPS, s.between(2, 6)) + s.pick([[], [], *FAMILIES])
-    wanted = len(s.tensors) + s.between(3, 14)
+    wanted = len(s.tensors) + s.between(2, 10)
     for _ in range(16):
         s.attempt(lambda s: s.pick(steps)(s, _recent(s)))
         if len(s.computed()) >= wanted:

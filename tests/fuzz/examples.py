@@ -15,7 +15,8 @@ from onnx_hone import pipeline
 from onnx_hone.io.save import to_proto
 
 FAMILIES = ("algebra", "layout", "masks", "qdq", "structure", "targets")
-MOST_NODES, MOST_BYTES = 80, 30_000
+# A model with more than the usual nodes takes longer, and is chosen less often in proportion.
+USUAL_NODES, MOST_NODES, MOST_BYTES = 7, 80, 30_000
 _TESTS = Path(__file__).parents[1]
 
 
@@ -27,7 +28,8 @@ def example(dice):
     """A model, and the target that its test names."""
     while True:
         calls = dice.choices(*_tests())[0]
-        if found := _model_of(dice.choice(calls)):
+        found = _model_of(dice.choice(calls))
+        if found and dice.random() * len(found[0].graph.node) < USUAL_NODES:
             return found
 
 
