@@ -91,6 +91,11 @@ def test_outputs(level):
     assert (names(outcome.model.graph.output), outcome.ops) == (["boxes", "scores"], {"Sigmoid": 1, "Exp": 1})
 
 
+def test_an_output_of_unknown_rank_is_warned_of():
+    model = parse("m (float[n,k] x) => (int64 y) { a = Squeeze(x) y = Size(a) }")
+    assert "rank of the output 'a'" in onnx_hone.optimize(model, outputs="a", verify=False).report["warnings"][0]
+
+
 @pytest.mark.parametrize(("name", "message"), [("boxs", "Did you mean 'boxes'"), ("scorer", "its output is 'scores'")])
 def test_unknown_output(name, message):
     with pytest.raises(HoneError, match=message):

@@ -26,6 +26,8 @@ def choose_outputs(model: ir.Model, names: Sequence[str], journal: Journal) -> N
             raise HoneError(f"--outputs: the type of '{name}' is not known, since a custom operator makes it")
         if not value.is_graph_output() and not value.is_graph_input() and (proved := proved_shape(value)) is not None:
             value.shape = proved
+        if value.shape is None and type(value.type) is ir.TensorType and not value.is_graph_output():
+            journal.warn(f"The rank of the output '{name}' is not known, so onnx.checker rejects the model.")
     graph.outputs[:] = [known[name] for name in dict.fromkeys(names)]
     # The rest goes here and not by a rule, so that the baseline loses it too: it may be what no runtime can run.
     dead = []
