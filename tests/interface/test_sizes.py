@@ -68,3 +68,9 @@ def test_a_branch_that_cannot_run_at_the_size_goes(size, level, left):
                    else_branch = e () => (float[] b) { b = Exp(x) }> y = ReduceSum<keepdims = 0>(r) }"""
     result = optimize(parse(text), dims={"n": size}, level=level, strict=True)
     assert Outcome(result.to_proto(), None).ops["If"] == left
+
+
+def test_a_size_at_which_the_model_cannot_run_is_an_error():
+    text = "m (float[n] x) => (float[2] y) <float[2] w = {1,2}> { y = Add(x, w) }"
+    with pytest.raises(HoneError, match=r"--dim n=3: the Add 'y' cannot run then, .* \[3\] and \[2\]"):
+        rewrite(parse(text), dims={"n": 3})

@@ -9,13 +9,15 @@ import onnx_ir as ir
 from onnx_ir import Value
 
 from onnx_hone.errors import HoneError
-from onnx_hone.graph.nodes import values
+from onnx_hone.graph.nodes import inputs, label, values
 from onnx_hone.interface.branches import drop_impossible_branches
 from onnx_hone.options import Options
 from onnx_hone.rewrite.journal import Journal
+from onnx_hone.shapes.declare import proved_shape
 from onnx_hone.shapes.dims import LARGEST_SIZE
 from onnx_hone.shapes.facts import maybe_shape
 from onnx_hone.shapes.infer import declared_size, infer_model
+from onnx_hone.shapes.standard import is_nonsense
 
 # A dimension that has a name is known by it, and any other by its value and axis.
 Key = str | tuple[Value, int]
@@ -26,6 +28,7 @@ def sets_sizes(options: Options) -> bool:
 
 
 def fix_sizes(model: ir.Model, options: Options, journal: Journal) -> None:
+    sensible = [node for node in model.graph if not is_nonsense(node)]
     chosen: dict[Key, tuple[int, str]] = {}
     for value, axis, size, flag in _requests(model, options):
         if not isinstance(size, numbers.Integral) or not 0 <= size <= LARGEST_SIZE:
@@ -45,9 +48,11 @@ def fix_sizes(model: ir.Model, options: Options, journal: Journal) -> None:
             if not isinstance(declared, int) and (choice := chosen.get(declared or (value, axis))):
                 _set_size(value, axis, choice[0])
     infer_model(model)
-    journal.changes.append(
-        f"Fixed sizes: {' '.join(dict.fromkeys(flag for _, flag in chosen.values())) or 'none was free'}"
-    )
+    flags = " ".join(dict.fromkeys(flag for _, flag in chosen.values()))
+    if node := next(filter(is_nonsense, sensible), None):
+        given = " and ".join(str(proved_shape(value)) for value in inputs(node) if maybe_shape(value) is not None)
+        raise HoneError(f"{flags}: the {node.op_type} '{label(node)}' cannot run then, on inputs of the shapes {given}")
+    journal.changes.append(f"Fixed sizes: {flags or 'none was free'}")
     if count := drop_impossible_branches(model, options):
         journal.changes.append(f"{count} If nodes lost a branch that cannot run at these sizes.")
 
@@ -64,16 +69,16 @@ def _set_size(value: Value, axis: int, size: int) -> None:
 
 def _requests(model: ir.Model, options: Options) -> Iterator[tuple[Value, int, int, str]]:
     """Each axis of an input that a flag speaks of, with the size and the flag."""
-    inputs = {value.name or "": value for value in model.graph.inputs}
+    by_name = {value.name or "": value for value in model.graph.inputs}
     for name, sizes in options.input_shapes.items():
         flag = f"--input-shape {name}={','.join(map(str, sizes))}"
-        _require_known(name, list(inputs), flag, "input", "inputs")
-        value = inputs[name]
+        _require_known(name, list(by_name), flag, "input", "inputs")
+        value = by_name[name]
         value.shape = ir.Shape([None] * len(sizes)) if value.shape is None else value.shape
         if len(value.shape) != len(sizes):
             raise HoneError(f"{flag}: that input has {len(value.shape)} axes: {value.shape}")
         yield from ((value, axis, size, flag) for axis, size in enumerate(sizes))
-    axes = [(value, axis) for value in inputs.values() for axis in range(len(value.shape or ()))]
+    axes = [(value, axis) for value in by_name.values() for axis in range(len(value.shape or ()))]
     names = [size if isinstance(size := _declared(value)[axis], str) else "" for value, axis in axes]
     for name, size in options.dims.items():
         flag = f"--dim {name}={size}"

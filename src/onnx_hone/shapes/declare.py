@@ -32,8 +32,7 @@ def proved_shape(value: Value) -> ir.Shape | None:
 
 def _hides_nonsense(model: ir.Model) -> bool:
     """Whether a branch that is never taken does not fit the proved shapes, and loads only while those are unsaid."""
-    nested = (node for graph in graphs(model.graph)[1:] for node in graph)
-    return any(node.outputs and maybe_shape(node.outputs[0]) is None and is_nonsense(node) for node in nested)
+    return any(is_nonsense(node) for graph in graphs(model.graph)[1:] for node in graph)
 
 
 def _without_new_names(value: Value) -> ir.Shape:

@@ -47,6 +47,8 @@ def infer_with_onnx(node: Node) -> list[tuple[ir.TypeProtocol | None, Sizes | No
 
 def is_nonsense(node: Node) -> bool:
     """Whether onnx rejects the node, given what is proved of its inputs. ONNX Runtime then refuses the model."""
+    if not node.outputs or facts(node.outputs[0]).shape is not None:
+        return False
     is_typed = all(value.type is not None for value in inputs(node))
     return is_typed and signature_of(node) is not None and not subgraphs(node) and not infer_with_onnx(node)
 
