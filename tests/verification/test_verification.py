@@ -215,3 +215,9 @@ def test_a_model_that_amplifies_rounding_is_compared_step_by_step():
     assert found["steps"] == 5 and found["outputs"][0]["db"] < 30
     with pytest.raises(CheckFailed, match="tanh_is_sin"):
         verification(text, rules=[tanh_is_sin])
+
+
+def test_a_model_that_differs_from_itself_is_not_verified(monkeypatch):
+    monkeypatch.setattr("onnx_hone.verification.copies.set_seeds", lambda *_: None)
+    found = verification(RANDOM)
+    assert found["status"] == "not verified" and "each time" in found["reason"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -12,7 +13,7 @@ from onnx_hone.errors import HoneError, Unproved
 from onnx_hone.graph.nodes import walk
 from onnx_hone.options import Options
 from onnx_hone.rewrite.journal import Bridge
-from onnx_hone.rewrite.rule import ROUNDING, Exactness
+from onnx_hone.rewrite.rule import LOSSY, Exactness
 from onnx_hone.shapes.facts import Array, byte_size
 from onnx_hone.verification.compare import Difference, Tolerance, differences, has_blown_up
 from onnx_hone.verification.inner import Pair
@@ -111,7 +112,9 @@ class Baseline:
             return Verdict(FAILED, f"the second model does not run where the first does: {error}", tolerance)
         verdict = Verdict(PASSED, None, tolerance, results, differences(self.expected, results))
         verdict.rejected = [d for d in verdict.outputs if not tolerance.accepts(d)]
-        if verdict.rejected and exactness == ROUNDING and min_db is None:
+        if verdict.rejected and not all(map(tolerance.accepts, self._against_itself)):
+            return Verdict(NOT_VERIFIED, "it gives other results each time that it runs, whatever the seeds")
+        if verdict.rejected and exactness != LOSSY and min_db is None:
             self._judge_step_by_step(other, verdict, tolerance)
         if verdict.rejected:
             first = verdict.rejected[0]
@@ -120,6 +123,15 @@ class Baseline:
         elif not any(difference.compared for difference in verdict.outputs):
             verdict.status, verdict.reason = NOT_VERIFIED, "its outputs are empty, NaN or infinite on every input tried"
         return verdict
+
+    @functools.cached_property
+    def _against_itself(self) -> list[Difference]:
+        """A custom operator may be random, and a kernel may read memory that nothing wrote."""
+        self.runner.close()
+        try:
+            return differences(self.expected, self.subject.run_all(self.runner, self.trials))
+        except RunError:
+            return []
 
     def _judge_step_by_step(self, other: Subject, verdict: Verdict, tolerance: Tolerance) -> None:
         """Some models amplify rounding. They are equal all the same if each step is, from equal values."""
