@@ -222,3 +222,9 @@ def test_constants_with_different_scales_do_not_share_their_codes(target):
         tuple(node.input) for node in graph.node if node.op_type == "DequantizeLinear" and node.input[0] in stored
     }
     assert len(readings) == len({codes for codes, _, _ in readings}) == 2
+
+
+@pytest.mark.parametrize("body", [LAYER_NORM, "y = LayerNormalization(x, gamma, beta)"])
+def test_the_bias_of_a_normalization_survives_a_coarse_input(body):
+    feeds = {"x": np.random.default_rng(0).normal(0, 1000, (4, 16, 8)).astype(np.float32)}
+    check(quantized(model(body), np.uint8, [feeds], in_float=["gamma", "beta"]), feeds=feeds, min_db=33, **HTP)

@@ -33,7 +33,7 @@ _FIRST_OPSET_WITH_RMS_NORM = 23
 _LEAST_EPSILON = 1e-12
 # An epsilon below this share of the greatest mean square makes no difference that 16 bits could show.
 _NEGLIGIBLE = 1e-4
-_LARGEST_BIAS_CODE = 2**30
+_FEWEST_BIAS_CODES, _LARGEST_BIAS_CODE = 2**8, 2**30
 _EIGHT_BITS = {DataType.UINT16: DataType.UINT8, DataType.INT16: DataType.INT8}
 
 
@@ -91,9 +91,11 @@ def stored_scale(numbers: Array, x: Quantization, g: Builder) -> Value:
     return stored(g, numbers, replace(x, code_type=_EIGHT_BITS.get(x.code_type, x.code_type)))
 
 
-def stored_bias(numbers: Array, x: Quantization, scale: Value, g: Builder) -> Value:
-    product = float(x.scale.item()) * float(Quantization.of(scale.producer()).scale.item())
-    step = max(product, float(np.abs(numbers).max()) / _LARGEST_BIAS_CODE)
+def stored_bias(numbers: Array, x: Quantization, scale: Value, g: Builder, of_norm: bool = True) -> Value:
+    """Its step is the product of the other two. A normalization's result does not grow with x, so its step may not."""
+    step = float(x.scale.item()) * float(Quantization.of(scale.producer()).scale.item())
+    peak = float(np.abs(numbers).max())
+    step = max(min(step, peak / _FEWEST_BIAS_CODES) if of_norm and peak else step, peak / _LARGEST_BIAS_CODE)
     values = g.constant(step, x.scale_value), g.constant(0, DataType.INT32)
     return stored_on(g, numbers, Quantization(DataType.INT32, *values, domain=x.domain))
 

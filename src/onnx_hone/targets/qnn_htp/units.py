@@ -113,7 +113,7 @@ def requantize_wide_weights(node: Node, g: Builder) -> Replacement:
     require(weight_fault(node, 1, weight, x, chip))
     if chip.has_16_bit_weights and x.code_type.bitwidth == 16:
         scale = stored_scale(real_constant(node.inputs[1]), x, g)
-        return g.like(node, operand(node), scale, bias and stored_bias(real_constant(bias), x, scale, g))
+        return g.like(node, operand(node), scale, bias and stored_bias(real_constant(bias), x, scale, g, of_norm=False))
     return g.like(node, operand(node), *(_in_float(value, g) for value in inputs(node)[1:]))
 
 
