@@ -228,3 +228,9 @@ def test_constants_with_different_scales_do_not_share_their_codes(target):
 def test_the_bias_of_a_normalization_survives_a_coarse_input(body):
     feeds = {"x": np.random.default_rng(0).normal(0, 1000, (4, 16, 8)).astype(np.float32)}
     check(quantized(model(body), np.uint8, [feeds], in_float=["gamma", "beta"]), feeds=feeds, min_db=33, **HTP)
+
+
+@pytest.mark.parametrize("body", ["a = Softmax(x) y = Log(a)", "e = Exp(x) a = Add(e, one) y = Log(a)"])
+def test_eight_bits_are_too_few_for_an_island_before_a_log(body):
+    before = quantized(model(body), np.uint8, in_float=["a", "e", "one"])
+    assert "quantize_island" not in check(before, min_db=40, soc="QCS6490", **HTP).fired

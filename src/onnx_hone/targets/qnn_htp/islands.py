@@ -38,15 +38,22 @@ def quantize_island(node: Node, g: Builder) -> Replacement:
 
 
 def _next_grid(value: Value) -> Quantization:
-    """The parameters of the Q at which the island ends."""
+    """The parameters of the Q at which the island ends. They must be fine enough for what lies on the way."""
+    is_delicate = False
     for _ in range(_WIDEST_ISLAND):
         require(0 < use_count(value) - value.is_graph_output() <= _WIDEST_ISLAND)
         readers = value.consumers()
         require(all(op(reader) != Q for reader in readers) and is_float_operator(readers[0]))
+        is_delicate |= any(_magnifies_small_values(reader, value) for reader in readers)
         value = readers[0].outputs[0]
         if (grid := output_grid(value)) is not None:
+            require(grid.code_type.bitwidth > 8 or not is_delicate)
             return grid
     raise Unproved
+
+
+def _magnifies_small_values(reader: Node, value: Value) -> bool:
+    return op(reader) in ("Log", "Reciprocal") or (op(reader) == "Div" and reader.inputs[1] is value)
 
 
 def _range_of(node: Node) -> tuple[float, float]:
