@@ -42,7 +42,8 @@ def test_freezing_is_suggested():
 
 
 RATE = """m (float[2] x, int64 sr) => (float[2] y) <int64 wide = {16000}> { c = Equal(sr, wide)
-    y = If(c) <then_branch = t () => (float[2] a) { a = Sin(x) }, else_branch = e () => (float[2] b) { b = Cos(x) }> }"""
+    y = If(c) <then_branch = t () => (float[2] a) { a = Sin(x) },
+        else_branch = e () => (float[2] b) { b = Cos(x) }> }"""
 
 
 @levels
@@ -128,8 +129,8 @@ def test_int32(level):
         "s = SequenceConstruct(e) c = ConcatFromSequence<axis = 0>(s) y = Slice(x, z, c)",
         "s = Shape(x) e = Constant<value = int64[1] {9223372036854775807}>() z = Constant<value = int64[1] {0}>() "
         "ends = Concat<axis = 0>(e) b = Slice(x, z, ends) y = Reshape(b, s)",
-        "c = Constant<value = int64 {2}>() y = Loop(c, , x) <body = b (int64 i, bool g, int64[n] v) => (bool h, int64[n] w) "
-        "{ h = Identity(g) a = Add(v, i) w = Mul(a, x) }>",
+        "c = Constant<value = int64 {2}>() y = Loop(c, , x) <body = b (int64 i, bool g, int64[n] v) => "
+        "(bool h, int64[n] w) { h = Identity(g) a = Add(v, i) w = Mul(a, x) }>",
     ],
 )
 def test_int32_forms(body):
@@ -158,7 +159,8 @@ def test_a_constant_beyond_int32_is_an_error():
         (
             9,
             13,
-            's = Constant<value = float[4] {1,1,2,2}>() u = Upsample<mode = "linear">(x, s) g = GlobalMaxPool(u) y = Add(x, g)',
+            's = Constant<value = float[4] {1,1,2,2}>() u = Upsample<mode = "linear">(x, s) '
+            "g = GlobalMaxPool(u) y = Add(x, g)",
         ),
         (
             10,

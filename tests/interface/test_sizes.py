@@ -6,7 +6,8 @@ from tests.support import Outcome, check, parse, rewrite
 
 MODEL = """m (float[batch,3,?] x, float[batch,width] z, bool c) => (float[batch,3,?] y, float[rows,width] w) {
     y = Abs(x)
-    w = If(c) <then_branch = t () => (float[batch,width] a) { a = Neg(z) }, else_branch = e () => (float[batch,width] b) { b = Abs(z) }>
+    w = If(c) <then_branch = t () => (float[batch,width] a) { a = Neg(z) },
+        else_branch = e () => (float[batch,width] b) { b = Abs(z) }>
 }"""
 
 

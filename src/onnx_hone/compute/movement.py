@@ -46,7 +46,8 @@ def mover(node: Node, output: int = 0) -> Mover:
         case "Slice":
             index = [slice(None)] * len(before)
             for axis, (start, end, step) in windows(node).items():
-                kept = index_range(before[axis], *fixed((start, end)), step)
+                begin, stop = fixed((start, end))
+                kept = index_range(before[axis], begin, stop, step)
                 index[axis] = slice(kept.start, None if kept.stop < 0 else kept.stop, step) if kept else slice(0)
             return lambda data: data[0][tuple(index)]
         case "Split":

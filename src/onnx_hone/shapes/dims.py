@@ -191,7 +191,8 @@ def as_size(dim: Dim) -> Dim:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    number, symbolic = 1, None
+    number = 1
+    symbolic: Dim | None = None
     for dim in dims:
         if isinstance(dim, int):
             number *= dim

@@ -89,12 +89,12 @@ def _broadcast(node: Node) -> Sizes:
 
 
 @shapes_of("BatchNormalization")
-def _batch_normalization(node: Node) -> list[Sizes]:
+def _batch_normalization(node: Node) -> list[Shape]:
     return [shape(node.inputs[0])] + [shape(node.inputs[1])] * (len(node.outputs) - 1)
 
 
 @shapes_of("LayerNormalization")
-def _layer_normalization(node: Node) -> list[Sizes]:
+def _layer_normalization(node: Node) -> list[Shape]:
     x, axis = shape(node.inputs[0]), axis_of(node)
     return [x] + [x[:axis] + (1,) * (len(x) - axis)] * 2
 
