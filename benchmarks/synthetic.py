@@ -12,13 +12,15 @@ from benchmarks import zoo
 
 SIZES = (5_000, 50_000)
 HEADER = '<ir_version: 10, opset_import: ["" : 21]> '
-CONSTANTS = "<float two = {2}, float one = {1}, int64[2] flat = {0,32}, int64[3] cube = {0,4,8}, float s = {0.05}, uint8 z = {128}>"
+CONSTANTS = """<float two = {2}, float one = {1}, int64[2] flat = {0,32}, int64[3] cube = {0,4,8},
+    float s = {0.05}, uint8 z = {128}>"""
 
 
 def _block(source: str, i: int) -> str:
     """Ten nodes, of which rules of several families remove most."""
     return f"""a{i} = Identity({source}) b{i} = Reshape(a{i}, flat) c{i} = Reshape(b{i}, cube)
-        d{i} = Transpose<perm = [0,2,1]>(c{i}) e{i} = Elu<alpha = {1 + i / 1e5:.5f}>(d{i}) f{i} = Transpose<perm = [0,2,1]>(e{i})
+        d{i} = Transpose<perm = [0,2,1]>(c{i}) e{i} = Elu<alpha = {1 + i / 1e5:.5f}>(d{i})
+        f{i} = Transpose<perm = [0,2,1]>(e{i})
         g{i} = Mul(f{i}, one) h{i} = Div(g{i}, two) k{i} = Mul(h{i}, s) v{i + 1} = Tanh(k{i}) """
 
 
@@ -37,7 +39,8 @@ def quantized(nodes: int) -> str:
     steps += ["Reshape({}, cube)", "Softmax({})"]
     count = nodes // 18 * 6
     units = (
-        f"q{i} = QuantizeLinear(v{i}, s, z) d{i} = DequantizeLinear(q{i}, s, z) v{i + 1} = {steps[i % 6].format(f'd{i}')} "
+        f"""q{i} = QuantizeLinear(v{i}, s, z)
+            d{i} = DequantizeLinear(q{i}, s, z) v{i + 1} = {steps[i % 6].format(f"d{i}")} """
         for i in range(count)
     )
     return "".join(units) + f"y = Abs(v{count})"

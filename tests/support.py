@@ -181,7 +181,7 @@ def assert_same_results(original, outcome, feeds, min_db, ill_conditioned=False)
         runs += 1
         context = ({name: array.shape for name, array in inputs.items()}, outcome)
         actual = after.run(None, inputs)
-        if ill_conditioned:
+        if ill_conditioned and seeded(original) == original:  # More runs would advance a random node.
             actual = within_own_noise(before, inputs, expected, actual)
         for want, got in zip(expected, actual, strict=True):
             assert_close(want, got, min_db, context)

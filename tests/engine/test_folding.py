@@ -99,7 +99,7 @@ def test_a_merged_decoder_does_not_grow():
     def branch(name, step):
         return f"""{name}_branch = {name} () => (float[n,s,32] {name}_y) {{
             {name}_t = Transpose(a) {name}_q = MatMul(x, {name}_t) {name}_k = MatMul(x, b) {name}_v = MatMul(x, c)
-            {name}_s = {'Mul' if name == 'then' else 'Div'}({name}_k, scale)
+            {name}_s = {"Mul" if name == "then" else "Div"}({name}_k, scale)
             {name}_m = {step}({name}_q, {name}_s) {name}_y = PRelu({name}_m, {name}_v) }}"""
 
     text = f"""m (float[n,s,32] x, bool cached) => (float[n,s,32] y) <float scale = {{0.3}}> {{

@@ -56,7 +56,10 @@ def test_a_full_disk_leaves_the_old_output(paths, tmp_path):
 def test_a_kill_before_any_rename_leaves_a_whole_model(renames, paths):
     kill = f"""import os, sys
 left = iter(range({renames}))
-sys.addaudithook(lambda event, args: event == "os.rename" and "out.onnx" in str(args) and next(left, None) is None and os.kill(os.getpid(), 9))"""
+def hook(event, args):
+    if event == "os.rename" and "out.onnx" in str(args) and next(left, None) is None:
+        os.kill(os.getpid(), 9)
+sys.addaudithook(hook)"""
     assert in_child("optimize", *paths, "--no-verify", before=kill).returncode == -9
     assert answer(paths[1]) == ({2} if renames else {1})
 
@@ -73,7 +76,8 @@ sys.addaudithook(lambda event, args: event == "os.rename" and "out.onnx" in str(
         ("m (float[100000,100000] x) => (float y) { y = ReduceMin<keepdims = 0>(x) }", "10,000,000,000 elements"),
         (
             "m () => (float y) <bool go = {1}, float k = {1}> "
-            "{ y = Loop(, go, k) <body = b (int64 i, bool c, float v) => (bool d, float w) { d = Identity(c) w = Sin(v) }> }",
+            """{ y = Loop(, go, k) <body = b (int64 i, bool c, float v) => (bool d, float w) { d = Identity(c)
+                w = Sin(v) }> }""",
             "did not finish",
         ),
     ],

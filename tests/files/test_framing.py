@@ -21,7 +21,8 @@ def specimen(size):
     """Tensors in every place and form that the walk knows."""
     model = parse("""<ir_version: 10, opset_import: ["" : 21, "f" : 1]> m (bool c, float[n,1] x) => (float[n,?] y) {
         k = Constant<value = float {0}>() a = Add(x, k) b = f.F(a)
-        y = If(c) <then_branch = t () => (float[n,?] p) { p = Mul(b, inner) }, else_branch = e () => (float[n,?] q) { q = Sub(raw, packed) }> }
+        y = If(c) <then_branch = t () => (float[n,?] p) { p = Mul(b, inner) }, else_branch = e () => (float[n,?] q)
+        { q = Sub(raw, packed) }> }
         <domain: "f", opset_import: ["" : 21]> F (u) => (v) { w = Constant<value = float {0}>() v = Add(u, w) }""")
     data = np.arange(size, dtype=np.float32)
     model.graph.node[0].attribute[0].t.CopyFrom(numpy_helper.from_array(data))

@@ -126,7 +126,8 @@ def test_narrow_floats_verify(kind):
 
 def test_nothing_is_lost():
     model = parse("""<ir_version: 10, opset_import: ["" : 21, "local" : 1, "custom" : 1], producer_name: "p">
-        m (float[4] x) => (float[4] y) { i = Identity(x) f = local.Twice(i) c = custom.Op<k = [1,2]>(f) y = Add(c, sparse) }
+        m (float[4] x) => (float[4] y) { i = Identity(x) f = local.Twice(i) c = custom.Op<k = [1,2]>(f)
+        y = Add(c, sparse) }
         <domain: "local", opset_import: ["" : 21]> Twice (a) => (b) { b = Add(a, a) }""")
     model.doc_string, model.graph.doc_string, model.graph.input[0].doc_string = "model", "graph", "input"
     helper.set_model_props(model, {"labels": "cat,dog"})
@@ -151,7 +152,8 @@ def test_nothing_is_lost():
 
 def test_a_map_output_passes_through():
     model = parse("""<ir_version: 8, opset_import: ["" : 17, "ai.onnx.ml" : 1]>
-        m (float[n,2] x) => (seq(map(int64, float)) y) { i = Identity(x) y = ai.onnx.ml.ZipMap<classlabels_int64s = [4,7]>(i) }""")
+        m (float[n,2] x) => (seq(map(int64, float)) y) { i = Identity(x)
+            y = ai.onnx.ml.ZipMap<classlabels_int64s = [4,7]>(i) }""")
     result = onnx_hone.optimize(model, strict=True).to_proto()
     assert (len(result.graph.node), result.graph.output) == (1, model.graph.output)
 

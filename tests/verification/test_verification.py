@@ -21,7 +21,8 @@ def tanh_is_sin(node, g):
     return g.Sin(node.inputs[0])
 
 
-CHAIN = "m (float[n,8] x) => (float[n,8] y) { a = Identity(x) b = Abs(a) [bent] c = Tanh(b) d = Identity(c) e = Identity(d) y = Neg(e) }"
+CHAIN = """m (float[n,8] x) => (float[n,8] y) { a = Identity(x) b = Abs(a) [bent] c = Tanh(b) d = Identity(c)
+    e = Identity(d) y = Neg(e) }"""
 
 
 def test_the_rule_at_fault_is_named():
@@ -51,7 +52,8 @@ def test_a_lossy_rule_reports_its_cost_and_hides_no_fault():
         verification(CHAIN, rules=[nearly_abs, nearly_neg])
 
 
-RANDOM = "m (float[n,8] x) => (float[n,8] y) { i = Identity(x) u = RandomNormalLike(i) v = RandomNormalLike(i) y = Max(u, v) }"
+RANDOM = """m (float[n,8] x) => (float[n,8] y) { i = Identity(x) u = RandomNormalLike(i) v = RandomNormalLike(i)
+    y = Max(u, v) }"""
 
 
 def test_random_operators_neither_fail_nor_pass_by_luck():
@@ -180,7 +182,8 @@ def test_one_flipped_code_is_rounding_but_not_exact():
     assert [Tolerance(kind, quantized=True).accepts(difference) for kind in (EXACT, ROUNDING)] == [False, True]
 
 
-FLOAT = "m (float[n,64] x) => (float[n,64] y) <float fine = {0.001}, float coarse = {0.5}, int16 z = {0}> { a = Sin(x) b = Cos(a) y = Exp(b) }"
+FLOAT = """m (float[n,64] x) => (float[n,64] y) <float fine = {0.001}, float coarse = {0.5}, int16 z = {0}> {
+    a = Sin(x) b = Cos(a) y = Exp(b) }"""
 
 
 def test_verify_finds_where_two_models_part(tmp_path):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
 from onnx_ir import DataType, Node, Value
 
 from onnx_hone.compute.arithmetic import numpy_function

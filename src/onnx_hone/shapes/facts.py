@@ -60,7 +60,7 @@ def forget(value: Value) -> None:
 def set_constant(value: Value, tensor: TensorProtocol) -> None:
     known = facts(value)
     if known.tensor is not tensor:
-        known.tensor, known.array, known.fill, known.shape = tensor, None, ..., tensor.shape.numpy()
+        known.tensor, known.array, known.fill, known.shape = tensor, None, ..., tuple(tensor.shape.numpy())
         value.type = TensorType(tensor.dtype)
 
 
