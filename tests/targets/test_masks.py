@@ -24,6 +24,7 @@ MASKS = {
     "float_input": "gate = Sub(one, binary) m = Mul(gate, huge) s = Add(x, m)" + END,
     "additive_input": "s = Add(x, additive)" + END,
     "where": KEEP + "s = Where(keep, x, huge)" + END,
+    "where_lowered": KEEP + "t = Add(x, bert) s = Where(keep, x, t)" + END,
     "where_infinite": KEEP + "s = Where(keep, x, infinite)" + END,
     "where_then_add": KEEP + "m = Where(keep, zero, huge) s = Add(x, m)" + END,
     "causal": "s = Add(x, causal)" + END,
@@ -50,6 +51,8 @@ NO_MASKS = {
     "computed_gate": "gate = Sigmoid(x) m = Mul(gate, bert) s = Add(x, m)" + END,
     "ramp": "s = Add(x, ramp)" + END,
     "everything": "s = Add(x, offsets)" + END,
+    "some_rows": "r = Transpose<perm=[0,2,1]>(mask) c = Cast<to=9>(r) t = Add(x, bert) s = Where(c, x, t)" + END,
+    "appended_rows": "t = Add(x, bert) s = Concat<axis=1>(x, t)" + END,
     "scaled_by_data": PADDING + "a = Add(x, m) s = Mul(a, x)" + END,
     "through_tanh": PADDING + "a = Add(x, m) s = Tanh(a)" + END,
     "scaled_down": PADDING.replace("huge", "bert") + "a = Add(x, m) s = Mul(a, tiny)" + END,
@@ -135,7 +138,7 @@ def test_a_mask_is_only_repaired_on_request():
     assert "repair_mask" not in rewrite(pair(MASKS["add"])[1]).fired
 
 
-@pytest.mark.parametrize("name", [name for name in MASKS if name not in ("bert", "additive_input")])
+@pytest.mark.parametrize("name", [name for name in MASKS if name not in ("bert", "where_lowered", "additive_input")])
 def test_a_float_mask_is_brought_into_float16(name):
     outcome = check(model(MASKS[name], INPUTS, CONSTANTS), feeds=SAMPLES[0], target="qnn-htp")
     assert outcome.fired["shrink_mask"] == 1

@@ -30,6 +30,7 @@ _FLOAT16_MAX = 65504.0
 _FLOAT16_MASK = -4096.0
 _FIRST_OPSET_WITH_ONE_AXIS = 13
 _FURTHEST_SUM = 32
+_KEEP_ROWS = ("Add", "Cast", "Concat", "Div", "Expand", "Mul", "Sub", "Transpose", "Where", Q, DQ, *RESHAPES)
 
 
 @rule("Softmax", exactness=LOSSY, keeps_units=False)
@@ -107,14 +108,23 @@ def _shifts_whole_rows(sink: Node, spans: dict[Value, Span]) -> bool:
 
 def _step_back(value: Value, axis: int, spans: dict[Value, Span]) -> tuple[Value, int]:
     """The one input that brings the hidden entries, and which of its axes this one is, counted from the back."""
-    node = producer(value, "Add", "Cast", "Div", "Expand", "Mul", "Sub", "Transpose", Q, DQ, *RESHAPES)
+    node = producer(value, *_KEEP_ROWS)
     sources = followed_inputs(node)
     require(all(source in spans for source in sources))
     carriers = [source for source in sources if spans[source].hidden]
     require(len(carriers) == 1 and (op(node) != "Mul" or any(spans[source].fill for source in sources)))
-    if op(node) in RESHAPES:
+    if op(node) in ("Concat", "Where"):
+        require(spans[carriers[0]].width > 0 and _chooses_whole_rows(node, axis))  # Else it replaces the scores.
+    elif op(node) in RESHAPES:
         require(shape(carriers[0])[axis:] == shape(value)[axis:])
     return carriers[0], permutation(node)[axis] - rank(value) if op(node) == "Transpose" else axis
+
+
+def _chooses_whole_rows(node: Node, axis: int) -> bool:
+    first = operand(node)
+    if op(node) == "Concat":
+        return axis_of(node) != rank(first) + axis
+    return rank(first) < -axis or shape(first)[axis] == 1
 
 
 def _repair_plan(spans: dict[Value, Span], masked: dict[Node, Span]) -> Plan:
