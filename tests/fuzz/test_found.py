@@ -45,6 +45,10 @@ def test_scales_of_any_rank():
     check("g (float[1,1,2,2] x) => (float[1,1,2,4] y) <float[4,1] s = {1,1,1,2}> { y = Resize(x, , s) }")
 
 
+def test_a_shape_of_any_rank():
+    assert not check("g () => (float[2,3] y) <int64[2,1] s = {2,3}> { y = ConstantOfShape(s) }").ops
+
+
 @pytest.mark.xfail(strict=True, reason="folding shows onnx's inference a branch that fails whenever it is taken")
 def test_a_branch_that_can_never_run():
     check("""g (float[N,2] x, float[1,2,1] like, bool c) => (float[?,?,?] y) <int64[1] axes = {1}> {

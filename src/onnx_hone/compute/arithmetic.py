@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -30,7 +29,7 @@ def numpy_function(node: Node) -> Callable[..., Array] | None:
         require(divisor.all() and not ((divisor == -1).any() and (constant(first) == dtype(first).min).any()))
     if name == "ConstantOfShape":
         filler = attribute(node, "value").numpy().reshape(()) if "value" in node.attributes else np.float32(0)
-        return functools.partial(np.full, fill_value=filler)
+        return lambda sizes: np.full(sizes.ravel(), filler)
     if name == "Cast" and _casts_alike(dtype(first), dtype(node.outputs[0])):
         return np.asarray
     return _FOR_ANY_NUMBER.get(name) or (_FOR_FLOATS.get(name) if is_float(first) else None)
