@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
 from onnx_hone import pipeline
 from onnx_hone.errors import HoneError
@@ -119,11 +120,13 @@ def _check(model, options, runs, journal):
 
 
 def _converts(model, opset):
-    """A conversion may be refused, with a message."""
+    """A conversion may be refused with a message, and ONNX Runtime may lack a kernel in the opset asked for."""
     with _blaming("converting raises"):
         try:
-            pipeline.run(load(model).model, Options(level=0, opset=opset), Journal())
-        except HoneError:
+            converted = load(model).model
+            pipeline.run(converted, Options(level=0, opset=opset), Journal())
+            session(to_proto(converted))
+        except (HoneError, NoKernel):
             return False
     return True
 

@@ -99,6 +99,7 @@ def _jittered(node, types):
     if result not in types:
         return [node]
     noise = max(NOISE[types[result]], NOISE[T.FLOAT] * (node.op_type in SINGLE))
+    noise *= 4 if node.op_type == "Resize" else 1  # Its weights are rounded too, and differently for each layout.
     for index, name in enumerate(node.input[: 1 if node.op_type in ("Pow", "Resize") else None]):
         if name in types:
             node.input[index] = f"{result}/in{index}"

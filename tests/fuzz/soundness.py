@@ -51,14 +51,17 @@ def contradiction(proved, arrays, sizes):
 
 
 def _agree(claims, numbers, seen):
+    return all(_holds(dim, number, seen) for dim, number in zip(claims, numbers, strict=True))
+
+
+def _holds(dim, number, seen):
     """A dim that cannot be worked out must at least keep within its bounds, and be the same wherever it appears."""
-    for dim, number in zip(claims, numbers, strict=True):
-        if not isinstance(dim, dims.Symbolic):
-            if dim != number:
-                return False
-        elif {_value(dim, seen), seen.setdefault(dim, number)} - {None, number} or not dim.low <= number <= dim.high:
-            return False
-    return True
+    if not isinstance(dim, dims.Symbolic):
+        return dim == number
+    value = _value(dim, seen)
+    if value is not None and abs(value) >= 2**31:  # It may have wrapped around.
+        return (value - number) % 2**32 == 0
+    return value in (None, number) and seen.setdefault(dim, number) == number and dim.low <= number <= dim.high
 
 
 def _value(dim, seen):
