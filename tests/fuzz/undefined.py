@@ -54,7 +54,7 @@ def has_open_values(model, arrays, rounded):
         return True  # Until then the standard does not say what the mask holds.
     if any(node.op_type == "BatchNormalization" and node.output[1:] for node in all_nodes(model.graph)):
         return True  # ONNX Runtime trains by writing into the constants.
-    return any(_casts_out_of_range(node, arrays) for node in model.graph.node)
+    return any(_casts_out_of_range(node, arrays) or _pools_no_number(node, arrays) for node in model.graph.node)
 
 
 def _is_finite(array):
@@ -69,6 +69,11 @@ def _overflows(node, arrays):
 def _normalizes_one(node, arrays):
     """ONNX Runtime takes x * k - mean * k, with a huge k. Noise in x does not show that if the mean is x."""
     return node.op_type == "InstanceNormalization" and set(arrays[node.input[0]].shape[2:]) == {1}
+
+
+def _pools_no_number(node, arrays):
+    """For a window of -inf, some of ONNX Runtime's kernels give the lowest finite number."""
+    return node.op_type == "MaxPool" and (arrays[node.output[0]].astype(np.float64) < -3e38).any()
 
 
 def _casts_out_of_range(node, arrays):
