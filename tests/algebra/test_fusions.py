@@ -166,3 +166,7 @@ def test_a_float16_sixth_makes_a_hard_swish():
     proto = model("float16[n] x", "m = Mul(x, a) s = Add(m, b) c = Clip(s, low, high) y = Mul(x, c)")
     a, b, low, high = np.float16([1 / 6, 0.5, 0, 1])
     leaves(with_arrays(proto, a=a, b=b, low=low, high=high), "HardSwish")
+
+
+def test_no_operator_is_made_that_only_older_opsets_can_run():
+    leaves(model("double[n] x", "m = Mul(x, a) y = Max(x, m)", "double a = {0.25}"), None)

@@ -19,7 +19,7 @@ from onnx_hone.shapes.facts import Array, dtype
 _IR_VERSION = 10
 
 
-def _one_node_model(node: Node) -> bytes:
+def _one_node_model(node: Node, version: int | None = None) -> bytes:
     proto = onnx.NodeProto(op_type=node.op_type, domain=node.domain)
     proto.input.extend("" if value is None else f"in{index}" for index, value in enumerate(node.inputs))
     proto.output.extend("" if value.name == "" else f"out{index}" for index, value in enumerate(node.outputs))
@@ -30,8 +30,8 @@ def _one_node_model(node: Node) -> bytes:
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in proto.output if name)
     signature = signature_of(node)
     # The oldest opset with this form of the operator, since ONNX Runtime may lag behind the model's.
-    version = max(signature.since, 7) if signature and not node.domain else node.version or 1
-    imports = [onnx.helper.make_opsetid(node.domain, version)]
+    oldest = max(signature.since, 7) if signature and not node.domain else node.version or 1
+    imports = [onnx.helper.make_opsetid(node.domain, version or oldest)]
     return onnx.ModelProto(ir_version=_IR_VERSION, opset_import=imports, graph=graph).SerializeToString()
 
 
@@ -51,8 +51,15 @@ def _session(model: bytes) -> Any:
 
 
 def has_kernel(node: Node) -> bool:
-    """Whether ONNX Runtime can run this operator on these types."""
-    return _session(_one_node_model(node)) is not None
+    """Whether ONNX Runtime can run this operator on these types. Without a kernel it may, but only in some opsets."""
+    is_known = not node.domain and node.version is not None and _knows_opset(node.version)
+    return _session(_one_node_model(node, node.version if is_known else None)) is not None
+
+
+@functools.cache
+def _knows_opset(version: int) -> bool:
+    probe = Node("", "Identity", [ir.Value(type=ir.TensorType(ir.DataType.FLOAT))], version=version)
+    return _session(_one_node_model(probe, version)) is not None
 
 
 def run_node(node: Node, arrays: list[Array]) -> list[Array]:
