@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.algebra.text import leaves, model, with_arrays
+from tests.support import check
 
 NUMBERS = """float zero = {0}, float half = {0.5}, float one = {1}, float two = {2}, float three = {3}, float six = {6},
     float root2 = {1.4142135}, float near = {1.4142}, float inv2 = {0.70710678}, float sixth = {0.16666667},
@@ -170,3 +171,12 @@ def test_a_float16_sixth_makes_a_hard_swish():
 
 def test_no_operator_is_made_that_only_older_opsets_can_run():
     leaves(model("double[n] x", "m = Mul(x, a) y = Max(x, m)", "double a = {0.25}"), None)
+
+
+@pytest.mark.parametrize(("before", "fuses"), [("Sin(image)", False), ("Conv(image, kernel)", True)])
+def test_instance_norm_of_an_image_that_may_be_empty(before, fuses):
+    outcome = check(f"""m (float[n,2,h,w] image) => (float[n,2,?,?] y)
+        <int64[2] axes = {{2,3}}, float eps = {{0.01}}, float[2,2,1,1] kernel = {{1,2,3,-4}}> {{
+        x = {before} m = ReduceMean(x, axes) d = Sub(x, m) p = Mul(d, d) v = ReduceMean(p, axes)
+        e = Add(v, eps) s = Sqrt(e) y = Div(d, s) }}""")
+    assert ("InstanceNormalization" in outcome.ops) == fuses

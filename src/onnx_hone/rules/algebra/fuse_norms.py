@@ -97,7 +97,9 @@ def _is_instance_norm(found: Norm, last: Node) -> bool:
 
 def _instance_norm(x: Value, epsilon: float, g: Builder) -> Value:
     channels = fixed(shape(x)[1:2])
-    require(dtype(x) == DataType.FLOAT or _has_pixels(shape(x)))
+    # A convolution refuses an empty image, and the crash spares a float32 graph input.
+    is_safe = made_by(x, "Conv", "ConvTranspose") or (x.is_graph_input() and dtype(x) == DataType.FLOAT)
+    require(is_safe or _has_pixels(shape(x)))
     scale, bias = g.constant(np.ones(channels), x), g.constant(np.zeros(channels), x)
     return g.InstanceNormalization(x, scale, bias, epsilon=epsilon)
 
