@@ -17,7 +17,7 @@ from onnx_hone.options import Options
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.rule import LOSSY, ROUNDING
 from tests.fuzz.graphs import copy
-from tests.fuzz.rounding import Jitter, differing
+from tests.fuzz.rounding import Jitter, differing, distance
 from tests.fuzz.soundness import Probe, contradiction, proved_facts
 from tests.fuzz.trials import trials
 from tests.fuzz.undefined import has_open_values, is_lenient
@@ -164,5 +164,5 @@ def _check_results(model, result, runs, classes):
             if has_open_values(model, arrays, rounded=ROUNDING in classes):
                 continue
             if not jitter().explains(feeds, index, want, got):
-                where = differing(want, got)
-                raise Fault("other values", f"at {sizes}, {output.name} has {got[where][:6]}, not {want[where][:6]}")
+                worst = np.argsort(-distance(want, got), axis=None)[:4]
+                raise Fault("other values", f"at {sizes}, {output.name} has {got.flat[worst]}, not {want.flat[worst]}")

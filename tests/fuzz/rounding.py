@@ -18,7 +18,19 @@ NOISE = {T.FLOAT16: 2 * 2.0**-10, T.FLOAT: 4 * 2.0**-23, T.DOUBLE: 4 * 2.0**-52}
 # These hold a float32 attribute or constant, so they are no better than that in float64.
 SINGLE = {"BatchNormalization", "Erf", "Gemm", "LayerNormalization", "RMSNormalization", "Sqrt", "Tanh"}
 # ONNX Runtime's approximations of these are good to a few bits of 1, however small the result.
-APPROXIMATED = {"Erf", "Gelu", "HardSigmoid", "LogSoftmax", "Mish", "Sigmoid", "Softplus", "Tanh", "Sin", "Cos"}
+APPROXIMATED = {
+    "Erf",
+    "Gelu",
+    "HardSigmoid",
+    "LogSoftmax",
+    "Mish",
+    "Sigmoid",
+    "Softplus",
+    "Tanh",
+    "Sin",
+    "Cos",
+    "Resize",
+}
 ROUNDING = SINGLE | APPROXIMATED | {
     "Add", "AveragePool", "Celu", "Conv", "ConvTranspose", "CumSum", "Div", "Einsum", "Elu", "Exp", "GlobalAveragePool",
     "GroupNormalization", "HardSwish", "InstanceNormalization", "LeakyRelu", "Log", "LpNormalization", "LpPool",
@@ -44,16 +56,16 @@ class Jitter:
 
     def explains(self, feeds, index, want, got):
         """Whether each element of this output is within three times the furthest that the noise takes it."""
-        distance = _distance(want, got)
+        error = distance(want, got)
         unexplained = differing(want, got)
         for _ in range(RUNS):
-            unexplained &= distance > 3 * _distance(want, self._session.run(None, feeds)[index])
+            unexplained &= error > 3 * distance(want, self._session.run(None, feeds)[index])
             if not unexplained.any():
                 return True
         return False
 
 
-def _distance(a, b):
+def distance(a, b):
     gap = np.nan_to_num(np.abs(a.astype(np.float64) - b.astype(np.float64)), nan=1e300, posinf=1e300)
     return np.where((a == b) | ((a != a) & (b != b)), 0, np.maximum(gap, 1e-300))
 

@@ -170,7 +170,7 @@ def _inferred(model, strict):
 
 def _size(dim):
     if dim.HasField("dim_value"):
-        return dim.dim_value
+        return dim.dim_value if dim.dim_value >= 0 else None
     return None if dim.dim_param.startswith("unk__") else dim.dim_param or None
 
 

@@ -25,8 +25,14 @@ def is_treacherous(model, sizes):
 
 def is_lenient(model, arrays):
     """Whether ONNX Runtime has run a node that the standard rejects at these sizes."""
+    if opset_of(model) < 11 and any(map(_counts_from_the_end, all_nodes(model.graph))):
+        return True
     checks = {"Concat": _joins_misfits, "ConcatFromSequence": _joins_misfits, "Reshape": _divides_by_zero}
     return any(checks[node.op_type](node, arrays) for node in model.graph.node if node.op_type in checks)
+
+
+def _counts_from_the_end(node):
+    return node.op_type in ("Squeeze", "Unsqueeze") and any(axis < 0 for axes in node.attribute for axis in axes.ints)
 
 
 def _divides_by_zero(reshape, arrays):
