@@ -49,6 +49,12 @@ def test_a_shape_of_any_rank():
     assert not check("g () => (float[2,3] y) <int64[2,1] s = {2,3}> { y = ConstantOfShape(s) }").ops
 
 
+@pytest.mark.parametrize("opset", [20, 22])
+def test_no_size_is_declared_that_onnx_infers_otherwise(opset):
+    pool = "MaxPool<ceil_mode=1, kernel_shape=[1], strides=[2]>"
+    check(f"g (float[1,1,2] x) => (float[?,?,?] y) {{ p = {pool}(x) y = Exp(p) }}", opset=opset)
+
+
 @pytest.mark.xfail(strict=True, reason="folding shows onnx's inference a branch that fails whenever it is taken")
 def test_a_branch_that_can_never_run():
     check("""g (float[N,2] x, float[1,2,1] like, bool c) => (float[?,?,?] y) <int64[1] axes = {1}> {

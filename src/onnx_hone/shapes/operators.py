@@ -291,8 +291,10 @@ def _slide(node: Node, x: Shape, kernel: Sequence[int]) -> list[Dim | None]:
     ceil = attribute(node, "ceil_mode", 0)
     if ceil and mode == "VALID":
         return [None] * count
+    reaches = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)]
+    settled = (node.version or 0) >= 22
     return [
-        kernel_positions(x[2 + i], (kernel[i] - 1) * dilations[i] + 1, strides[i], pads[i], pads[count + i], ceil)
+        kernel_positions(x[2 + i], reaches[i], strides[i], pads[i], pads[count + i], ceil, settled)
         for i in range(count)
     ]
 

@@ -39,8 +39,13 @@ def slice_length(size: Dim, start: Dim, end: Dim, step: int) -> Dim:
     return dims.opaque("slice", (size, start, end, step))
 
 
-def kernel_positions(size: Dim, reach: int, stride: int, before: int, after: int, ceil: bool = False) -> Dim:
-    """The output size of a convolution or pooling whose dilated kernel spans `reach` elements."""
+def kernel_positions(
+    size: Dim, reach: int, stride: int, before: int, after: int, ceil: bool = False, settled: bool = True
+) -> Dim | None:
+    """The output size of a convolution or pooling whose dilated kernel spans `reach` elements.
+
+    A last window that starts beyond the data does not count. Until that was `settled`, onnx's inference counts it.
+    """
     room = size + (before + after - reach)
     if stride == 1 and not ceil:
         return room + 1
@@ -49,4 +54,6 @@ def kernel_positions(size: Dim, reach: int, stride: int, before: int, after: int
     if not ceil:
         return room // stride + 1
     count = -(-room // stride) + 1
-    return count - 1 if dims.at_least((count - 1) * stride, size + before) else count
+    if not dims.at_least((count - 1) * stride, size + before):
+        return count
+    return count - 1 if settled else None
