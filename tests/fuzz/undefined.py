@@ -14,21 +14,34 @@ UNORDERED = {
 
 
 def is_treacherous(model, sizes):
-    """An empty InstanceNormalization ends the process, and what a subgraph joins cannot be seen by `is_lenient`."""
-    if all(sizes.values()):
-        return False
-    inner = (node for outer in model.graph.node for body in bodies(outer) for node in all_nodes(body))
-    return any(node.op_type == "InstanceNormalization" for node in all_nodes(model.graph)) or (
-        any(sizes.values()) and any(node.op_type.startswith("Concat") for node in inner)
-    )
+    """An empty InstanceNormalization ends the process."""
+    return not all(sizes.values()) and any(node.op_type == "InstanceNormalization" for node in all_nodes(model.graph))
 
 
 def is_lenient(model, arrays):
     """Whether ONNX Runtime has run a node that the standard rejects at these sizes."""
     if opset_of(model) < 11 and any(map(_counts_from_the_end, all_nodes(model.graph))):
         return True
-    checks = {"Concat": _joins_misfits, "ConcatFromSequence": _joins_misfits, "Reshape": _divides_by_zero}
+    checks = {
+        "Concat": _joins_misfits,
+        "ConcatFromSequence": _joins_misfits,
+        "GatherND": _gathers_from_nothing,
+        "Pad": _has_a_table_of_pads,
+        "Reshape": _divides_by_zero,
+    }
+    inner = (node for outer in model.graph.node for body in bodies(outer) for node in all_nodes(body))
+    if any(node.op_type in checks for node in inner) and any(getattr(a, "size", 1) == 0 for a in arrays.values()):
+        return True  # The values of a subgraph cannot be seen.
     return any(checks[node.op_type](node, arrays) for node in model.graph.node if node.op_type in checks)
+
+
+def _gathers_from_nothing(gather, arrays):
+    data, indices = (arrays[name] for name in gather.input)
+    return indices.size > 0 and 0 in data.shape[: indices.shape[-1]]
+
+
+def _has_a_table_of_pads(pad, arrays):
+    return any(arrays[name].ndim > 1 for name in pad.input[1:2])
 
 
 def _counts_from_the_end(node):
