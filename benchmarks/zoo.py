@@ -45,7 +45,8 @@ def path(name: str) -> Path:
             staged = Path(scratch, name)
             staged.mkdir()
             _build(name, staged / "model.onnx")
-            staged.rename(folder)
+            if not folder.exists():  # Tests run in parallel, and another may have built it meanwhile.
+                staged.rename(folder)
     return folder / "model.onnx"
 
 
