@@ -89,8 +89,9 @@ def run_original(case):
 
 
 def _takes_both_branches(runs):
-    """The first two trials differ in their conditions alone. `test_found.py` has a branch that can never run."""
-    return len(runs) > 1 and runs[0].sizes == runs[1].sizes
+    """The first two trials have opposite conditions. `test_found.py` has a branch that can never run."""
+    conditions = [[a.item() for a in run.feeds.values() if a.dtype == np.bool_ and not a.ndim] for run in runs[:2]]
+    return len(runs) > 1 and runs[0].sizes == runs[1].sizes and (not conditions[0] or conditions[0] != conditions[1])
 
 
 def _fired(journal):

@@ -117,9 +117,9 @@ def _jittered(node, types):
             node.input[index] = f"{result}/in{index}"
             before += _noise(name, node.input[index], types[name], noise)
     node.output[0] = last = f"{result}/raw"
-    if node.op_type in APPROXIMATED:
-        last = f"{result}/shifted"
-        after += _noise(node.output[0], last, types[result], noise, relative=False)
+    if node.op_type in APPROXIMATED or types[result] == T.FLOAT16:  # Which soon runs out of bits near 0.
+        last, shift = f"{result}/shifted", noise if node.op_type in APPROXIMATED else 2.0**-24
+        after += _noise(node.output[0], last, types[result], shift, relative=False)
     return [*before, node, *after, *_noise(last, result, types[result], noise)]
 
 
