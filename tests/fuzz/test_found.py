@@ -61,3 +61,9 @@ def test_a_branch_that_can_never_run():
         s = Shape(like) m = Abs(s) z = Reshape(x, m)
         y = If<then_branch = t () => (a) { a = Squeeze(z, axes) }, else_branch = e () => (b) { b = Exp(z) }>(c)
     }""", feeds={"c": np.array(False)})  # fmt: skip
+
+
+def test_codes_do_not_stand_for_a_zero_point_in_a_second_run():
+    check("""g (uint8[2] x) => (float[2] y) <uint8 k = {3}, uint8 z = {3}, float s = {0.5}, float t = {2}> {
+        a = DequantizeLinear(x, s, z) b = DequantizeLinear(k, t) c = DequantizeLinear(k, s) y = Sum(a, b, c)
+    }""")

@@ -12,7 +12,7 @@ from onnx_hone.graph.kinds import COMMUTATIVE, CONTROL_FLOW, is_deterministic, i
 from onnx_hone.graph.nodes import DQ, Q, inputs, op, operand
 from onnx_hone.graph.schemas import signature_of
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.constants import array_tensor, new_constant
+from onnx_hone.rewrite.constants import ConstantPool, array_tensor, new_constant
 from onnx_hone.rewrite.rule import ANY, EXACT, Replacement, rule
 from onnx_hone.shapes.facts import byte_size, constant, is_constant
 
@@ -48,7 +48,8 @@ def share_codes(dq: Node, g: Builder) -> Replacement:
     require(codes.producer() is None and all(map(is_constant, inputs(dq))))
     chosen: dict[Hashable, Value] = g.memo("codes", dict)
     taken: set[Value] = g.memo("taken codes", set)
-    key = (*map(g.constants.first_equal, inputs(dq)), frozenset(map(_attribute_key, dq.attributes.data.values())))
+    pool = g.memo("pool of codes", ConstantPool)  # In the common pool, codes would come to stand for zero points.
+    key = (*map(pool.first_equal, inputs(dq)), frozenset(map(_attribute_key, dq.attributes.data.values())))
     if key not in chosen:
         require(codes not in taken or g.can_afford(byte_size(codes)))
         chosen[key] = new_constant(array_tensor(constant(codes))) if codes in taken else codes
