@@ -27,6 +27,7 @@ def is_lenient(model, arrays):
         "ConcatFromSequence": _joins_misfits,
         "GatherND": _gathers_from_nothing,
         "Pad": _has_a_table_of_pads,
+        "PRelu": _grows_its_input,
         "Reshape": _divides_by_zero,
     }
     inner = (node for outer in model.graph.node for body in bodies(outer) for node in all_nodes(body))
@@ -38,6 +39,10 @@ def is_lenient(model, arrays):
 def _gathers_from_nothing(gather, arrays):
     data, indices = (arrays[name] for name in gather.input)
     return indices.size > 0 and 0 in data.shape[: indices.shape[-1]]
+
+
+def _grows_its_input(prelu, arrays):
+    return arrays[prelu.input[0]].shape != arrays[prelu.output[0]].shape
 
 
 def _has_a_table_of_pads(pad, arrays):
