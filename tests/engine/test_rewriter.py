@@ -120,3 +120,12 @@ def test_an_unread_initializer_goes_unless_an_annotation_names_it():
     graph = check(model).model.graph
     assert ([tensor.name for tensor in graph.initializer], graph.quantization_annotation) == (["scale"], [annotation])
     assert len(check(model, level=0).model.graph.initializer) == 2
+
+
+def test_a_constant_of_a_rule_that_gave_up_replaces_none():
+    @rule("Sin", exactness=EXACT)
+    def give_up(node, g):
+        g.constant([2, 3], node.inputs[0])
+
+    model = "m (float[2] x) => (float[2] y) <float[2] k = {2,3}> { s = Sin(x) y = Max(s, k) }"
+    assert not check(model, rules=[give_up]).fired

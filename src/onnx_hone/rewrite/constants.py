@@ -11,6 +11,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType, TensorProtocol, Value
 
+from onnx_hone.graph.edges import use_count
 from onnx_hone.io.tensors import ComputedTensor, leading_bytes
 from onnx_hone.shapes.facts import SMALL_BYTES, Array, byte_size, constant, facts, set_constant
 
@@ -43,15 +44,21 @@ def computed_tensor(
 class ConstantPool:
     def __init__(self) -> None:
         self._first: dict[Value, Value] = {}
+        self._stand_ins: dict[Value, Value] = {}
         self._small: dict[Hashable, Value] = {}
         self._large: defaultdict[Hashable, dict[bytes | None, Value]] = defaultdict(dict)
 
     def first_equal(self, value: Value) -> Value:
-        """The first constant seen that has the type, shape and bytes of this one."""
+        """The constant that stands for all with the type, shape and bytes of this one.
+
+        It is the first seen, unless nothing reads that one, as when the rule that made it was given up.
+        """
         found = self._first.get(value)
         if found is None:
             found = self._first[value] = self._look_up(value)
-        return found
+        if not use_count(self._stand_ins.get(found, found)) and use_count(value):
+            self._stand_ins[found] = value
+        return self._stand_ins.get(found, found)
 
     def _look_up(self, value: Value) -> Value:
         tensor = facts(value).tensor
