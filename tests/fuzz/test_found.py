@@ -67,3 +67,8 @@ def test_codes_do_not_stand_for_a_zero_point_in_a_second_run():
     check("""g (uint8[2] x) => (float[2] y) <uint8 k = {3}, uint8 z = {3}, float s = {0.5}, float t = {2}> {
         a = DequantizeLinear(x, s, z) b = DequantizeLinear(k, t) c = DequantizeLinear(k, s) y = Sum(a, b, c)
     }""")
+
+
+def test_no_integer_divisor_becomes_a_constant_zero():
+    body = "s = Shape(x) zeros = ConstantOfShape<value = int64[1] {0}>(s) y = Div(x, zeros)"
+    check(f"g (int64[N] x) => (int64[?] y) {{ {body} }}", feeds={"x": np.zeros(0, np.int64)})

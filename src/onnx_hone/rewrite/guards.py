@@ -13,12 +13,19 @@ from onnx_hone.graph.nodes import DQ, Q, inputs, op, subgraphs
 from onnx_hone.options import Options
 from onnx_hone.qdq.units import Standing, standing
 from onnx_hone.rewrite.rule import Rule
-from onnx_hone.shapes.facts import is_constant, is_float
+from onnx_hone.shapes.facts import constant, is_constant, is_float
 from onnx_hone.targets import find_target
 
 _STEPS = frozenset(("Ceil", "Equal", "Floor", "Mod", "Range", "Round", "Sign"))
 _KEEP_LAST_BIT = ELEMENTWISE | MOVEMENT | {"CastLike", "Concat", "Dropout", "Pad", "ReduceMax", "ReduceMin"}
 _Census = Counter[tuple[str, Standing]]
+
+
+def divides_by_constant_zero(node: Node) -> bool:
+    """ONNX Runtime refuses to load such a node of integers, even one that is never run or only on empty tensors."""
+    if op(node) not in ("Div", "Mod") or is_float(divisor := node.inputs[1]):
+        return False
+    return is_constant(divisor) and not constant(divisor).all()
 
 
 class RoundingGuard:

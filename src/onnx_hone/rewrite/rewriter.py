@@ -14,7 +14,7 @@ from onnx_hone.graph.nodes import inputs, label, op, values, walk
 from onnx_hone.io.carried import names_set_aside
 from onnx_hone.options import Options
 from onnx_hone.rewrite.builder import Builder, Draft
-from onnx_hone.rewrite.guards import RoundingGuard, TargetGuard, UnitGuard
+from onnx_hone.rewrite.guards import RoundingGuard, TargetGuard, UnitGuard, divides_by_constant_zero
 from onnx_hone.rewrite.journal import Journal, Rewrite
 from onnx_hone.rewrite.names import Names
 from onnx_hone.rewrite.rule import ROUNDING, Answer, Rule
@@ -180,6 +180,8 @@ class Rewriter(Builder):
 
     def _is_allowed(self, rule: Rule, edit: Edit) -> bool:
         if not self._target.allows(rule, edit.born, edit.dead):
+            return False
+        if any(map(divides_by_constant_zero, (*edit.born, *edit.readers))):
             return False
         if not self._units.is_active:
             return True
