@@ -72,3 +72,10 @@ def test_codes_do_not_stand_for_a_zero_point_in_a_second_run():
 def test_no_integer_divisor_becomes_a_constant_zero():
     body = "s = Shape(x) zeros = ConstantOfShape<value = int64[1] {0}>(s) y = Div(x, zeros)"
     check(f"g (int64[N] x) => (int64[?] y) {{ {body} }}", feeds={"x": np.zeros(0, np.int64)})
+
+
+def test_equal_codes_of_a_folded_constant_settle():
+    outcome = check("""g () => (float y) <float one = {1}, float s = {0.01}, float t = {0.02}, uint8 z = {0}> {
+        q = QuantizeLinear(one, s, z) d = DequantizeLinear(q, s, z) k = Div(d, t)
+        r = QuantizeLinear(k, t, z) y = DequantizeLinear(r, t, z) }""")
+    assert outcome.ops == {"DequantizeLinear": 1}

@@ -121,7 +121,7 @@ class Builder:
         array = np.asarray(contents)
         if like is not None:
             array = _converted(array, like if isinstance(like, DataType) else dtype(like))
-        return self.constants.first_equal(new_constant(array_tensor(array)))
+        return self.constants.stand_in(new_constant(array_tensor(array)))
 
     def computed(self, function: Callable[..., Array], *sources: Value, dtype: DataType, shape: Sequence[int]) -> Value:
         """A constant that is a function of other constants' arrays, cast to `dtype`. Use it for weights.
@@ -130,7 +130,7 @@ class Builder:
         at the graph.
         """
         require(all(map(is_constant, sources)))
-        return self.constants.first_equal(new_constant(computed_tensor(function, sources, dtype, shape)))
+        return self.constants.stand_in(new_constant(computed_tensor(function, sources, dtype, shape)))
 
     def can_afford(self, added_bytes: int, *replaced: Value | None) -> bool:
         """Whether the file stays within the growth limit, given that replaced constants go unless they are shared."""

@@ -49,16 +49,18 @@ class ConstantPool:
         self._large: defaultdict[Hashable, dict[bytes | None, Value]] = defaultdict(dict)
 
     def first_equal(self, value: Value) -> Value:
-        """The constant that stands for all with the type, shape and bytes of this one.
-
-        It is the first seen, unless nothing reads that one, as when the rule that made it was given up.
-        """
+        """The first constant seen that has the type, shape and bytes of this one."""
         found = self._first.get(value)
         if found is None:
             found = self._first[value] = self._look_up(value)
-        if not use_count(self._stand_ins.get(found, found)) and use_count(value):
-            self._stand_ins[found] = value
-        return self._stand_ins.get(found, found)
+        return found
+
+    def stand_in(self, value: Value) -> Value:
+        """The equal constant to use. It is the first, unless nothing reads that one, as when its rule gave up."""
+        first = self.first_equal(value)
+        if not use_count(self._stand_ins.get(first, first)) and use_count(value):
+            self._stand_ins[first] = value
+        return self._stand_ins.get(first, first)
 
     def _look_up(self, value: Value) -> Value:
         tensor = facts(value).tensor

@@ -35,7 +35,7 @@ def constant_to_initializer(node: Node, g: Builder) -> Replacement:
     tensor = facts(node.outputs[0]).tensor
     if tensor is None or node.outputs[0].is_graph_output():
         return None
-    return g.constants.first_equal(new_constant(tensor))
+    return g.constants.stand_in(new_constant(tensor))
 
 
 @rule(ANY, exactness=EXACT)

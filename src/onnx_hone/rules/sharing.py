@@ -32,7 +32,7 @@ def share_constants(node: Node, g: Builder) -> Replacement:
     shared = {}
     for value in inputs(node)[op(node) == DQ :]:
         if value.producer() is None and is_constant(value) and not value.is_graph_output():
-            first = g.constants.first_equal(value)
+            first = g.constants.stand_in(value)
             if first is not value:
                 shared[value] = first
     return shared or None
