@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.command import with_weights
 from tests.support import check, parse, rewrite
 
 
@@ -79,3 +80,14 @@ def test_equal_codes_of_a_folded_constant_settle():
         q = QuantizeLinear(one, s, z) d = DequantizeLinear(q, s, z) k = Div(d, t)
         r = QuantizeLinear(k, t, z) y = DequantizeLinear(r, t, z) }""")
     assert outcome.ops == {"DequantizeLinear": 1}
+
+
+def test_a_length_of_integers_is_no_quantized_norm():
+    text = "g (int32[4,8] x) => (int32[4,8] y) <int64[1] last = {-1}> { r = ReduceL2(x, last) y = Div(x, r) }"
+    assert check(text, target="qnn-htp").ops["Div"] == 1
+
+
+def test_lowering_the_rank_of_a_shared_constant_settles():
+    text = """g () => (float[1,512] y, float[4,2,4,4,2,2] t) <int64[6] six = {2,2,4,4,2,4}, int64[2] flat = {1,-1}> {
+        r = Reshape(w, six) y = Reshape(r, flat) t = Transpose(r) }"""
+    assert check(with_weights(text, w=np.arange(512, dtype=np.float32).reshape(4, 16, 8)), target="qnn-htp").fired

@@ -78,7 +78,14 @@ def has_open_values(model, arrays, rounded):
         return True  # Until then the standard does not say what the mask holds.
     if any(node.op_type == "BatchNormalization" and node.output[1:] for node in all_nodes(model.graph)):
         return True  # ONNX Runtime trains by writing into the constants.
+    if any(_equates_float16(node, arrays) for node in model.graph.node):
+        return True
     return any(_casts_out_of_range(node, arrays) or _pools_no_number(node, arrays) for node in model.graph.node)
+
+
+def _equates_float16(node, arrays):
+    """ONNX Runtime compares in float32, and may skip the rounding of one operand but not of the other."""
+    return node.op_type == "Equal" and getattr(arrays.get(node.input[0]), "dtype", None) == np.float16
 
 
 def _is_finite(array):

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 
 from onnx_ir import Node, Value
 
-from onnx_hone.graph.edges import sole_reader
+from onnx_hone.graph.edges import sole_reader, use_count
 from onnx_hone.graph.kinds import CONTROL_FLOW, ELEMENTWISE, MOVEMENT
 from onnx_hone.graph.nodes import DQ, Q, inputs, op, subgraphs
 from onnx_hone.options import Options
@@ -113,6 +113,12 @@ class UnitGuard:
         self._standings.update((node, standing(node)) for node in nodes)
 
 
+def _will_fold(node: Node) -> bool:
+    """Folding makes no copy of a constant that others read."""
+    operands = inputs(node)
+    return all(map(is_constant, operands)) and all(use_count(value) == 1 for value in operands[:1])
+
+
 class TargetGuard:
     """Refuses an edit that adds nodes which the target shuns, so that no general rule undoes one of the target's."""
 
@@ -124,7 +130,7 @@ class TargetGuard:
     def allows(self, rule: Rule, born: Collection[Node], dead: Collection[Node]) -> bool:
         if self._shuns is None or rule.name in self._exempt:
             return True
-        added = self._count(node for node in born if not all(map(is_constant, inputs(node))))
+        added = self._count(node for node in born if not _will_fold(node))
         return not added or added <= self._count(dead)
 
     def _count(self, nodes: Iterable[Node]) -> int:

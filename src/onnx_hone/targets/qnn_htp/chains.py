@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from onnx_ir import Node, Value
 
-from onnx_hone.errors import Unproved
+from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.edges import sole_reader, use_count
 from onnx_hone.graph.nodes import DQ, Q, inputs, op, operand
 from onnx_hone.qdq.quantization import Quantization, real_constant
@@ -134,4 +134,5 @@ class Chain:
         """The copy with the finest scale. One that may have passed a Relu is no copy of one that has not."""
         if len(set(map(may_hide_relu, self.copies_of_x))) > 1:
             raise Unproved
+        require(self.copies_of_x)  # A chain of integers has none.
         return min(self.copies_of_x, key=lambda value: ((grid := input_grid(value)) and grid.scale.item()) or 0)
