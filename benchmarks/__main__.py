@@ -12,6 +12,7 @@ import importlib.util
 import json
 import subprocess
 import sys
+import timeit
 from typing import Any
 
 from benchmarks import tools, zoo
@@ -53,7 +54,18 @@ def measure_outputs(_: int) -> dict[str, Any]:
     return {name: json.loads(in_child("latency", name)) for name in zoo.FLOAT}
 
 
-PARTS = {"processes": measure_processes, "outputs": measure_outputs, "scaling": measure_scaling}
+def measure_imports(rounds: int) -> float:
+    """The seconds that any tool built on onnx-ir takes before it starts."""
+    command = [sys.executable, "-c", "import gc, os; gc.disable(); import onnx_ir; os._exit(0)"]
+    return min(timeit.repeat(lambda: subprocess.run(command, check=True), number=1, repeat=max(rounds, 3)))
+
+
+PARTS = {
+    "imports": measure_imports,
+    "processes": measure_processes,
+    "outputs": measure_outputs,
+    "scaling": measure_scaling,
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -30,6 +30,7 @@ def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 class Results:
     def __init__(self, raw: dict[str, Any]) -> None:
         self.processes, self.outputs, self.scaling = raw["processes"], raw["outputs"], raw["scaling"]
+        self.imports = raw["imports"]
 
     def ratios(self, measure: str, tool: str) -> list[float]:
         """The tool's time or memory over ours, for each model on which it succeeded."""
@@ -78,6 +79,17 @@ def goals(results: Results) -> str:
         for what, x, sign, goal in rows
     ]
     return table(["what", "measured", "goal", "met"], cells)
+
+
+def import_floor(results: Results) -> str:
+    mean = {t: geometric_mean(runs[t]["seconds"] for runs in results.processes.values()) for t in TOOLS}
+    floor = results.imports
+    return (
+        f"\nImporting onnx and onnx-ir alone takes {floor:.2f} s here, of onnx-hone's mean of {mean[OURS]:.2f} s. "
+        f"A tool that did nothing else would be {mean['onnxslim'] / floor:.1f} times faster than onnxslim and "
+        f"{mean['onnxsim'] / floor:.1f} times faster than onnxsim, and take {floor / mean['onnxruntime']:.1f} times "
+        "as long as ONNX Runtime.\n"
+    )
 
 
 def by_model(results: Results) -> str:
@@ -147,6 +159,7 @@ def write_page(raw: dict[str, Any]) -> str:
     draw_chart(results, DOCS / "performance.png")
     method = page.read_text(encoding="utf-8").partition(MARK)[0]
     chart = "![Time, memory, nodes and latency beside the peers](performance.png)"
-    measured = f"\n\n## Goals\n\nOn {_machine()}.\n\n{chart}\n\n{goals(results)}{by_model(results)}"
+    tables = goals(results) + import_floor(results) + by_model(results)
+    measured = f"\n\n## Goals\n\nOn {_machine()}.\n\n{chart}\n\n{tables}"
     page.write_text(method + MARK + measured, encoding="utf-8", newline="\n")
     return goals(results)
