@@ -13,6 +13,7 @@ from onnx_ir import Node
 
 from onnx_hone.errors import Unproved
 from onnx_hone.graph.nodes import inputs
+from onnx_hone.graph.protos import positional_proto
 from onnx_hone.graph.schemas import signature_of
 from onnx_hone.shapes.facts import Array, dtype
 
@@ -20,10 +21,7 @@ _IR_VERSION = 10
 
 
 def _one_node_model(node: Node, version: int | None = None) -> bytes:
-    proto = onnx.NodeProto(op_type=node.op_type, domain=node.domain)
-    proto.input.extend("" if value is None else f"in{index}" for index, value in enumerate(node.inputs))
-    proto.output.extend("" if value.name == "" else f"out{index}" for index, value in enumerate(node.outputs))
-    proto.attribute.extend(map(ir.serde.serialize_attribute, node.attributes.values()))
+    proto = positional_proto(node)
     graph = onnx.GraphProto(name="node", node=[proto])
     for name, value in zip(filter(None, proto.input), inputs(node), strict=True):
         graph.input.append(onnx.helper.make_tensor_value_info(name, dtype(value), None))

@@ -14,7 +14,7 @@ from onnx_hone.shapes.facts import constant, elements, facts, fixed, is_constant
 
 Q, DQ = "QuantizeLinear", "DequantizeLinear"
 _REQUIRED: Any = object()
-_OLDER_NAMES = {"constant_value": "value", "K": "k"}
+OLDER_NAMES = {"constant_value": "value", "K": "k"}
 
 
 def op(node: Node | None) -> str:
@@ -78,7 +78,7 @@ def number(node: Node, name: str, default: Any = _REQUIRED) -> Any:
     if value is not None:
         require(is_constant(value) and constant(value).size == 1)
         return constant(value).item()
-    return attribute(node, name if name in node.attributes else _OLDER_NAMES.get(name, name), default)
+    return attribute(node, name if name in node.attributes else OLDER_NAMES.get(name, name), default)
 
 
 def sizes(node: Node, name: str, default: Any = _REQUIRED) -> list[Dim]:

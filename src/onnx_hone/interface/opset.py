@@ -14,6 +14,7 @@ from onnx_hone.errors import HoneError
 from onnx_hone.graph.edges import detach, set_input
 from onnx_hone.graph.kinds import CONTROL_FLOW
 from onnx_hone.graph.nodes import attribute, inputs, label, op, walk
+from onnx_hone.graph.protos import positional_proto
 from onnx_hone.graph.schemas import (
     NEWEST_OPSET,
     OLDEST_OPSET,
@@ -99,9 +100,7 @@ def _convert(node: Node, version: int, names: Names) -> None:
 
 def _alone(node: Node) -> onnx.ModelProto:
     """A model of this one node, whose inputs and outputs are named by their positions."""
-    proto = onnx.NodeProto(op_type=node.op_type, attribute=map(ir.serde.serialize_attribute, node.attributes.values()))
-    proto.input.extend("" if value is None else f"in{index}" for index, value in enumerate(node.inputs))
-    proto.output.extend(value.name and f"out{index}" for index, value in enumerate(node.outputs))
+    proto = positional_proto(node)
     graph = onnx.GraphProto(name="node", node=[proto])
     for name, value in zip((*proto.input, *proto.output), (*node.inputs, *node.outputs), strict=True):
         if value is None or not name:

@@ -14,7 +14,7 @@ from onnx_ir import DataType, Graph, Node, Value
 from onnx_hone.compute.runtime import has_kernel
 from onnx_hone.errors import Unproved, require
 from onnx_hone.graph import edges
-from onnx_hone.graph.nodes import DQ, Q, inputs, label, op, values, walk
+from onnx_hone.graph.nodes import DQ, OLDER_NAMES, Q, inputs, label, op, values, walk
 from onnx_hone.graph.schemas import Signature, first_opset_with, forbidden_type, signature_of
 from onnx_hone.options import Options
 from onnx_hone.rewrite.constants import ConstantPool, array_tensor, computed_tensor, new_constant
@@ -27,7 +27,6 @@ T = TypeVar("T")
 
 _LEAST_GROWTH_LIMIT = 64 * 1024
 _ANY_TYPE = frozenset(("Concat", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"))
-_OLDER_NAMES = {"constant_value": "value", "K": "k"}
 
 
 @dataclass
@@ -180,7 +179,7 @@ class Builder:
             operands[index] = value
             return
         if known is not None and name not in known.attributes:
-            name = _OLDER_NAMES.get(name, name)
+            name = OLDER_NAMES.get(name, name)
         if value is None:
             node.attributes.pop(name, None)
         else:
