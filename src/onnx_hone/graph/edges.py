@@ -52,3 +52,8 @@ def attach(node: Node) -> None:
     for index, value in enumerate(node.inputs):
         if value is not None:
             value._add_usage(node, index)
+
+
+def has_meta(value: Value) -> bool:
+    """Asking for `value.meta` would make the store, which is larger than the value."""
+    return value._metadata is not None

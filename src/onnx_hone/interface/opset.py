@@ -29,7 +29,7 @@ from onnx_hone.rewrite.constants import array_tensor
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.names import Names
 from onnx_hone.shapes.declare import proved_shape
-from onnx_hone.shapes.facts import MOST_ELEMENTS, facts
+from onnx_hone.shapes.facts import MOST_ELEMENTS, facts, set_facts
 from onnx_hone.shapes.infer import infer_model
 
 _NEEDS_NO_ADAPTER = {"Constant", *CONTROL_FLOW}
@@ -155,6 +155,7 @@ def _splice(node: Node, converted: ir.Graph, version: int, names: Names) -> list
         result.name, result.type, result.shape, result.doc_string = old.name, old.type, old.shape, old.doc_string
         result.metadata_props.update(old.metadata_props)
         result.meta.update(old.meta)
+        set_facts(result, facts(old))
         old.replace_all_uses_with(result, replace_graph_outputs=True)
     detach(node)
     graph.remove(node)

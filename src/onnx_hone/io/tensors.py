@@ -18,7 +18,7 @@ from onnx_ir import DataType, TensorProtocol
 
 from onnx_hone.errors import HoneError
 
-_CHUNK_BYTES = 1 << 20
+_CHUNK_BYTES = 1 << 18  # It stays in the cache between reading and writing.
 _LEADING_BYTES = 256
 _TILE = 128
 

@@ -20,7 +20,7 @@ from onnx_hone.options import Options
 from onnx_hone.rewrite.constants import ConstantPool, array_tensor, computed_tensor, new_constant
 from onnx_hone.rewrite.guards import RoundingGuard
 from onnx_hone.rewrite.journal import Journal
-from onnx_hone.shapes.facts import Array, byte_size, dtype, forget, is_constant, set_constant
+from onnx_hone.shapes.facts import Array, byte_size, dtype, is_constant, set_constant
 from onnx_hone.shapes.infer import infer
 
 T = TypeVar("T")
@@ -97,8 +97,6 @@ class Builder:
     def inline(self, body: Graph, arguments: Sequence[Value] = ()) -> list[Value]:
         """The outputs of a copy of a subgraph's nodes, with these values for its inputs."""
         clone = self.clone(body)
-        for value in values(clone):
-            forget(value)
         given = dict(zip(clone.inputs, arguments, strict=True))
         for value, argument in given.items():
             for use in value.uses():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnx_ir import Graph, Node, Value
 
-from onnx_hone.graph.edges import use_count
+from onnx_hone.graph.edges import has_meta, use_count
 from onnx_hone.graph.nodes import graphs, subgraphs, values
 from onnx_hone.graph.schemas import signature_of
 from onnx_hone.rewrite.names import Names
@@ -16,7 +16,7 @@ def drop_unread_initializers(main: Graph) -> None:
     """One that a `quantization_annotation` names stays."""
     scopes = graphs(main)
     unread = [v for graph in scopes for v in graph.initializers.values() if not use_count(v) and not v.is_graph_input()]
-    annotations = (value.meta.data.get(_ANNOTATION) for value in (values(main) if unread else ()))
+    annotations = (value.meta.get(_ANNOTATION) for value in (values(main) if unread else ()) if has_meta(value))
     named = {name for annotation in annotations if annotation for name in annotation.values()}
     for value in unread:
         if value.graph is not None and value.name and value.name not in named:

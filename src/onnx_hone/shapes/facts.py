@@ -1,6 +1,6 @@
 """Ask what is proved about a value. A question that has no proved answer raises `Unproved`.
 
-Facts live in `Value.meta`. `Value.shape` holds what the file declares, which is never trusted.
+`Value.shape` holds what the file declares, which is never trusted.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ Array: TypeAlias = npt.NDArray[Any]
 SMALL_BYTES = 16 * 1024  # Constants up to this size are kept in memory once read.
 MOST_ELEMENTS = 64  # Integer tensors up to this size are followed element by element.
 SIZE_TYPES = (DataType.INT64, DataType.INT32)
-_KEY = "onnx_hone.facts"
+_FLOATS = frozenset((DataType.FLOAT, DataType.FLOAT16, DataType.DOUBLE, DataType.BFLOAT16))
 
 
 class Facts:
@@ -44,17 +44,18 @@ class Facts:
 
 
 def facts(value: Value | None) -> Facts:
-    if value is None:
-        raise Unproved
-    store = value.meta.data
-    found = store.get(_KEY)
-    if found is None:
-        found = store[_KEY] = Facts()
-    return found
+    """They are an attribute of the value. Its `meta` takes 600 bytes, is slower, and is shared with its clones."""
+    try:
+        return value.onnx_hone_facts  # type: ignore[union-attr]
+    except AttributeError:
+        if value is None:
+            raise Unproved from None
+        return set_facts(value, Facts())
 
 
-def forget(value: Value) -> None:
-    value.meta.data.pop(_KEY, None)
+def set_facts(value: Value, known: Facts) -> Facts:
+    value.onnx_hone_facts = known  # type: ignore[attr-defined]
+    return known
 
 
 def set_constant(value: Value, tensor: TensorProtocol) -> None:
@@ -74,9 +75,6 @@ def dtype(value: Value | None) -> DataType:
 def is_float(value: Value | None) -> bool:
     """Whether it is a tensor of a type that float arithmetic works on."""
     return value is not None and type(value.type) is TensorType and value.type.dtype in _FLOATS
-
-
-_FLOATS = frozenset((DataType.FLOAT, DataType.FLOAT16, DataType.DOUBLE, DataType.BFLOAT16))
 
 
 def maybe_shape(value: Value | None) -> Shape | None:

@@ -57,6 +57,8 @@ def scaled(weight: Value, factor: Array, g: Builder, grouped_as: tuple[int, ...]
     peaks = np.maximum(array.max(others, keepdims=True), -array.min(others, keepdims=True)).astype(np.float64)
     with np.errstate(all="ignore"):
         _require_in_range((peaks * np.abs(factor))[(peaks != 0) & (factor != 0)], dtype(weight))
+        narrow = factor.astype(array.dtype)
+    factor = narrow if (narrow == factor).all() else factor  # Which gives the same products, several times faster.
 
     def multiply(source: Array) -> Array:
         source = source.reshape(form)
