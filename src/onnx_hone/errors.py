@@ -1,8 +1,10 @@
 """The exceptions of onnx-hone."""
 
 import difflib
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 class HoneError(Exception):
@@ -25,6 +27,14 @@ def require(condition: object) -> None:
     """Give up on the current rule unless the condition holds."""
     if not condition:
         raise Unproved
+
+
+def attempt(function: Callable[..., T], *arguments: object) -> T | None:
+    """The function's result, or None if it gives up."""
+    try:
+        return function(*arguments)
+    except Unproved:
+        return None
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

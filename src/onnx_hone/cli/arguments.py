@@ -40,7 +40,9 @@ class _Assign(argparse.Action):
         setattr(namespace, self.dest, known | {name: value})
 
 
-def _assignment(read: Callable[[str], Any], example: str) -> Callable[[str], tuple[str, Any]]:
+def _assignment(read: Callable[[str], Any], form: str, example: str = "") -> dict[str, Any]:
+    """The settings of a flag that takes NAME=VALUE."""
+
     def parse(text: str) -> tuple[str, Any]:
         name, equals, value = text.rpartition("=")
         try:
@@ -48,9 +50,9 @@ def _assignment(read: Callable[[str], Any], example: str) -> Callable[[str], tup
                 return name.strip(), read(value.strip())
         except ValueError:
             pass
-        raise argparse.ArgumentTypeError(f"'{text}' is not of the form {example}")
+        raise argparse.ArgumentTypeError(f"'{text}' is not of the form {example or form}")
 
-    return parse
+    return {"action": _Assign, "type": parse, "metavar": form}
 
 
 def _names(text: str) -> list[str]:
@@ -85,32 +87,16 @@ def _add_target(parser: argparse.ArgumentParser) -> None:
 
 def _add_sizes(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("sizes").add_argument
-    size = {"action": _Assign, "type": _assignment(int, "NAME=8"), "metavar": "NAME=N"}
-    add("--dim", dest="dims", help="fix the free dimension of this name", **size)  # type: ignore[arg-type]
-    add("--denotation", dest="denotations", help="fix the dimensions of this denotation", **size)  # type: ignore[arg-type]
-    shape = _assignment(_sizes, "INPUT=1,3,224,224")
-    add(
-        "--input-shape",
-        dest="input_shapes",
-        action=_Assign,
-        type=shape,
-        metavar="INPUT=1,3,224,224",
-        help="fix a shape",
-    )
+    size, shape = _assignment(int, "NAME=N", "NAME=8"), _assignment(_sizes, "INPUT=1,3,224,224")
+    add("--dim", dest="dims", help="fix the free dimension of this name", **size)
+    add("--denotation", dest="denotations", help="fix the dimensions of this denotation", **size)
+    add("--input-shape", dest="input_shapes", help="fix a shape", **shape)
 
 
 def _add_interface(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("interface").add_argument
     add("--freeze-initializers", action="store_true", help="make constants of initializers that are also inputs")
-    value = _assignment(str, "NAME=16000")
-    add(
-        "--input-value",
-        dest="input_values",
-        action=_Assign,
-        type=value,
-        metavar="NAME=V",
-        help="make an input constant",
-    )
+    add("--input-value", dest="input_values", help="make an input constant", **_assignment(str, "NAME=V", "NAME=16000"))
     add("--outputs", type=_names, action="extend", metavar="A,B", help="end the model at these tensors")
     add("--int32", action="store_true", help="narrow int64 inputs, outputs and arithmetic to int32")
     add("--quantized-io", action="store_true", help="take and return integers in place of floats")

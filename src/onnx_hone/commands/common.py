@@ -16,8 +16,8 @@ from onnx_hone.io.save import size_if_embedded
 from onnx_hone.masks import ruined_masks
 from onnx_hone.options import Options
 from onnx_hone.qdq.scales import suspicious_scales
+from onnx_hone.report import Report
 from onnx_hone.report.census import census
-from onnx_hone.report.sections import Report
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.targets import find_target
 from onnx_hone.targets.placement import Placement

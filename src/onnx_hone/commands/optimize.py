@@ -19,9 +19,8 @@ from onnx_hone.io import save
 from onnx_hone.io.load import Loaded, Source, is_text, load
 from onnx_hone.io.slots import tensor_slots
 from onnx_hone.options import Options, StrPath
-from onnx_hone.report import sections
+from onnx_hone.report import Report, sections
 from onnx_hone.report.census import census
-from onnx_hone.report.sections import Report
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.rule import LOSSY
 from onnx_hone.targets import find_target

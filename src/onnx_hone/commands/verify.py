@@ -14,8 +14,7 @@ from onnx_hone.graph.nodes import label, op
 from onnx_hone.interface.sizes import fix_sizes, sets_sizes
 from onnx_hone.io.load import Loaded, Source, load
 from onnx_hone.options import Options
-from onnx_hone.report import sections
-from onnx_hone.report.sections import Report
+from onnx_hone.report import Report, sections
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.rule import ROUNDING
 from onnx_hone.shapes.infer import declared_size

@@ -8,34 +8,34 @@ from onnx_hone.graph.nodes import maybe_input, op, walk
 from onnx_hone.shapes.facts import constant, is_constant
 
 
-def _names(text: str) -> frozenset[str]:
+def names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
 # Each output element depends on the element in the same place of the first input. Other inputs are scalars.
-UNARY = _names("""
+UNARY = names("""
     Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast Ceil Celu Clip Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid
     HardSwish Identity IsInf IsNaN LeakyRelu Log Mish Neg Not Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh
     Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu
 """)
-COMPARISONS = _names("Equal Greater GreaterOrEqual Less LessOrEqual")
+COMPARISONS = names("Equal Greater GreaterOrEqual Less LessOrEqual")
 # Elementwise over all inputs, which broadcast.
-BROADCASTING = COMPARISONS | _names("""
+BROADCASTING = COMPARISONS | names("""
     Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Max Mean Min Mod Mul Or Pow PRelu Sub Sum Where Xor
 """)
 ELEMENTWISE = UNARY | BROADCASTING
-COMMUTATIVE = _names("Add And BitwiseAnd BitwiseOr BitwiseXor Equal Mul Or Xor")
-REDUCTIONS = _names("""
+COMMUTATIVE = names("Add And BitwiseAnd BitwiseOr BitwiseXor Equal Mul Or Xor")
+REDUCTIONS = names("""
     ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare
 """)
 # The elements of the first input, in the same order.
-RESHAPES = _names("Flatten Reshape Squeeze Unsqueeze")
+RESHAPES = names("Flatten Reshape Squeeze Unsqueeze")
 # Every output element is an element of the first input.
-MOVEMENT = RESHAPES | _names("""
+MOVEMENT = RESHAPES | names("""
     DepthToSpace Expand Gather GatherElements GatherND Identity Slice SpaceToDepth Split Tile Transpose
 """)
-RANDOM = _names("Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike")
-CONTROL_FLOW = _names("If Loop Scan SequenceMap")
+RANDOM = names("Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike")
+CONTROL_FLOW = names("If Loop Scan SequenceMap")
 
 
 def is_random(node: Node) -> bool:

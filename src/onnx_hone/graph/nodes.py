@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import graphlib
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from onnx_ir import AttributeType, Graph, Node, Value
@@ -163,6 +164,12 @@ def walk(nodes: Iterable[Node]) -> Iterator[Node]:
         if node.attributes.data:
             for graph in subgraphs(node):
                 yield from walk(graph)
+
+
+def in_order(nodes: Collection[Node]) -> Iterable[Node]:
+    """Each of these nodes after those among them that it reads."""
+    needs = {node: [earlier for earlier in node.predecessors() if earlier in nodes] for node in nodes}
+    return graphlib.TopologicalSorter(needs).static_order()
 
 
 def graphs(graph: Graph) -> list[Graph]:

@@ -12,6 +12,8 @@ from onnx_ir import AttributeType, DataType, Node, TensorType
 MICROSOFT = "com.microsoft"
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
 OLDEST_OPSET = 7  # Before it, broadcasting was spelled with attributes.
+SOFTMAX_HAS_ONE_AXIS = 13  # Before this opset it works over all axes from `axis` on.
+SHAPE_HAS_BOUNDS = 15  # This opset gives it a start and an end.
 
 _TYPES = {f"tensor({name.lower()})": DataType(number) for name, number in onnx.TensorProto.DataType.items()
           if number in DataType._value2member_map_}  # fmt: skip

@@ -25,6 +25,7 @@ from onnx_hone.graph.nodes import (
     positives,
     reduced_axes,
 )  # fmt: skip
+from onnx_hone.graph.schemas import SOFTMAX_HAS_ONE_AXIS
 from onnx_hone.layout.perms import Perm, identity, permuted
 from onnx_hone.layout.ports import RESULT, Arguments, Picked, Port, Recipe, layout_at, reshape_ports
 from onnx_hone.shapes.facts import constant, is_constant, is_float, rank, shape, static_shape
@@ -120,7 +121,7 @@ def _cumulative_sum(node: Node) -> Recipe:
 
 @row("Softmax", "LogSoftmax", "LpNormalization")
 def _normalization(node: Node) -> Recipe:
-    if opset(node) >= 13 or op(node) == "LpNormalization":
+    if opset(node) >= SOFTMAX_HAS_ONE_AXIS or op(node) == "LpNormalization":
         return _along_axis(node, rounds=True)
     first = axis_of(node)
 

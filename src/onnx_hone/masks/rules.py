@@ -13,22 +13,21 @@ from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.edges import use_count
 from onnx_hone.graph.kinds import RESHAPES
 from onnx_hone.graph.nodes import DQ, Q, axis_of, graphs, inputs, label, op, operand, opset, permutation
+from onnx_hone.graph.schemas import SOFTMAX_HAS_ONE_AXIS
 from onnx_hone.masks.plan import Plan, make_plan, rebuild, tests_for_zero
 from onnx_hone.masks.spans import Span, followed_inputs, trace
 from onnx_hone.qdq.quantization import Quantization
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.match import made_by, producer
 from onnx_hone.rewrite.rule import LOSSY, Replacement, rule
-from onnx_hone.shapes.facts import rank, shape
+from onnx_hone.shapes.facts import FLOAT16_MAX, rank, shape
 
 # A score this far below the others gets a weight of 2e-9.
 _MARGIN = 20.0
 # A repair must make some scale this many times finer.
 _LEAST_GAIN = 4.0
-_FLOAT16_MAX = 65504.0
 # Several of these sum within float16, and a 16-bit scale that covers it still resolves the scores.
 _FLOAT16_MASK = -4096.0
-_FIRST_OPSET_WITH_ONE_AXIS = 13
 _FURTHEST_SUM = 32
 _KEEP_ROWS = ("Add", "Cast", "Concat", "Div", "Expand", "Mul", "Sub", "Transpose", "Where", Q, DQ, *RESHAPES)
 
@@ -54,7 +53,7 @@ def repair_mask(softmax: Node, g: Builder) -> Replacement:
 def shrink_mask(softmax: Node, g: Builder) -> Replacement:
     """The constant of a float mask that overflows float16 becomes -4096."""
     spans, masked = _survey(_once(softmax, g, "shrink"))
-    chosen = [node for node, span in masked.items() if span.hidden <= -_FLOAT16_MAX and not span.is_squeezed]
+    chosen = [node for node, span in masked.items() if span.hidden <= -FLOAT16_MAX and not span.is_squeezed]
     plan = make_plan(spans, dict.fromkeys(chosen, _FLOAT16_MASK))
     require(plan.softmaxes)
     return rebuild(plan, g)
@@ -97,7 +96,7 @@ def _shifts_whole_rows(sink: Node, spans: dict[Value, Span]) -> bool:
     value = operand(sink)
     with contextlib.suppress(Unproved):
         require(op(sink) == "Softmax")
-        axis = axis_of(sink) - rank(value) if opset(sink) >= _FIRST_OPSET_WITH_ONE_AXIS else -1
+        axis = axis_of(sink) - rank(value) if opset(sink) >= SOFTMAX_HAS_ONE_AXIS else -1
         require(rank(value) and shape(value)[axis] != 1)
         for _ in range(_FURTHEST_SUM):
             if rank(value) < -axis or shape(value)[axis] == 1:

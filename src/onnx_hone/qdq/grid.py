@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnx_ir import Value
 
-from onnx_hone.errors import Unproved
+from onnx_hone.errors import attempt
 from onnx_hone.graph.kinds import MOVEMENT
 from onnx_hone.graph.nodes import DQ, Q, op
 from onnx_hone.qdq.quantization import Quantization
@@ -19,10 +19,7 @@ def grid_of(value: Value | None) -> Quantization | None:
         if node is None or op(node) not in MOVEMENT:
             break
         value = node.inputs[0]
-    try:
-        quantization = Quantization.of(node) if node is not None and op(node) == DQ else None
-    except Unproved:
-        return None
+    quantization = attempt(Quantization.of, node) if op(node) == DQ else None
     return quantization if quantization is not None and quantization.is_per_tensor else None
 
 
@@ -33,8 +30,5 @@ def before_idle_pair(value: Value) -> Value | None:
     if dq is None or q is None or op(q) != Q:
         return None
     grid = grid_of(q.inputs[0])
-    try:
-        idle = grid is not None and grid == Quantization.of(q) == Quantization.of(dq) and grid.keeps_codes
-    except Unproved:
-        return None
-    return q.inputs[0] if idle else None
+    is_idle = grid and grid == attempt(Quantization.of, q) == attempt(Quantization.of, dq) and grid.keeps_codes
+    return q.inputs[0] if is_idle else None

@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
+from onnx_hone.report import Report
 from onnx_hone.report.words import decibels, file_size, plural, shape_text
-
-Report = dict[str, Any]
 
 _MEASURES = {
     "units": "Node units",

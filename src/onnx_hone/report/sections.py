@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from onnx_hone import __version__
+from onnx_hone.report import Report
 from onnx_hone.report.words import DB_LIMIT
 from onnx_hone.rewrite.journal import Journal, Rewrite
 
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from onnx_hone.verification.audit import Findings
     from onnx_hone.verification.compare import Difference
 
-Report: TypeAlias = dict[str, Any]
 
 FORMAT = 1
 

@@ -21,7 +21,8 @@ Array: TypeAlias = npt.NDArray[Any]
 
 SMALL_BYTES = 16 * 1024  # Constants up to this size are kept in memory once read.
 MOST_ELEMENTS = 64  # Integer tensors up to this size are followed element by element.
-SIZE_TYPES = (DataType.INT64, DataType.INT32)
+INDEX_TYPES = (DataType.INT64, DataType.INT32)
+FLOAT16_MAX = 65504.0
 _FLOATS = frozenset((DataType.FLOAT, DataType.FLOAT16, DataType.DOUBLE, DataType.BFLOAT16))
 
 
@@ -144,7 +145,7 @@ def elements(value: Value | None) -> Array:
     count = math.prod(sizes)
     require(count <= MOST_ELEMENTS)
     if known.tensor is not None:
-        require(dtype(value) in (*SIZE_TYPES, DataType.BOOL))
+        require(dtype(value) in (*INDEX_TYPES, DataType.BOOL))
         return constant(value).astype(object)
-    require(dtype(value) in SIZE_TYPES)
+    require(dtype(value) in INDEX_TYPES)
     return np.array([known.unknown(("element", i), -math.inf) for i in range(count)], object).reshape(sizes)

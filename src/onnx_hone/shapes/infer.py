@@ -17,12 +17,12 @@ from onnx_hone.graph.schemas import signature_of
 from onnx_hone.shapes import dims
 from onnx_hone.shapes.contents import FOLLOWED, contents
 from onnx_hone.shapes.contrib import CONTRIB_TYPES
-from onnx_hone.shapes.facts import MOST_ELEMENTS, SIZE_TYPES, facts, maybe_shape, set_constant, shape, static_shape
+from onnx_hone.shapes.facts import INDEX_TYPES, MOST_ELEMENTS, facts, maybe_shape, set_constant, shape, static_shape
 from onnx_hone.shapes.operators import HANDLERS, Sizes
 from onnx_hone.shapes.standard import infer_with_onnx
 
 UNKNOWN_NAMES = (None, "", "?", "-1")
-_FOLLOWED_TYPES = (*SIZE_TYPES, DataType.BOOL)
+_FOLLOWED_TYPES = (*INDEX_TYPES, DataType.BOOL)
 _MOST_LOOP_PASSES = 3
 _CONSTANT_FORMS = {"value_int": np.int64, "value_ints": np.int64, "value_float": np.float32, "value_floats": np.float32}
 

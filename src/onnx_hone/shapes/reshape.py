@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from onnx_hone.errors import require
+from onnx_hone.errors import Unproved, require
 from onnx_hone.shapes import dims
 from onnx_hone.shapes.dims import Dim, Shape
 
@@ -92,3 +92,12 @@ def constant_target(source: Shape | None, wanted: Shape, nonzero: Sequence[Dim] 
     if len(others) == len(wanted) or (len(others) == len(wanted) - 1 and all(map(is_positive, others))):
         return target
     return None
+
+
+def joining_axis(shapes: Sequence[Shape], outer: Dim) -> int:
+    """The axis in which alone the shapes differ, with `outer` positions in front of it."""
+    for axis in reversed(range(len(shapes[0]))):
+        others = {(len(sizes), sizes[:axis], sizes[axis + 1 :]) for sizes in shapes}
+        if len(others) == 1 and dims.product(shapes[0][:axis]) == outer:
+            return axis
+    raise Unproved

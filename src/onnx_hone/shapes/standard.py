@@ -7,6 +7,7 @@ import onnx_ir as ir
 from onnx_ir import Node, Value
 
 from onnx_hone.graph.nodes import inputs, subgraphs
+from onnx_hone.graph.protos import positional_proto
 from onnx_hone.graph.schemas import signature_of
 from onnx_hone.shapes.dims import Dim
 from onnx_hone.shapes.facts import MOST_ELEMENTS, constant, facts
@@ -24,13 +25,10 @@ def infer_with_onnx(node: Node) -> list[tuple[ir.TypeProtocol | None, Sizes | No
     if signature is None or any(value.type is None for value in inputs(node)):
         return []
     symbols: dict[Dim, str] = {}
-    names = {value: f"in{index}" for index, value in enumerate(inputs(node))}
-    proto = onnx.NodeProto(op_type=node.op_type, domain=node.domain)
-    proto.input.extend("" if value is None else names[value] for value in node.inputs)
-    proto.output.extend("" if value.name == "" else f"out{index}" for index, value in enumerate(node.outputs))
-    proto.attribute.extend(map(ir.serde.serialize_attribute, node.attributes.values()))
-    types = {name: _type_proto(value, symbols) for value, name in names.items()}
-    data = {name: onnx.numpy_helper.from_array(constant(value)) for value, name in names.items() if _is_argument(value)}
+    proto = positional_proto(node)
+    named = dict(zip(filter(None, proto.input), inputs(node), strict=True))
+    types = {name: _type_proto(value, symbols) for name, value in named.items()}
+    data = {name: onnx.numpy_helper.from_array(constant(value)) for name, value in named.items() if _is_argument(value)}
     try:
         found = onnx.shape_inference.infer_node_outputs(
             signature.schema,

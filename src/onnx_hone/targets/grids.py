@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from onnx_ir import Node, Value
 
-from onnx_hone.errors import Unproved, require
+from onnx_hone.errors import attempt, require
 from onnx_hone.qdq.quantization import Quantization
 from onnx_hone.qdq.units import dequantizer, quantizer
 from onnx_hone.rewrite.builder import Builder
@@ -25,11 +25,8 @@ def output_grid(value: Value) -> Quantization | None:
 
 
 def _plain(node: Node | None) -> Quantization | None:
-    try:
-        grid = Quantization.of(node)
-    except Unproved:
-        return None
-    is_plain = grid.is_per_tensor and grid.code_type.is_integer() and grid.is_increasing and grid.keeps_codes
+    grid = attempt(Quantization.of, node)
+    is_plain = grid and grid.is_per_tensor and grid.code_type.is_integer() and grid.is_increasing and grid.keeps_codes
     return grid if is_plain else None
 
 

@@ -15,12 +15,11 @@ from onnx_hone.options import Options
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.rule import EXACT, Replacement, group, rule
-from onnx_hone.shapes.facts import Array, constant, dtype, is_constant, scalar, static_shape
+from onnx_hone.shapes.facts import FLOAT16_MAX, Array, constant, dtype, is_constant, scalar, static_shape
 from onnx_hone.targets.grids import reshaped_input, reshaped_output
 from onnx_hone.targets.ranks import LOWERED, highest_rank, lowered
 
 HIGHEST_RANK = 5
-FLOAT16_MAX = 65504.0
 _MOST_NAMES = 3
 
 

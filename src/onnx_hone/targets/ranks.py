@@ -25,6 +25,7 @@ from onnx_hone.graph.nodes import (
     reduced_axes,
     windows,
 )
+from onnx_hone.graph.schemas import SOFTMAX_HAS_ONE_AXIS
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import Replacement
 from onnx_hone.shapes.facts import fixed, maybe_shape, rank, static_shape
@@ -32,7 +33,6 @@ from onnx_hone.targets.grids import input_grid, on_grid, reshaped_input, reshape
 
 Groups = list[list[int]]
 
-_FIRST_OPSET_WITH_PLAIN_SOFTMAX = 13
 _SOFTMAXES = ("Hardmax", "LogSoftmax", "Softmax")
 _ALONG_ONE_AXIS = ("ArgMax", "ArgMin", "Concat", "CumSum", "Gather", "LpNormalization", "Split", "TopK", *_SOFTMAXES)
 # An Identity that is left only names a graph output, and would come back in place of its Reshapes.
@@ -126,7 +126,7 @@ def _active_axes(node: Node) -> list[int]:
         case name if name in REDUCTIONS:
             return reduced_axes(node)
     axis = positive(number(node, "axis"), len(before))
-    require(op(node) not in _SOFTMAXES or opset(node) >= _FIRST_OPSET_WITH_PLAIN_SOFTMAX or axis == len(before) - 1)
+    require(op(node) not in _SOFTMAXES or opset(node) >= SOFTMAX_HAS_ONE_AXIS or axis == len(before) - 1)
     return [axis]
 
 

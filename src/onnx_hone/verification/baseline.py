@@ -22,7 +22,7 @@ from onnx_hone.verification.runner import Breakdown, RunError, Runner, Tensors
 from onnx_hone.verification.samples import read_sample
 from onnx_hone.verification.subject import Subject, match_seeds
 
-PASSED, FAILED, NOT_VERIFIED, SKIPPED = "passed", "failed", "not verified", "skipped"
+PASSED, FAILED, NOT_VERIFIED = "passed", "failed", "not verified"
 _LARGEST_TENSOR = 4 << 30
 
 

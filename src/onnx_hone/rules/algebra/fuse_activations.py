@@ -8,19 +8,18 @@ from __future__ import annotations
 import numpy as np
 from onnx_ir import DataType, Node, Value
 
-from onnx_hone.errors import require
+from onnx_hone.errors import attempt, require
 from onnx_hone.graph.edges import is_read_only_by
 from onnx_hone.graph.nodes import attribute, op, operand, opset, reduced_axes
+from onnx_hone.graph.schemas import SOFTMAX_HAS_ONE_AXIS
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.match import broadcasts_into, is_filled_with, made_by, operands_where, producer, sole_producer
 from onnx_hone.rewrite.rule import EXACT, ROUNDING, Replacement, rule
 from onnx_hone.rules.algebra.clamps import Clamp
 from onnx_hone.rules.algebra.patterns.activations import gated, gelu
 from onnx_hone.rules.algebra.patterns.terms import Term, only, terms_in, terms_of
-from onnx_hone.rules.algebra.patterns.view import PLAIN, View, attempt
+from onnx_hone.rules.algebra.patterns.view import PLAIN, View
 from onnx_hone.shapes.facts import dtype, is_float, rank, scalar
-
-_FIRST_OPSET_WITH_ONE_AXIS_SOFTMAX = 13
 
 
 @rule("Erf", "Tanh", exactness=ROUNDING, level=2)
@@ -109,7 +108,7 @@ def _softmax(op_type: str, total: Node, g: Builder) -> Value:
     """The operator over the input of the Exp that `total` sums."""
     x, axes = operand(producer(operand(total), "Exp")), reduced_axes(total)
     require(attribute(total, "keepdims") == 1 and len(axes) == 1)
-    require(opset(total) >= _FIRST_OPSET_WITH_ONE_AXIS_SOFTMAX or axes[0] == rank(x) - 1)
+    require(opset(total) >= SOFTMAX_HAS_ONE_AXIS or axes[0] == rank(x) - 1)
     shift = made_by(x, "Sub")
     peak = made_by(operand(shift, 1), "ReduceMax") if shift else None
     if shift and peak and operand(peak) is operand(shift):

@@ -5,12 +5,11 @@ from __future__ import annotations
 from onnx_ir import Value
 
 from onnx_hone.errors import Unproved
+from onnx_hone.graph.schemas import SHAPE_HAS_BOUNDS
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.shapes.dims import Shape
 from onnx_hone.shapes.facts import fixed, maybe_shape, rank, shape
 from onnx_hone.shapes.reshape import constant_target
-
-_FIRST_OPSET_WITH_SHAPE_END = 15  # Reshape's `allowzero` is older.
 
 
 def can_reshape(source: Shape, wanted: Shape, g: Builder) -> bool:
@@ -31,7 +30,7 @@ def reshape(x: Value, wanted: Shape, g: Builder) -> Value:
 def _supplier(wanted: Shape, g: Builder) -> Value | None:
     """An input whose first sizes are the wanted ones, up to the last that is free."""
     count = _count_to_last_free(wanted)
-    if g.opset < _FIRST_OPSET_WITH_SHAPE_END or count in (0, len(wanted)):
+    if g.opset < SHAPE_HAS_BOUNDS or count in (0, len(wanted)):  # Reshape's `allowzero` is older.
         return None
     return g.memo(
         ("supplier", wanted[:count]),

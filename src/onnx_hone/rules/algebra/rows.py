@@ -6,14 +6,13 @@ from collections.abc import Iterator
 
 from onnx_ir import Node, Value
 
-from onnx_hone.errors import require
+from onnx_hone.errors import attempt, require
 from onnx_hone.graph.edges import sole_reader
 from onnx_hone.graph.kinds import RESHAPES, UNARY
-from onnx_hone.graph.nodes import attribute, axis_of, inputs, op, operand, opset, reduced_axes
+from onnx_hone.graph.nodes import attribute, axis_of, in_order, inputs, op, operand, opset, reduced_axes
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.match import made_by
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
-from onnx_hone.rules.algebra.patterns.view import attempt
 from onnx_hone.rules.algebra.reshaping import can_reshape, reshape
 from onnx_hone.shapes import dims
 from onnx_hone.shapes.dims import Shape
@@ -72,7 +71,7 @@ class _Region:
 
     def flattened(self) -> dict[Value, Value]:
         flat = {row: self._g.Reshape(row, shape=[-1, shape(row)[-1]]) for row in self._entries}
-        for node in self._in_order():
+        for node in in_order(self.nodes):
             operands = [None if value is None else flat.get(value, value) for value in node.inputs]
             flat.update(zip(node.outputs, self._g.copy(node, *operands, **_last_axis(node)), strict=True))
         return {end: reshape(flat[row], shape(end), self._g) for row, end in self._exits}
@@ -119,17 +118,6 @@ class _Region:
             return False
         wanted = maybe_shape(reader.outputs[0])
         return wanted is not None and can_reshape(self._flat_shape(row), wanted, self._g)
-
-    def _in_order(self) -> Iterator[Node]:
-        """Each node after those of the region that it reads."""
-        waiting = {node: len({v for v in inputs(node) if v.producer() in self.nodes}) for node in self.nodes}
-        ready = [node for node, count in waiting.items() if not count]
-        for node in ready:
-            yield node
-            for reader in (reader for value in node.outputs for reader in value.consumers() if reader in waiting):
-                waiting[reader] -= 1
-                if not waiting[reader]:
-                    ready.append(reader)
 
 
 def _has_bias(matmul: Node) -> bool:

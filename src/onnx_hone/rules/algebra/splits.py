@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from onnx_ir import Node, Value
 
-from onnx_hone.errors import Unproved, require
+from onnx_hone.errors import require
 from onnx_hone.graph.edges import sole_reader
 from onnx_hone.graph.kinds import RESHAPES
 from onnx_hone.graph.nodes import axis_of, op, operand
@@ -16,8 +16,8 @@ from onnx_hone.rewrite.rule import EXACT, Replacement, rule
 from onnx_hone.rules.algebra.numbers import joined_vectors
 from onnx_hone.rules.algebra.reshaping import reshape
 from onnx_hone.shapes import dims
-from onnx_hone.shapes.dims import Shape
 from onnx_hone.shapes.facts import fixed, is_constant, rank, shape
+from onnx_hone.shapes.reshape import joining_axis
 
 
 @rule("Split", exactness=EXACT, level=2)
@@ -60,7 +60,7 @@ def reshape_before_split(split: Node, g: Builder) -> Replacement:
     """Matching Reshapes of all parts of a Split become one in front of it."""
     x, reshapes = operand(split), _readers(split, *RESHAPES)
     shapes = [shape(node.outputs[0]) for node in reshapes]
-    axis = _joining_axis(shapes, dims.product(shape(x)[: axis_of(split)]))
+    axis = joining_axis(shapes, dims.product(shape(x)[: axis_of(split)]))
     lengths = fixed([sizes[axis] for sizes in shapes])
     whole = reshape(x, (*shapes[0][:axis], sum(lengths), *shapes[0][axis + 1 :]), g)
     return _results(reshapes, g.ops("Split", whole, count=len(lengths), split=lengths, axis=axis))
@@ -88,15 +88,3 @@ def _bias(part: Value) -> Value | None:
     if add is None or op(add) != "Add" or add.graph is not part.graph:
         return None
     return next((value for value in add.inputs if is_constant(value) and shape(value) == shape(part)[-1:]), None)
-
-
-def _joining_axis(shapes: Sequence[Shape], outer: dims.Dim) -> int:
-    """The axis in which alone the shapes differ, and in front of which lie as many elements as before the Split's."""
-    first = shapes[0]
-    for axis in reversed(range(len(first))):
-        rest = first[:axis], first[axis + 1 :]
-        if dims.product(rest[0]) == outer and all(
-            (s[:axis], s[axis + 1 :]) == rest and len(s) == len(first) for s in shapes
-        ):
-            return axis
-    raise Unproved

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter
-from graphlib import TopologicalSorter
 
 from onnx_ir import Node, Value
 
 from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.edges import use_count
 from onnx_hone.graph.kinds import BROADCASTING, ELEMENTWISE, REDUCTIONS, RESHAPES, UNARY
-from onnx_hone.graph.nodes import attribute, axis_of, inputs, op, operand, padding, reduced_axes
+from onnx_hone.graph.nodes import attribute, axis_of, in_order, inputs, op, operand, padding, reduced_axes
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
 from onnx_hone.rules.structure.reshapes import reshaped
@@ -96,10 +95,8 @@ class _Region:
         # A new node that read an old result would keep the old region alive.
         require(not any(x.producer() in self._rows_read or x.producer() in exits for x in (*origins, *self._sources)))
         new = {x: reshaped(g, origin, lead + self._row(x)) for x, origin in zip(self._sources, origins, strict=True)}
-        needs = {node: [value.producer() for value in rows] for node, rows in self._rows_read.items()}
-        for node in TopologicalSorter(needs).static_order():
-            if node is not None and node in needs:
-                new.update(zip(node.outputs, self._moved(node, new, len(lead), g), strict=True))
+        for node in in_order(self._rows_read):
+            new.update(zip(node.outputs, self._moved(node, new, len(lead), g), strict=True))
         results = [(value, value) for value in self._kept] + [(n.outputs[0], operand(n)) for n in self._exits]
         return {old: reshaped(g, new[value], shape(old)) for old, value in results}
 

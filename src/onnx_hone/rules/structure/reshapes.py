@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from onnx_ir import Node, Value
 
-from onnx_hone.errors import Unproved, require
+from onnx_hone.errors import Unproved, attempt, require
 from onnx_hone.graph.kinds import REDUCTIONS, RESHAPES
-from onnx_hone.graph.nodes import attribute, axis_of, maybe_input, op, operand, reduced_axes, sizes
+from onnx_hone.graph.nodes import attribute, axis_of, op, operand, reduced_axes, sizes
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.match import producer, sole_producer
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
 from onnx_hone.shapes import dims
 from onnx_hone.shapes.dims import Dim, Shape
 from onnx_hone.shapes.facts import is_constant, maybe_shape, shape
-from onnx_hone.shapes.reshape import constant_target
+from onnx_hone.shapes.reshape import constant_target, joining_axis
 
 
 @rule(*RESHAPES, exactness=EXACT)
@@ -60,7 +60,7 @@ def reshape_after_concat(node: Node, g: Builder) -> Replacement:
     """One Reshape after a Concat stands for those of all its inputs."""
     parts = [operand(sole_producer(value, *RESHAPES)) for value in node.inputs]
     require(len(parts) > 1)
-    axis = _joining_axis(list(map(shape, parts)), dims.product(shape(node.outputs[0])[: axis_of(node)]))
+    axis = joining_axis(list(map(shape, parts)), dims.product(shape(node.outputs[0])[: axis_of(node)]))
     return reshaped(g, g.like(node, *parts, axis=axis), shape(node.outputs[0]))
 
 
@@ -81,15 +81,6 @@ def reshaped(g: Builder, x: Value, wanted: Shape, nonzero: list[Dim] | None = No
     raise Unproved
 
 
-def _joining_axis(shapes: list[Shape], outer: Dim) -> int:
-    """The axis in which alone the shapes differ, with `outer` positions in front of it."""
-    for axis in reversed(range(len(shapes[0]))):
-        others = {(len(sizes), sizes[:axis], sizes[axis + 1 :]) for sizes in shapes}
-        if len(others) == 1 and dims.product(shapes[0][:axis]) == outer:
-            return axis
-    raise Unproved
-
-
 def _added_ones(short: Shape, long: Shape) -> list[int]:
     """The axes of size 1 without which `long` is `short`, or none if it is not."""
     axes: list[int] = []
@@ -101,11 +92,7 @@ def _added_ones(short: Shape, long: Shape) -> list[int]:
 
 
 def _target(node: Node) -> list[Dim]:
-    known = op(node) == "Reshape" and maybe_input(node, 1) is not None
-    try:
-        return sizes(node, "shape") if known else []
-    except Unproved:
-        return []
+    return (attempt(sizes, node, "shape") or []) if op(node) == "Reshape" else []
 
 
 def _nonzero_sizes(node: Node) -> list[Dim]:

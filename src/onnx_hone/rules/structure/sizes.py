@@ -10,6 +10,7 @@ from onnx_ir import DataType, Node, Value
 from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.edges import use_count
 from onnx_hone.graph.nodes import inputs, op, operand
+from onnx_hone.graph.schemas import SHAPE_HAS_BOUNDS
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.match import made_by
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
@@ -19,7 +20,6 @@ from onnx_hone.shapes.facts import dtype, facts, is_constant, maybe_shape, rank,
 
 _COMPUTING = FOLLOWED - {"Split", "Identity"}
 _LARGEST_COMPUTATION = 48
-_SHAPE_HAS_BOUNDS = 15  # The opset that gives Shape a start and an end.
 _TOTAL_LENGTH = ("com.microsoft.GroupQueryAttention", 6)
 
 
@@ -37,7 +37,7 @@ def earliest_size(node: Node, g: Builder) -> Replacement:
     origin, is_scalar = _origin(result, run, g), rank(result) == 0
     reader = made_by(node.inputs[0], "Shape") if op(node) != "Shape" else node
     if reader is not None and reader.inputs[0] is origin:
-        require(reader is not node and not is_scalar and g.opset >= _SHAPE_HAS_BOUNDS)
+        require(reader is not node and not is_scalar and g.opset >= SHAPE_HAS_BOUNDS)
     if is_scalar:
         return g.Gather(g.Shape(origin), indices=shape(origin).index(run[0]), axis=0)
     return _read(origin, run, g)
@@ -89,7 +89,7 @@ def shape_without_data(node: Node, g: Builder) -> Replacement:
 def attention_length(node: Node, g: Builder) -> Replacement:
     """GroupQueryAttention reads its total length as a list of one size, which needs no Gather."""
     size, length = operand(node), node.outputs[0]
-    require(made_by(size, "Gather", alone=True) and rank(size) == 0 and g.opset >= _SHAPE_HAS_BOUNDS)
+    require(made_by(size, "Gather", alone=True) and rank(size) == 0 and g.opset >= SHAPE_HAS_BOUNDS)
     require(
         not length.is_graph_output() and all((op(reader), index) == _TOTAL_LENGTH for reader, index in length.uses())
     )
@@ -170,7 +170,7 @@ def _read(tensor: Value, run: Shape, g: Builder) -> Value:
     assert start is not None
     if len(run) == rank(tensor):
         return g.Shape(tensor)
-    if g.opset >= _SHAPE_HAS_BOUNDS:
+    if g.opset >= SHAPE_HAS_BOUNDS:
         return g.Shape(tensor, start=start, end=start + len(run))
     return g.Gather(g.Shape(tensor), indices=list(range(start, start + len(run))), axis=0)
 

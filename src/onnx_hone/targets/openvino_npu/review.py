@@ -15,8 +15,8 @@ from onnx_hone.qdq.quantization import Quantization, real_constant
 from onnx_hone.qdq.ranges import grid_range
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.match import made_by
-from onnx_hone.shapes.facts import is_constant
-from onnx_hone.targets.npu import FLOAT16_MAX, warn_of_large_constants
+from onnx_hone.shapes.facts import FLOAT16_MAX, is_constant
+from onnx_hone.targets.npu import warn_of_large_constants
 from onnx_hone.targets.openvino_npu.verdicts import Pair, Verdict
 from onnx_hone.targets.sizes import free_sizes
 

@@ -4,19 +4,14 @@ from __future__ import annotations
 
 from onnx_ir import DataType
 
-from onnx_hone.graph.kinds import COMPARISONS, RESHAPES
-
-
-def _names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
+from onnx_hone.graph.kinds import COMPARISONS, RESHAPES, names
 
 # The runtime removes these, or spells them out in operators that the HTP has.
-_EXPANDED = _names("CastLike Dropout Identity Mish ReduceLogSumExp")
-_MOVES = RESHAPES | _names("Concat Expand Gather GatherElements Identity ScatterND Slice Split Tile Transpose")
+_EXPANDED = names("CastLike Dropout Identity Mish ReduceLogSumExp")
+_MOVES = RESHAPES | names("Concat Expand Gather GatherElements Identity ScatterND Slice Split Tile Transpose")
 
 OPERATORS = (
-    _MOVES | COMPARISONS | _EXPANDED | _names("""
+    _MOVES | COMPARISONS | _EXPANDED | names("""
         Abs Add And ArgMax ArgMin Asin Atan Attention AveragePool BatchNormalization Bernoulli Cast Ceil Clip Conv
         ConvTranspose Cos CumSum DepthToSpace DequantizeLinear Div Einsum Elu Exp Floor GRU GatherND Gelu Gemm
         GlobalAveragePool GlobalMaxPool GridSample GroupNormalization HardSigmoid HardSwish If InstanceNormalization
@@ -31,43 +26,41 @@ OPERATORS = (
 )  # fmt: skip
 
 # All other operators take 4 axes at most.
-FIVE_AXES = (_MOVES - {"GatherElements"}) | COMPARISONS | _names("""
+FIVE_AXES = (_MOVES - {"GatherElements"}) | COMPARISONS | names("""
     Abs Add AveragePool Cast Clip Conv ConvTranspose DequantizeLinear Div Exp GatherND GlobalAveragePool GridSample
     LeakyRelu MatMul MaxPool Mul PRelu Pad Pow QuantizeLinear Reciprocal ReduceMax ReduceMean ReduceMin ReduceSum Relu
     Resize Sigmoid Softmax Sub Sum Where com.microsoft.QuickGelu
 """)  # fmt: skip
-FIVE_AXES_IF_QUANTIZED = _names("HardSigmoid Max Min")
-FIVE_AXES_IF_FLOAT = _names("Gelu com.microsoft.Gelu")
+FIVE_AXES_IF_QUANTIZED = names("HardSigmoid Max Min")
+FIVE_AXES_IF_FLOAT = names("Gelu com.microsoft.Gelu")
 # The compiler accepts these with 5 axes, and then fails on the whole model for some types and axes.
-FRAGILE_WITH_FIVE_AXES = _names("Cast Gather MatMul PRelu")
+FRAGILE_WITH_FIVE_AXES = names("Cast Gather MatMul PRelu")
 
 TYPES = frozenset((
     DataType.BOOL, DataType.FLOAT, DataType.FLOAT16, DataType.INT32, DataType.INT64,
     DataType.INT4, DataType.UINT4, DataType.INT8, DataType.UINT8, DataType.INT16, DataType.UINT16,
 ))  # fmt: skip
-CODE_TYPES = frozenset((DataType.INT8, DataType.UINT8, DataType.INT16, DataType.UINT16))
-
-ON_BOOLEANS = _MOVES | _names("And Cast CastLike If Not Or Xor")
-ON_INTEGERS = _MOVES | COMPARISONS | _names("""
+ON_BOOLEANS = _MOVES | names("And Cast CastLike If Not Or Xor")
+ON_INTEGERS = _MOVES | COMPARISONS | names("""
     Abs Add ArgMax ArgMin Cast CastLike Clip CumSum Div GatherND Max Min Mod Mul OneHot ReduceMax ReduceMin ReduceSum
     ScatterElements Sub TopK Where
 """)  # fmt: skip
 
 # The operators that have no unit with activations of these types.
-_NOT_SIGNED = _names("CumSum GatherElements GridSample HardSigmoid LRN LeakyRelu LogSoftmax Neg ScatterElements")
+_NOT_SIGNED = names("CumSum GatherElements GridSample HardSigmoid LRN LeakyRelu LogSoftmax Neg ScatterElements")
 NO_UNIT_FOR = {
-    DataType.UINT16: _names("LRN"),
-    DataType.INT8: _NOT_SIGNED | _names("RMSNormalization SimplifiedLayerNormalization"),
-    DataType.INT16: _NOT_SIGNED | _names("""
+    DataType.UINT16: names("LRN"),
+    DataType.INT8: _NOT_SIGNED | names("RMSNormalization SimplifiedLayerNormalization"),
+    DataType.INT16: _NOT_SIGNED | names("""
         Abs ArgMax ArgMin Asin Atan AveragePool Ceil Clip Cos DepthToSpace Exp Expand Floor GlobalAveragePool HardSwish
         LayerNormalization Log Min Pow ReduceMin Resize Round Sign Sin Tile
     """),
 }  # fmt: skip
 
-PRODUCTS = _names("Conv ConvTranspose Gemm MatMul")
-NORMS = _names("InstanceNormalization LayerNormalization RMSNormalization SimplifiedLayerNormalization")
+PRODUCTS = names("Conv ConvTranspose Gemm MatMul")
+NORMS = names("InstanceNormalization LayerNormalization RMSNormalization SimplifiedLayerNormalization")
 # Their 16-bit weights must have the middle code for a zero point.
-SYMMETRIC_WEIGHTS = _names("Gemm LayerNormalization")
+SYMMETRIC_WEIGHTS = names("Gemm LayerNormalization")
 
 # The first input from which on all must be constants.
 CONSTANT_FROM = {
@@ -84,5 +77,5 @@ ATTRIBUTES: dict[str, dict[str, tuple[object, ...]]] = {
     "LpNormalization": {"p": (2,)},
     "Pad": {"mode": ("constant", "edge", "reflect")},
 }
-NO_DILATION = _names("AveragePool ConvTranspose MaxPool")
-ONE_OUTPUT = _names("BatchNormalization LayerNormalization MaxPool")
+NO_DILATION = names("AveragePool ConvTranspose MaxPool")
+ONE_OUTPUT = names("BatchNormalization LayerNormalization MaxPool")

@@ -17,7 +17,6 @@ from onnx_hone.errors import HoneError
 from onnx_hone.graph.nodes import DQ, Q, op
 from onnx_hone.io.load import load
 from onnx_hone.options import Options
-from onnx_hone.shapes.infer import infer_model
 from onnx_hone.targets.placement import CpuNode, Placement, place
 from onnx_hone.targets.qnn_htp.chips import chip_of
 from onnx_hone.targets.qnn_htp.refusals import refusal
@@ -58,9 +57,7 @@ def _retrace(path: Path, options: Options, on_cpu: set[tuple[str, str]]) -> Plac
             return None
         return refusal(node, options) or (_NO_REASON if node.name and op(node) not in (Q, DQ) else None)
 
-    model = load(path).model
-    infer_model(model)
-    return place(model, why)
+    return place(load(path).model, why)
 
 
 def _ask(path: Path, options: Options) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 from onnx_ir import Node, Value
 
 from onnx_hone.compute.runtime import run_node
-from onnx_hone.errors import Unproved, require
+from onnx_hone.errors import Unproved, attempt, require
 from onnx_hone.graph.edges import use_count
 from onnx_hone.graph.kinds import COMPARISONS, ELEMENTWISE
 from onnx_hone.graph.nodes import Q, inputs, op
@@ -14,7 +14,6 @@ from onnx_hone.qdq.quantization import Quantization, real_constant
 from onnx_hone.qdq.units import data_inputs, is_float_operator
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import LOSSY, Replacement, rule
-from onnx_hone.rules.algebra.patterns.view import attempt
 from onnx_hone.shapes.facts import Array, byte_size, dtype, is_float
 from onnx_hone.targets.grids import bounds, grid_over, input_grid, output_grid
 from onnx_hone.targets.qnn_htp.accepted import OPERATORS

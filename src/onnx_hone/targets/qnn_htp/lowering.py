@@ -11,13 +11,12 @@ from onnx_hone.graph.nodes import attribute, maybe_input, number, op, operand, p
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.match import broadcasts_into, made_by
 from onnx_hone.rewrite.rule import EXACT, LOSSY, ROUNDING, Replacement, rule
-from onnx_hone.shapes.facts import constant, dtype, fixed, is_float, static_shape
+from onnx_hone.shapes.facts import INDEX_TYPES, constant, dtype, fixed, is_float, static_shape
 from onnx_hone.targets.grids import bounds, grid_over, input_grid, on_grid, output_grid, stored_on
 from onnx_hone.targets.qnn_htp.chains import QUANTIZED
 from onnx_hone.targets.qnn_htp.refusals import safe_rank
 from onnx_hone.targets.ranks import LOWERED, lowered
 
-_INTEGERS = (DataType.INT32, DataType.INT64)
 _BOOLEAN_DATA = {
     "Equal": (0, 1),
     "GatherND": (0,),
@@ -85,7 +84,7 @@ def cube_to_products(power: Node, g: Builder) -> Replacement:
 def spell_out_integer_sign(node: Node, g: Builder) -> Replacement:
     """Neg, Relu and Sign of integers become Sub, Max and Min."""
     x = operand(node)
-    require(dtype(x) in _INTEGERS)
+    require(dtype(x) in INDEX_TYPES)
     if op(node) == "Sign":
         return g.Min(g.Max(x, g.constant(-1, x)), g.constant(1, x))
     return g.Sub(g.constant(0, x), x) if op(node) == "Neg" else g.Max(x, g.constant(0, x))
@@ -95,7 +94,7 @@ def spell_out_integer_sign(node: Node, g: Builder) -> Replacement:
 def pad_to_concat(pad: Node, g: Builder) -> Replacement:
     """A Pad of integers becomes a Concat with constants for each axis."""
     x = operand(pad)
-    require(dtype(x) in _INTEGERS and attribute(pad, "mode") == "constant")
+    require(dtype(x) in INDEX_TYPES and attribute(pad, "mode") == "constant")
     filler, amounts = number(pad, "constant_value", 0), [fixed(pair) for pair in padding(pad)]
     require(np.min(amounts, initial=0) >= 0)
     added = np.prod(static_shape(pad.outputs[0])) - np.prod(static_shape(x))
@@ -163,5 +162,5 @@ def forward_cumsum(node: Node, g: Builder) -> Replacement:
 def inclusive_cumsum(node: Node, g: Builder) -> Replacement:
     """An exclusive CumSum of integers becomes the inclusive one, less its input."""
     x = operand(node)
-    require(attribute(node, "exclusive") and dtype(x) in _INTEGERS)
+    require(attribute(node, "exclusive") and dtype(x) in INDEX_TYPES)
     return g.Sub(g.like(node, exclusive=None), x)

@@ -8,13 +8,12 @@ from dataclasses import replace
 import numpy as np
 from onnx_ir import DataType, Node, Value
 
-from onnx_hone.errors import Unproved, require
+from onnx_hone.errors import Unproved, attempt, require
 from onnx_hone.graph.nodes import axis_of, inputs, op, operand
 from onnx_hone.qdq.quantization import Quantization
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, LOSSY, Replacement, rule
 from onnx_hone.rules.algebra.patterns.norms import Norm, l2_norm, norm
-from onnx_hone.rules.algebra.patterns.view import attempt
 from onnx_hone.shapes.facts import Array, rank, shape, static_shape
 from onnx_hone.targets.grids import (
     bounds,

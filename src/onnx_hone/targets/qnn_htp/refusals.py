@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from onnx_ir import DataType, Node, Value
 
-from onnx_hone.errors import Unproved
+from onnx_hone.errors import Unproved, attempt
 from onnx_hone.graph.edges import sole_reader, use_count
 from onnx_hone.graph.kinds import RESHAPES
 from onnx_hone.graph.nodes import DQ, Q, attribute, axis_of, inputs, maybe_input, op, operand, subgraphs
@@ -15,16 +15,14 @@ from onnx_hone.qdq.quantization import Quantization
 from onnx_hone.qdq.units import data_inputs, dequantizer, is_float_operator, why_not_enclosed
 from onnx_hone.rewrite.match import made_by
 from onnx_hone.rules.algebra.patterns.activations import gelu
-from onnx_hone.rules.algebra.patterns.view import PLAIN, attempt
-from onnx_hone.shapes.facts import is_constant, is_float, maybe_shape, rank
+from onnx_hone.rules.algebra.patterns.view import PLAIN
+from onnx_hone.shapes.facts import INDEX_TYPES, is_constant, is_float, maybe_shape, rank
 from onnx_hone.targets import npu
 from onnx_hone.targets.grids import input_grid, middle_code
 from onnx_hone.targets.placement import is_known_at_load
 from onnx_hone.targets.qnn_htp import accepted
 from onnx_hone.targets.qnn_htp.chips import Chip, chip_of
 from onnx_hone.targets.ranks import LOWERED, highest_rank
-
-_INTEGERS = (DataType.INT32, DataType.INT64)
 
 
 def refusal(node: Node, options: Options) -> str | None:
@@ -73,7 +71,7 @@ def rank_limit(node: Node) -> int:
 
 def safe_rank(node: Node) -> int:
     """The rank up to which the node is taken, be it quantized now or later."""
-    is_on_integers = op(node) != "Concat" and any(value.dtype in _INTEGERS for value in node.outputs)
+    is_on_integers = op(node) != "Concat" and any(value.dtype in INDEX_TYPES for value in node.outputs)
     return 5 if op(node) in accepted.FIVE_AXES - accepted.FRAGILE_WITH_FIVE_AXES and not is_on_integers else 4
 
 
@@ -87,13 +85,13 @@ def type_fault(node: Node) -> str | None:
         return None
     on_booleans = name in accepted.ON_BOOLEANS or name == "Where"
     if (data.dtype == DataType.BOOL and not on_booleans) or (
-        data.dtype in _INTEGERS and name not in accepted.ON_INTEGERS
+        data.dtype in INDEX_TYPES and name not in accepted.ON_INTEGERS
     ):
         return f"the HTP has no {name} on {data.dtype.name.lower()}"
     if name == "Pow" and not is_float(node.inputs[1]):
         return "its exponent is an integer"
     result = node.outputs[0]
-    needs_int64_kernel = name in ("GatherND", "Transpose") or (name == "Cast" and data.dtype not in _INTEGERS)
+    needs_int64_kernel = name in ("GatherND", "Transpose") or (name == "Cast" and data.dtype not in INDEX_TYPES)
     if needs_int64_kernel and result.dtype == DataType.INT64 and result.is_graph_output():
         return f"the HTP has no such {name} whose result is an int64 graph output"
     return None

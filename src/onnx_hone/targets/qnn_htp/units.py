@@ -8,13 +8,12 @@ from dataclasses import replace
 import numpy as np
 from onnx_ir import DataType, Node, Value
 
-from onnx_hone.errors import Unproved, require
+from onnx_hone.errors import Unproved, attempt, require
 from onnx_hone.graph.nodes import inputs, maybe_input, op, operand
 from onnx_hone.qdq.quantization import Quantization, quantized_constant, real_constant
 from onnx_hone.qdq.units import data_inputs, dequantizer, keeps_parameters, why_not_enclosed
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, LOSSY, Replacement, rule
-from onnx_hone.rules.algebra.patterns.view import attempt
 from onnx_hone.shapes.facts import byte_size, dtype, is_constant, is_float, size, static_shape
 from onnx_hone.targets.grids import bounds, grid_over, input_grid, output_grid, stored_on
 from onnx_hone.targets.qnn_htp.accepted import NO_UNIT_FOR, NORMS, PRODUCTS

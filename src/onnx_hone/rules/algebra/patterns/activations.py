@@ -8,10 +8,10 @@ from typing import Literal
 
 from onnx_ir import Node, Value
 
-from onnx_hone.errors import Unproved, require
+from onnx_hone.errors import Unproved, attempt, require
 from onnx_hone.graph.nodes import op
 from onnx_hone.rules.algebra.patterns.terms import only, terms_in, terms_of, two
-from onnx_hone.rules.algebra.patterns.view import PLAIN, View, attempt
+from onnx_hone.rules.algebra.patterns.view import PLAIN, View
 
 _TANH_SLOPE = math.sqrt(2 / math.pi)
 _TANH_CUBIC = 0.044715

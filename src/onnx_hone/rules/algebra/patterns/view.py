@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from onnx_ir import Node, Value
 
-from onnx_hone.errors import Unproved, require
+from onnx_hone.errors import Unproved, attempt, require
 from onnx_hone.graph.edges import sole_reader, use_count
 from onnx_hone.graph.nodes import op, operand
 from onnx_hone.rewrite.match import fill
@@ -77,14 +77,6 @@ class View:
                 return node, found
             node = self.reader(node.outputs[0])
         raise Unproved
-
-
-def attempt(function: Callable[..., T], *arguments: object) -> T | None:
-    """The function's result, or None if it gives up."""
-    try:
-        return function(*arguments)
-    except Unproved:
-        return None
 
 
 PLAIN = View()
