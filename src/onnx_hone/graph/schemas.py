@@ -35,6 +35,9 @@ class Signature:
 
 @functools.cache
 def signature(op_type: str, version: int, domain: str = "") -> Signature | None:
+    """ONNX Runtime's Q and DQ take the signature of the standard ones, which they follow."""
+    if domain == MICROSOFT and op_type in ("QuantizeLinear", "DequantizeLinear"):
+        return signature(op_type, 21)
     try:
         schema = onnx.defs.get_schema(op_type, version, domain)
     except onnx.defs.SchemaError:
@@ -69,10 +72,7 @@ def _plain(default: onnx.AttributeProto) -> Any:
 
 
 def signature_of(node: Node) -> Signature | None:
-    """The node's signature. ONNX Runtime's Q and DQ take that of the standard ones, which they follow."""
-    if node.domain == MICROSOFT and node.op_type in ("QuantizeLinear", "DequantizeLinear"):
-        return signature(node.op_type, 21)
-    return signature(node.op_type, node.version, node.domain) if node.version else None
+    return signature(node.op_type, node.version or 0, node.domain)
 
 
 def forbidden_type(node: Node) -> DataType | None:

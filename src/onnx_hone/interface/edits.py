@@ -8,9 +8,9 @@ import onnx_ir as ir
 from onnx_ir import DataType, Value
 
 from onnx_hone.graph.edges import set_input
-from onnx_hone.graph.nodes import values
 from onnx_hone.rewrite.constants import array_tensor, new_constant
-from onnx_hone.rewrite.names import Names
+from onnx_hone.rewrite.heirs import hand_over
+from onnx_hone.rewrite.names import value_names
 from onnx_hone.shapes.facts import Array
 from onnx_hone.shapes.infer import infer
 
@@ -18,7 +18,7 @@ from onnx_hone.shapes.infer import infer
 class GraphEdits:
     def __init__(self, model: ir.Model) -> None:
         self._model = model
-        self.names = Names(value.name for value in values(model.graph))
+        self.names = value_names(model)
 
     def constant(self, array: Array, name: str) -> Value:
         value = new_constant(array_tensor(array))
@@ -26,9 +26,10 @@ class GraphEdits:
         self._model.graph.initializers.add(value)
         return value
 
-    def behind(self, value: Value, op_type: str, *others: Value, **attributes: Any) -> Value:
+    def behind(self, value: Value, op_type: str, *others: Value, domain: str = "", **attributes: Any) -> Value:
         """The output of a new node that reads the value, placed as early as it can be."""
-        node = ir.node(op_type, [value, *others], attributes, name="", version=self._model.opset_imports.get(""))
+        version = self._model.opset_imports.get(domain)
+        node = ir.node(op_type, [value, *others], attributes, domain=domain, name="", version=version)
         node.outputs[0].name = self.names.fresh(f"{value.name}_{op_type}")
         graph, producer = value.graph, value.producer()
         assert graph is not None
@@ -57,9 +58,7 @@ class GraphEdits:
         graph = old.graph
         if graph is None or not old.is_graph_output():
             return
-        while old.is_graph_output():
-            graph.outputs[graph.outputs.index(old)] = new
-        new.shape, new.doc_string = old.shape, old.doc_string
-        new.metadata_props.update(old.metadata_props)
+        graph.outputs[:] = [new if value is old else value for value in graph.outputs]
+        new.shape = old.shape
         if not old.is_graph_input():
-            old.name, new.name = new.name, old.name
+            hand_over(old, new, new.name)

@@ -26,6 +26,7 @@ from onnx_hone.graph.schemas import (
 from onnx_hone.interface.adapters import adapt
 from onnx_hone.interface.edits import GraphEdits
 from onnx_hone.rewrite.constants import array_tensor
+from onnx_hone.rewrite.heirs import hand_over
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.names import Names
 from onnx_hone.shapes.declare import proved_shape
@@ -152,8 +153,8 @@ def _splice(node: Node, converted: ir.Graph, version: int, names: Names) -> list
     heir.metadata_props.update(node.metadata_props)
     node.prepend(nodes)
     for result, old in results.items():
-        result.name, result.type, result.shape, result.doc_string = old.name, old.type, old.shape, old.doc_string
-        result.metadata_props.update(old.metadata_props)
+        hand_over(old, result, old.name)
+        result.type, result.shape = old.type, old.shape
         result.meta.update(old.meta)
         set_facts(result, facts(old))
         old.replace_all_uses_with(result, replace_graph_outputs=True)

@@ -10,14 +10,14 @@ from onnx_ir import Graph, Node, Value
 
 from onnx_hone.errors import HoneError, Unproved
 from onnx_hone.graph import edges
-from onnx_hone.graph.nodes import DQ, Q, inputs, op, operand, values
+from onnx_hone.graph.nodes import DQ, Q, inputs, op, operand
 from onnx_hone.interface.channels import new_layout
-from onnx_hone.io.carried import names_set_aside
 from onnx_hone.layout.perms import Perm
 from onnx_hone.options import Options
 from onnx_hone.qdq.quantization import Quantization
+from onnx_hone.rewrite.heirs import hand_over
 from onnx_hone.rewrite.journal import Bridge, Journal
-from onnx_hone.rewrite.names import Names
+from onnx_hone.rewrite.names import Names, value_names
 from onnx_hone.rewrite.tidy import register_constants
 from onnx_hone.shapes.facts import is_float, maybe_shape
 from onnx_hone.shapes.infer import infer_model
@@ -39,7 +39,7 @@ def quantize_io(model: ir.Model, options: Options, journal: Journal) -> None:
         raise HoneError(
             "--quantized-io needs a Q behind an input or a DQ in front of an output, and the model has none"
         )
-    names = Names([*(value.name for value in values(graph)), *names_set_aside(model)])
+    names = value_names(model)
     for is_input, interface in ((True, fed), (False, dict.fromkeys(graph.outputs))):
         for value in filter(is_float, interface):
             name = value.name or ""
@@ -105,8 +105,8 @@ def _copy_of(value: Value, place: Node) -> Value:
 
 def _replace_output(graph: Graph, old: Value, new: Value) -> None:
     """The new value takes the old one's place, name, declared shape and notes."""
-    new.name, new.shape, new.doc_string = old.name, old.shape, old.doc_string
-    new.metadata_props.update(old.metadata_props)
+    hand_over(old, new, old.name)
+    new.shape = old.shape
     graph.outputs[:] = [new if value is old else value for value in graph.outputs]
 
 

@@ -8,10 +8,10 @@ import onnx_ir as ir
 from onnx_ir import DataType, Graph, Node
 
 from onnx_hone.errors import HoneError
-from onnx_hone.graph.nodes import graphs, label, op, subgraphs, values, walk
+from onnx_hone.graph.nodes import graphs, label, op, subgraphs, walk
 from onnx_hone.graph.schemas import NEWEST_OPSET, signature_of
 from onnx_hone.io.carried import CARRIED
-from onnx_hone.rewrite.names import Names
+from onnx_hone.rewrite.names import Names, node_names, value_names
 from onnx_hone.rewrite.tidy import sort
 
 _TYPE_ATTRIBUTES = ("to", "output_dtype")
@@ -23,7 +23,7 @@ def repair(model: ir.Model) -> bool:
     if "ai.onnx" in imports:
         imports.setdefault("", imports.pop("ai.onnx"))
     scopes = graphs(model.graph)
-    node_names = Names(node.name for node in walk(model.graph))
+    names = node_names(model)
     for graph in scopes:
         graph.name = graph.name or ("main" if graph is model.graph else "body")
         _check_text(*imports, *graph.initializers, *(value.name for value in graph.inputs))
@@ -33,10 +33,10 @@ def repair(model: ir.Model) -> bool:
             node.version = imports.get(node.domain)
             _check_node(node)
             if node.name and node.name in seen:  # ONNX Runtime refuses two nodes of one name.
-                node.name, renamed = node_names.fresh(node.name), True
+                node.name, renamed = names.fresh(node.name), True
             seen.add(node.name)
     if len(scopes) > 1:
-        _rename_shadows(model.graph, set(), Names(value.name for value in values(model.graph)))
+        _rename_shadows(model.graph, set(), value_names(model))
     try:
         sort(model.graph)
     except ValueError as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -20,7 +21,7 @@ from onnx_hone.errors import HoneError
 
 _CHUNK_BYTES = 1 << 18  # It stays in the cache between reading and writing.
 _LEADING_BYTES = 256
-_TILE = 128
+_TILE = 384
 
 
 @dataclass(frozen=True)
@@ -89,19 +90,23 @@ class ComputedTensor(ir.LazyTensor):
         def compute() -> TensorProtocol:
             with np.errstate(all="ignore"):
                 array = np.asarray(function(*(source.numpy() for source in sources)))
-                return ir.Tensor(_contiguous(array.astype(dtype.numpy(), copy=False).reshape(shape)))
+                return ir.Tensor(_contiguous(array.astype(dtype.numpy(), copy=False)).reshape(shape))
 
         super().__init__(compute, dtype, ir.Shape(shape, frozen=True))
         self.steps: int = 1 + sum(source.steps for source in sources if isinstance(source, ComputedTensor))
 
 
 def _contiguous(array: npt.NDArray[Any]) -> npt.NDArray[Any]:
-    """numpy copies a transposed matrix with a cache miss for each element. In bands it is several times faster."""
-    if array.ndim != 2 or array.flags.c_contiguous:
+    """numpy copies a transposed matrix with a cache miss for each element. Tile by tile it is much faster."""
+    if array.ndim != 2 or not array.flags.f_contiguous or array.flags.c_contiguous:
         return np.asarray(array, order="C")
     copy = np.empty(array.shape, array.dtype)
-    for column in range(0, array.shape[1], _TILE):
-        copy[:, column : column + _TILE] = array[:, column : column + _TILE]
+    spare = np.empty((_TILE, _TILE + 16), array.dtype).T  # Rows a power of two apart would evict each other.
+    for column, row in itertools.product(range(0, array.shape[1], _TILE), range(0, array.shape[0], _TILE)):
+        place = np.s_[row : row + _TILE, column : column + _TILE]
+        tile = spare[: copy[place].shape[0], : copy[place].shape[1]]
+        tile[...] = array[place]
+        copy[place] = tile
     return copy
 
 

@@ -4,37 +4,29 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
+import onnx
 import onnx_ir as ir
-from onnx_ir import DataType, Graph, Node, Value
+from onnx_ir import Attr, DataType, Graph, Node, Value
 
-from onnx_hone.compute.runtime import has_kernel
 from onnx_hone.errors import Unproved, require
 from onnx_hone.graph import edges
-from onnx_hone.graph.nodes import DQ, OLDER_NAMES, Q, inputs, label, op, values, walk
-from onnx_hone.graph.schemas import Signature, first_opset_with, forbidden_type, signature_of
+from onnx_hone.graph.nodes import OLDER_NAMES, label, values, walk
+from onnx_hone.graph.schemas import Signature, signature, signature_of
 from onnx_hone.options import Options
 from onnx_hone.rewrite.constants import ConstantPool, array_tensor, computed_tensor, new_constant
+from onnx_hone.rewrite.edit import Draft
 from onnx_hone.rewrite.guards import RoundingGuard
 from onnx_hone.rewrite.journal import Journal
+from onnx_hone.rewrite.kernels import Kernels
 from onnx_hone.shapes.facts import Array, byte_size, dtype, is_constant, set_constant
 from onnx_hone.shapes.infer import infer
 
 T = TypeVar("T")
 
 _LEAST_GROWTH_LIMIT = 64 * 1024
-_ANY_TYPE = frozenset(("Concat", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"))
-
-
-@dataclass
-class Draft:
-    """A node that a rule has made, and the node whose name and notes it takes if that one goes."""
-
-    node: Node
-    origin: Node | None = None
 
 
 class Builder:
@@ -50,7 +42,7 @@ class Builder:
         self._visited: Node | None = None
         self._memos: dict[Hashable, Any] = {}
         self._rounding = RoundingGuard([])
-        self._kernels = {_kernel(node) for node in walk(model.graph)}
+        self._kernels = Kernels(walk(model.graph))
 
     def __getattr__(self, op_type: str) -> Callable[..., Value]:
         """`g.Add(a, b)` is `g.op("Add", a, b)`."""
@@ -71,10 +63,13 @@ class Builder:
     ) -> Sequence[Value]:
         """The outputs of a new node that has `count` of them."""
         version = self.model.opset_imports.get(domain, 1) if domain else self.opset
-        node = Node(domain, op_type, (), version=version, num_outputs=count)
-        if signature_of(node) is None and not domain and first_opset_with(op_type, self.opset):
+        known = signature(op_type, version, domain)
+        if known is None and not domain:
+            if not onnx.defs.has(op_type):
+                raise ValueError(f"ONNX has no operator {op_type}")
             self.want(op_type)
-        return self._draft(node, list(operands), arguments, None)
+        placed, attributes = self._placed(known, operands, {}, arguments)
+        return self._draft(Node(domain, op_type, placed, attributes, version=version, num_outputs=count))
 
     def like(self, original: Node, *operands: Value | None, **arguments: Any) -> Value:
         """The first output of `copy`."""
@@ -83,11 +78,13 @@ class Builder:
     def copy(self, original: Node, *operands: Value | None, **arguments: Any) -> Sequence[Value]:
         """The outputs of a copy of a node, with other first inputs and other arguments. None takes one away."""
         outputs = [Value(name="" if value.name == "" else None) for value in original.outputs]
+        operands = (*operands, *original.inputs[len(operands) :])
+        placed, attributes = self._placed(signature_of(original), operands, original.attributes.data, arguments)
         node = Node(
-            original.domain, original.op_type, (), original.attributes, overload=original.overload,
+            original.domain, original.op_type, placed, attributes, overload=original.overload,
             version=original.version, outputs=outputs,
         )  # fmt: skip
-        return self._draft(node, [*operands, *original.inputs[len(operands) :]], arguments, original)
+        return self._draft(node, original)
 
     def clone(self, body: Graph) -> Graph:
         """A copy of a subgraph. One that this sweep has edited may be out of order, so the rule waits for the next."""
@@ -150,76 +147,47 @@ class Builder:
         self.journal.wanted_ops[op_type].add(label(self._visited))
         raise Unproved
 
-    def _draft(
-        self, blank: Node, operands: list[Value | None], arguments: dict[str, Any], origin: Node | None
-    ) -> Sequence[Value]:
-        known = signature_of(blank)
-        for name, argument in arguments.items():
-            self._place(blank, known, operands, name, argument)
-        while operands and operands[-1] is None:
-            operands.pop()
-        node = Node(
-            blank.domain, blank.op_type, operands, blank.attributes, overload=blank.overload, version=blank.version,
-            outputs=[Value(name=value.name) for value in blank.outputs],
-        )  # fmt: skip
+    def _draft(self, node: Node, origin: Node | None = None) -> Sequence[Value]:
+        assert self._visited is not None
         self._drafts.append(Draft(node, origin))
         infer(node)
-        require(self._is_portable(node, known))
+        require(self._kernels.allow(node, self._visited))
         return node.outputs
 
-    def _place(self, node: Node, known: Signature | None, operands: list[Value | None], name: str, value: Any) -> None:
-        """Put an argument where this opset has it."""
-        if known is not None and name in known.inputs:
-            index = known.inputs[name]
-            operands.extend([None] * (index + 1 - len(operands)))
-            if value is not None and not isinstance(value, Value):
-                value = self.constant(value, self._argument_type(known, index, operands))
-            operands[index] = value
-            return
-        if known is not None and name not in known.attributes:
-            name = OLDER_NAMES.get(name, name)
-        if value is None:
-            node.attributes.pop(name, None)
-        else:
-            require(not isinstance(value, Value) and (known is None or name in known.attributes))
-            value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
-            node.attributes[name] = ir.convenience.convert_attribute(
-                name, value, known.attributes[name] if known else None
-            )
-
-    @staticmethod
-    def _argument_type(known: Signature, index: int, operands: Sequence[Value | None]) -> DataType:
-        formals, allowed = known.schema.inputs, known.input_types[index]
-        for formal, earlier in zip(formals[:index], operands, strict=False):
-            if earlier is not None and formal.type_str == formals[index].type_str:
-                return dtype(earlier)
-        return next((kind for kind in (DataType.INT64, DataType.FLOAT) if kind in allowed), min(allowed))
-
-    def _is_portable(self, node: Node, known: Signature | None) -> bool:
-        """Whether the node is valid, and runs in ONNX Runtime if what it replaces did."""
-        if forbidden_type(node):
-            return False
-        kernel = _kernel(node)
-        if kernel in self._kernels or (op(node) in _ANY_TYPE and all(map(_fills_bytes, kernel[2][:1]))):
-            return True
-        if known is not None and not node.domain and op(node) not in (Q, DQ) and set(kernel[2][:1]) <= {DataType.FLOAT}:
-            return True
-        assert self._visited is not None
-        is_standard = known is not None and not node.domain
-        if has_kernel(node) or (is_standard and op(self._visited) != "Constant" and not has_kernel(self._visited)):
-            self._kernels.add(kernel)
-            return True
-        return False
+    def _placed(
+        self, known: Signature | None, first: Sequence[Value | None], kept: dict[str, Attr], arguments: dict[str, Any]
+    ) -> tuple[list[Value | None], list[Attr]]:
+        """A node's inputs and attributes, with each argument where this opset has it."""
+        operands, attributes = list(first), dict(kept)
+        for name, value in arguments.items():
+            if known is not None and name in known.inputs:
+                index = known.inputs[name]
+                operands.extend([None] * (index + 1 - len(operands)))
+                is_ready = value is None or isinstance(value, Value)
+                operands[index] = value if is_ready else self.constant(value, _argument_type(known, index, operands))
+                continue
+            name = name if known is None or name in known.attributes else OLDER_NAMES.get(name, name)
+            if value is None:
+                attributes.pop(name, None)
+            else:
+                attributes[name] = _attribute(known, name, value)
+        while operands and operands[-1] is None:
+            operands.pop()
+        return operands, list(attributes.values())
 
 
-def _kernel(node: Node) -> tuple[str, str, tuple[DataType | None, ...]]:
-    """What picks a runtime's kernel. Where's first input is always boolean, so its second leads."""
-    types = tuple(dict.fromkeys(value.dtype for value in (*inputs(node)[node.op_type == "Where" :], *node.outputs)))
-    return node.domain, node.op_type, types
+def _attribute(known: Signature | None, name: str, value: Any) -> Attr:
+    require(not isinstance(value, Value) and (known is None or name in known.attributes))
+    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    return ir.convenience.convert_attribute(name, value, known.attributes[name] if known else None)
 
 
-def _fills_bytes(kind: DataType | None) -> bool:
-    return kind == DataType.STRING or bool(kind and kind.bitwidth >= 8)
+def _argument_type(known: Signature, index: int, operands: Sequence[Value | None]) -> DataType:
+    formals, allowed = known.schema.inputs, known.input_types[index]
+    for formal, earlier in zip(formals[:index], operands, strict=False):
+        if earlier is not None and formal.type_str == formals[index].type_str:
+            return dtype(earlier)
+    return next((kind for kind in (DataType.INT64, DataType.FLOAT) if kind in allowed), min(allowed))
 
 
 def _converted(array: Array, to: DataType) -> Array:

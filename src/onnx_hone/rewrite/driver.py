@@ -13,7 +13,8 @@ from onnx_hone.errors import HoneError
 from onnx_hone.graph.edges import sole_reader, use_count
 from onnx_hone.graph.kinds import CONTROL_FLOW
 from onnx_hone.graph.nodes import label, op
-from onnx_hone.rewrite.rewriter import Edit, Rewriter
+from onnx_hone.rewrite.edit import Edit
+from onnx_hone.rewrite.rewriter import Rewriter
 from onnx_hone.rewrite.rule import ANY, Rule
 from onnx_hone.shapes.facts import facts
 from onnx_hone.shapes.infer import infer

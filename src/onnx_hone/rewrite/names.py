@@ -5,6 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 
+import onnx_ir as ir
+
+from onnx_hone.graph.nodes import values, walk
+from onnx_hone.io.carried import names_set_aside
+
 
 class Names:
     def __init__(self, used: Iterable[str | None]) -> None:
@@ -22,3 +27,11 @@ class Names:
     def for_outer_scope(self, name: str) -> str:
         """The name for something that leaves its subgraph, where a sibling subgraph may use the same one."""
         return name if self._uses[name] <= 1 else self.fresh(name)
+
+
+def value_names(model: ir.Model) -> Names:
+    return Names([*(value.name for value in values(model.graph)), *names_set_aside(model)])
+
+
+def node_names(model: ir.Model) -> Names:
+    return Names(node.name for node in walk(model.graph))

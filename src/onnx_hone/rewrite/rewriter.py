@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 
 import onnx_ir as ir
 from onnx_ir import Graph, Node, Value
 
 from onnx_hone.errors import Unproved
 from onnx_hone.graph import edges
-from onnx_hone.graph.nodes import inputs, label, op, values, walk
-from onnx_hone.io.carried import names_set_aside
+from onnx_hone.graph.nodes import inputs, label, op, walk
 from onnx_hone.options import Options
-from onnx_hone.rewrite.builder import Builder, Draft
+from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.edit import Draft, Edit
 from onnx_hone.rewrite.guards import RoundingGuard, TargetGuard, UnitGuard, divides_by_constant_zero
+from onnx_hone.rewrite.heirs import name_nodes, name_values
 from onnx_hone.rewrite.journal import Journal, Rewrite
-from onnx_hone.rewrite.names import Names
+from onnx_hone.rewrite.names import node_names, value_names
 from onnx_hone.rewrite.rule import ROUNDING, Answer, Rule
 from onnx_hone.rewrite.tidy import register_constants, sort
 from onnx_hone.shapes.facts import SMALL_BYTES, byte_size, constant, is_constant, is_float
@@ -26,27 +26,12 @@ from onnx_hone.shapes.infer import infer_model
 _FIRST_IDENTITY: dict[type, int] = {ir.SequenceType: 14, ir.OptionalType: 16}
 
 
-@dataclass
-class Edit:
-    replaced: dict[Value, Value]
-    moved_uses: list[tuple[Node, int, Value]] = field(default_factory=list)
-    moved_outputs: list[tuple[Graph, int, Value]] = field(default_factory=list)
-    born: list[Node] = field(default_factory=list)
-    dead: dict[Node, None] = field(default_factory=dict)
-    # Values that gained or lost a reader.
-    touched: list[Value] = field(default_factory=list)
-
-    @property
-    def readers(self) -> list[Node]:
-        return [node for node, _, _ in self.moved_uses if node not in self.dead]
-
-
 class Rewriter(Builder):
     def __init__(self, model: ir.Model, options: Options, journal: Journal) -> None:
         """The model must have fresh facts, and has them again after `settle`."""
         super().__init__(model, options, journal)
-        self.value_names = Names([*(value.name for value in values(model.graph)), *names_set_aside(model)])
-        self.node_names = Names(node.name for node in walk(model.graph))
+        self._value_names = value_names(model)
+        self._node_names = node_names(model)
         self._target = TargetGuard(options)
         self._is_settled = True
         self._nodes: list[Node] | None = None
@@ -72,7 +57,7 @@ class Rewriter(Builder):
         for graph, nodes in by_graph.items():
             graph.remove(nodes)
         self.erased.clear()
-        register_constants(self.model.graph, self.value_names)
+        register_constants(self.model.graph, self._value_names)
         sort(self.model.graph)
         infer_model(self.model)
         self._is_settled, self._nodes = True, None
@@ -202,8 +187,8 @@ class Rewriter(Builder):
     def _keep(self, node: Node, edit: Edit) -> None:
         self._is_settled = False
         self.erased.update(edit.dead)
-        self._name_values(node, edit)
-        self._name_nodes(node, edit)
+        name_values(node, edit, self._drafts, self._value_names)
+        name_nodes(node, edit, self._drafts, self._node_names)
         if edit.born:
             node.prepend(edit.born)
         for born in edit.born:
@@ -214,68 +199,12 @@ class Rewriter(Builder):
         for old, new in edit.replaced.items():
             self._rounding.note_replacement(old, new)
 
-    def _name_values(self, node: Node, edit: Edit) -> None:
-        for draft in self._drafts:  # Inlined from a subgraph.
-            for value in draft.node.outputs:
-                if value.name:
-                    value.name = self.value_names.for_outer_scope(value.name)
-        for graph, index, old in edit.moved_outputs:
-            new = graph.outputs[index]
-            if graph.outputs.index(new) == index:
-                _hand_over(old, new, self.value_names.fresh(f"{old.name}_before"))
-                new.type, new.shape = old.type or new.type, old.shape
-        outputs = {old for _, _, old in edit.moved_outputs}
-        for old, new in edit.replaced.items():
-            new.type = new.type or old.type
-            if new.name is None and old.name and old not in outputs and old.producer() in edit.dead:
-                _hand_over(old, new, old.name)
-        for draft in self._drafts:
-            for index, value in enumerate(draft.node.outputs):
-                if value.name is None and draft.node not in edit.dead:
-                    origin = draft.origin.outputs[index] if draft.origin else _subject(node, edit)
-                    value.name = self.value_names.fresh(_derived(origin.name, draft.node))
-
-    def _name_nodes(self, node: Node, edit: Edit) -> None:
-        heirs = {new.producer(): old.producer() for old, new in edit.replaced.items()}
-        taken: set[Node] = set()
-        for draft in sorted(self._drafts, key=lambda draft: draft.origin is None):
-            new, origin = draft.node, draft.origin or heirs.get(draft.node)
-            if new in edit.dead:
-                continue
-            if new.name:
-                new.name = self.node_names.for_outer_scope(new.name)
-            elif origin is not None and origin in edit.dead and origin not in taken:
-                taken.add(origin)
-                new.name, new.doc_string = origin.name, origin.doc_string
-                new.metadata_props.update(origin.metadata_props)
-            elif new.name is None:
-                new.name = self.node_names.fresh(_derived(node.name, new)) if node.name else ""
-
-
-_LONGEST_STEM = 120
-
 
 def _is_carrier(node: Node | None, new: Value) -> bool:
     """Whether it is already an Identity of this value, or of a constant that this one copies."""
     if node is None or op(node) != "Identity":
         return False
     return node.inputs[0] is new or (is_constant(node.inputs[0]) and is_constant(new))
-
-
-def _subject(node: Node, edit: Edit) -> Value:
-    """A value whose name says where the edit took place."""
-    return next((new for new in edit.replaced.values() if new.name and new.producer() in edit.born), node.outputs[0])
-
-
-def _derived(stem: str | None, node: Node) -> str:
-    return f"{(stem or '')[:_LONGEST_STEM]}_{node.op_type}"
-
-
-def _hand_over(old: Value, new: Value, old_name: str) -> None:
-    """The new value takes the old one's name and notes."""
-    new.name, old.name = old.name, old_name
-    new.doc_string = old.doc_string or new.doc_string
-    new.metadata_props.update(old.metadata_props)
 
 
 def _pairs(node: Node, answer: Answer) -> dict[Value, Value] | None:

@@ -11,7 +11,8 @@ from onnx_hone.graph.nodes import attribute, maybe_input, positive
 from onnx_hone.shapes import dims
 from onnx_hone.shapes.dims import Dim
 from onnx_hone.shapes.facts import maybe_shape, shape
-from onnx_hone.shapes.operators import HANDLERS, Sizes, broadcast_shapes, shape_of, shapes_of
+from onnx_hone.shapes.handlers import HANDLERS, Sizes, shape_of, shapes_of
+from onnx_hone.shapes.operators import broadcast_shapes
 
 FLOAT, INT32 = DataType.FLOAT, DataType.INT32
 # For each output: its type, or the index of an input of its type. The last entry stands for all later outputs.

@@ -14,11 +14,11 @@ from onnx_hone.errors import Unproved
 from onnx_hone.graph.kinds import CONTROL_FLOW
 from onnx_hone.graph.nodes import DQ, Q, attribute, maybe_input, op, positive, subgraphs
 from onnx_hone.graph.schemas import signature_of
-from onnx_hone.shapes import dims
+from onnx_hone.shapes import dims, images, operators  # noqa: F401  These two fill HANDLERS.
 from onnx_hone.shapes.contents import FOLLOWED, contents
 from onnx_hone.shapes.contrib import CONTRIB_TYPES
 from onnx_hone.shapes.facts import INDEX_TYPES, MOST_ELEMENTS, facts, maybe_shape, set_constant, shape, static_shape
-from onnx_hone.shapes.operators import HANDLERS, Sizes
+from onnx_hone.shapes.handlers import HANDLERS, Sizes
 from onnx_hone.shapes.standard import infer_with_onnx
 
 UNKNOWN_NAMES = (None, "", "?", "-1")

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import functools
 import itertools
-import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from typing import TypeAlias
+from collections.abc import Iterable, Sequence
 
-import numpy as np
-from onnx_ir import Node, Value
+from onnx_ir import Node
 
 from onnx_hone.errors import require
 from onnx_hone.graph import kinds
@@ -21,7 +18,6 @@ from onnx_hone.graph.nodes import (
     axis_of,
     inputs,
     ints,
-    maybe_input,
     op,
     operand,
     padding,
@@ -34,28 +30,10 @@ from onnx_hone.graph.nodes import (
 )  # fmt: skip
 from onnx_hone.shapes import dims
 from onnx_hone.shapes.dims import Dim, Shape
-from onnx_hone.shapes.facts import constant, elements, facts, is_constant, maybe_shape, rank, shape, static_shape
+from onnx_hone.shapes.facts import maybe_shape, rank, shape
+from onnx_hone.shapes.handlers import Sizes, as_shape, shape_of, shapes_of
 from onnx_hone.shapes.reshape import resolve_target
-from onnx_hone.shapes.windows import kernel_positions, slice_length
-
-Sizes: TypeAlias = Sequence[Dim | None]  # None is a size that is not known.
-Handler: TypeAlias = Callable[[Node], Sequence[Sizes | None]]
-HANDLERS: dict[str, Handler] = {}
-
-
-def shapes_of(*ops: str) -> Callable[[Handler], Handler]:
-    """Register a function that gives the shape of each output."""
-
-    def register(handler: Handler) -> Handler:
-        HANDLERS.update(dict.fromkeys(ops, handler))
-        return handler
-
-    return register
-
-
-def shape_of(*ops: str) -> Callable[[Callable[[Node], Sizes]], Handler]:
-    """Register a function that gives the shape that all outputs have."""
-    return lambda handler: shapes_of(*ops)(lambda node: [handler(node)] * len(node.outputs))
+from onnx_hone.shapes.windows import slice_length
 
 
 def broadcast_shapes(*shapes: Sequence[Dim]) -> Shape:
@@ -69,10 +47,6 @@ def broadcast_shapes(*shapes: Sequence[Dim]) -> Shape:
 def _agreed(candidates: Iterable[Dim]) -> Dim:
     """The most telling of several sizes that must be equal for the node to run."""
     return min(candidates, key=lambda size: (not isinstance(size, int), dims.name_of(size) is None))
-
-
-def _as_shape(value: Value | None) -> list[Dim]:
-    return elements(value).ravel().tolist()
 
 
 @shape_of(*kinds.UNARY, Q, DQ, "CastLike", "CumSum", "Dropout", "Hardmax", "InstanceNormalization", "LogSoftmax",
@@ -113,7 +87,7 @@ def _shape(node: Node) -> Sizes:
 
 @shape_of("Reshape")
 def _reshape(node: Node) -> Sizes:
-    return resolve_target(maybe_shape(node.inputs[0]), _as_shape(node.inputs[1]), attribute(node, "allowzero", 0))
+    return resolve_target(maybe_shape(node.inputs[0]), as_shape(node.inputs[1]), attribute(node, "allowzero", 0))
 
 
 @shape_of("Flatten")
@@ -190,17 +164,17 @@ def _gather(node: Node) -> Sizes:
 
 @shape_of("Expand")
 def _expand(node: Node) -> Sizes:
-    return broadcast_shapes(shape(node.inputs[0]), [dims.as_size(size) for size in _as_shape(node.inputs[1])])
+    return broadcast_shapes(shape(node.inputs[0]), [dims.as_size(size) for size in as_shape(node.inputs[1])])
 
 
 @shape_of("ConstantOfShape")
 def _constant_of_shape(node: Node) -> Sizes:
-    return _as_shape(node.inputs[0])
+    return as_shape(node.inputs[0])
 
 
 @shape_of("Tile")
 def _tile(node: Node) -> Sizes:
-    x, repeats = shape(node.inputs[0]), _as_shape(node.inputs[1])
+    x, repeats = shape(node.inputs[0]), as_shape(node.inputs[1])
     require(len(x) == len(repeats))
     return [size * times for size, times in zip(x, repeats, strict=True)]
 
@@ -214,7 +188,7 @@ def _pad(node: Node) -> Sizes:
 def _range(node: Node) -> Sizes:
     if not operand(node).dtype or not operand(node).dtype.is_integer():  # type: ignore[union-attr]
         return [None]  # The count of a float range depends on the precision that it is computed in.
-    start, limit, step = (_as_shape(value)[0] for value in node.inputs)
+    start, limit, step = (as_shape(value)[0] for value in node.inputs)
     if not isinstance(step, int) or step == 0:
         return [None]
     span = dims.maximum(limit - start if step > 0 else start - limit, 0)
@@ -229,7 +203,7 @@ def _reduce(node: Node) -> Sizes:
 
 
 @shape_of("MatMul", "MatMulInteger", "QLinearMatMul")
-def matmul_shape(node: Node) -> Sizes:
+def _matmul(node: Node) -> Sizes:
     a, b = shape(node.inputs[0]), shape(node.inputs[3 if op(node) == "QLinearMatMul" else 1])
     require(a and b)
     return broadcast_shapes(a[:-2], b[:-2]) + a[-2:-1] + (b[-1:] if len(b) > 1 else ())
@@ -265,95 +239,6 @@ def _labels(term: str, unnamed: int) -> list[str | int]:
     return [*before, *range(-unnamed if ellipsis else 0, 0), *after]
 
 
-def _spatial(node: Node, name: str, default: int, count: int) -> Sequence[int]:
-    found = attribute(node, name, None) or [default] * count
-    require(len(found) == count)
-    return found
-
-
-def _input_of_rank(node: Node, count: int) -> Shape:
-    """The first input's shape, for an operator that only takes this rank."""
-    known = facts(node.inputs[0])
-    x = known.shape or tuple(facts(node.outputs[0]).unknown(("input", axis)) for axis in range(count))
-    require(len(x) == count)
-    return x
-
-
-def _slide(node: Node, x: Shape, kernel: Sequence[int]) -> list[Dim | None]:
-    count, mode = len(kernel), attribute(node, "auto_pad")
-    strides, dilations = _spatial(node, "strides", 1, count), _spatial(node, "dilations", 1, count)
-    require(min(strides) > 0)
-    if mode.startswith("SAME"):
-        if max(dilations) > 1:  # ONNX Runtime's pooling pads for the undilated kernel.
-            return [None] * count
-        return [dims.floor_divide(size + (stride - 1), stride) for size, stride in zip(x[2:], strides, strict=True)]
-    pads = [0] * 2 * count if mode == "VALID" else _spatial(node, "pads", 0, 2 * count)
-    ceil = attribute(node, "ceil_mode", 0)
-    if ceil and mode == "VALID":
-        return [None] * count
-    reaches = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)]
-    settled = (node.version or 0) >= 22
-    return [
-        kernel_positions(x[2 + i], reaches[i], strides[i], pads[i], pads[count + i], ceil, settled)
-        for i in range(count)
-    ]
-
-
-@shape_of("Conv", "ConvInteger", "QLinearConv")
-def _conv(node: Node) -> Sizes:
-    weight = static_shape(node.inputs[3 if op(node) == "QLinearConv" else 1])
-    require(len(weight) > 2)
-    x = _input_of_rank(node, len(weight))
-    return [x[0], weight[0], *_slide(node, x, weight[2:])]
-
-
-@shape_of("AveragePool", "LpPool", "MaxPool")
-def _pool(node: Node) -> Sizes:
-    kernel = attribute(node, "kernel_shape")
-    x = _input_of_rank(node, len(kernel) + 2)
-    return [*x[:2], *_slide(node, x, kernel)]
-
-
-@shape_of("ConvTranspose")
-def _conv_transpose(node: Node) -> Sizes:
-    weight = static_shape(node.inputs[1])
-    x, count = _input_of_rank(node, len(weight)), len(weight) - 2
-    result: list[Dim | None] = [x[0], weight[1] * attribute(node, "group")]
-    if "output_shape" in node.attributes or attribute(node, "auto_pad") != "NOTSET":
-        return result + list(attribute(node, "output_shape", [None] * count))[-count:]
-    strides, dilations = _spatial(node, "strides", 1, count), _spatial(node, "dilations", 1, count)
-    extra, pads = _spatial(node, "output_padding", 0, count), _spatial(node, "pads", 0, 2 * count)
-    for i in range(count):
-        reach = (weight[2 + i] - 1) * dilations[i] + 1
-        result.append((x[2 + i] - 1) * strides[i] + (extra[i] + reach - pads[i] - pads[count + i]))
-    return result
-
-
-@shape_of("Resize", "Upsample")
-def _resize(node: Node) -> Sizes:
-    x = shape(node.inputs[0])
-    axes = positives(attribute(node, "axes", range(len(x))), len(x))
-    wanted, scales = maybe_input(node, "sizes"), maybe_input(node, "scales")
-    new: list[Dim | None] = [None] * len(axes)
-    if wanted is not None and maybe_shape(wanted) != (0,):
-        if attribute(node, "keep_aspect_ratio_policy", "stretch") == "stretch" and maybe_shape(wanted) == (len(axes),):
-            new = list(_as_shape(wanted))
-    elif attribute(node, "coordinate_transformation_mode", "") != "tf_crop_and_resize":
-        factors = constant(scales).ravel().tolist() if is_constant(scales) else attribute(node, "scales", ())
-        if len(factors) == len(axes):
-            new = [_scaled(x[axis], factor) for axis, factor in zip(axes, factors, strict=True)]
-    return [new[axes.index(axis)] if axis in axes else size for axis, size in enumerate(x)]
-
-
-def _scaled(size: Dim, factor: float) -> Dim | None:
-    if not math.isfinite(factor):
-        return None
-    if not isinstance(size, int):
-        return size * int(factor) if factor == int(factor) else dims.opaque("scaled", (size, factor))
-    in_float32 = int(np.float32(size) * np.float32(factor))
-    return in_float32 if in_float32 == int(size * factor) else None
-
-
 @shape_of("NonZero")
 def _non_zero(node: Node) -> Sizes:
     return rank(node.inputs[0]) or None, None
@@ -362,4 +247,4 @@ def _non_zero(node: Node) -> Sizes:
 @shape_of("TopK")
 def _top_k(node: Node) -> Sizes:
     x, axis = shape(node.inputs[0]), axis_of(node)
-    return *x[:axis], _as_shape(node.inputs[1])[0] if len(inputs(node)) > 1 else attribute(node, "k"), *x[axis + 1 :]
+    return *x[:axis], as_shape(node.inputs[1])[0] if len(inputs(node)) > 1 else attribute(node, "k"), *x[axis + 1 :]

@@ -11,7 +11,7 @@ from onnx_hone.graph.protos import positional_proto
 from onnx_hone.graph.schemas import signature_of
 from onnx_hone.shapes.dims import Dim
 from onnx_hone.shapes.facts import MOST_ELEMENTS, constant, facts
-from onnx_hone.shapes.operators import Sizes
+from onnx_hone.shapes.handlers import Sizes
 
 # onnx and ONNX Runtime disagree on some of these operators' sizes, so only the rank is taken.
 _RANK_ONLY = frozenset(

@@ -1,0 +1,32 @@
+"""What passes between the builder, the rewriter and the driver."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from onnx_ir import Graph, Node, Value
+
+
+@dataclass
+class Draft:
+    """A node that a rule has made, and the node whose name and notes it takes if that one goes."""
+
+    node: Node
+    origin: Node | None = None
+
+
+@dataclass
+class Edit:
+    """What applying one answer of a rule did to the graph, which is enough to undo it."""
+
+    replaced: dict[Value, Value]
+    moved_uses: list[tuple[Node, int, Value]] = field(default_factory=list)
+    moved_outputs: list[tuple[Graph, int, Value]] = field(default_factory=list)
+    born: list[Node] = field(default_factory=list)
+    dead: dict[Node, None] = field(default_factory=dict)
+    # Values that gained or lost a reader.
+    touched: list[Value] = field(default_factory=list)
+
+    @property
+    def readers(self) -> list[Node]:
+        return [node for node, _, _ in self.moved_uses if node not in self.dead]

@@ -1,0 +1,45 @@
+"""Tell whether a new node is valid and runs in ONNX Runtime, if possible without importing that."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from onnx_ir import DataType, Node
+
+from onnx_hone.compute.runtime import has_kernel
+from onnx_hone.graph.nodes import DQ, Q, inputs, op
+from onnx_hone.graph.schemas import forbidden_type, signature_of
+
+_ANY_TYPE = frozenset(("Concat", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"))
+
+
+class Kernels:
+    def __init__(self, nodes: Iterable[Node]) -> None:
+        """Whoever runs the model has the kernels of its own nodes."""
+        self._known = set(map(_kernel, nodes))
+
+    def allow(self, node: Node, visited: Node) -> bool:
+        """A standard operator needs no kernel where the visited node has none either."""
+        if forbidden_type(node):
+            return False
+        kernel = _kernel(node)
+        leading_type = kernel[2][:1]
+        if kernel in self._known or (op(node) in _ANY_TYPE and all(map(_fills_bytes, leading_type))):
+            return True
+        is_standard = signature_of(node) is not None and not node.domain
+        if is_standard and op(node) not in (Q, DQ) and set(leading_type) <= {DataType.FLOAT}:
+            return True
+        if has_kernel(node) or (is_standard and op(visited) != "Constant" and not has_kernel(visited)):
+            self._known.add(kernel)
+            return True
+        return False
+
+
+def _kernel(node: Node) -> tuple[str, str, tuple[DataType | None, ...]]:
+    """What picks a runtime's kernel. Where's first input is always boolean, so its second leads."""
+    types = tuple(dict.fromkeys(value.dtype for value in (*inputs(node)[node.op_type == "Where" :], *node.outputs)))
+    return node.domain, node.op_type, types
+
+
+def _fills_bytes(kind: DataType | None) -> bool:
+    return kind == DataType.STRING or bool(kind and kind.bitwidth >= 8)
