@@ -91,3 +91,8 @@ def test_lowering_the_rank_of_a_shared_constant_settles():
     text = """g () => (float[1,512] y, float[4,2,4,4,2,2] t) <int64[6] six = {2,2,4,4,2,4}, int64[2] flat = {1,-1}> {
         r = Reshape(w, six) y = Reshape(r, flat) t = Transpose(r) }"""
     assert check(with_weights(text, w=np.arange(512, dtype=np.float32).reshape(4, 16, 8)), target="qnn-htp").fired
+
+
+def test_two_outputs_that_name_one_constant_settle():
+    text = "g () => (int64[1] a, int64[1] b) <float[1] c = {1}> { a = Shape(c) b = Identity(a) }"
+    assert check(text, opset=7).ops == {"Identity": 2}

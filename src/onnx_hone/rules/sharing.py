@@ -17,6 +17,8 @@ from onnx_hone.rewrite.rule import ANY, EXACT, Replacement, rule
 from onnx_hone.shapes.facts import byte_size, constant, is_constant
 
 _PLAIN = frozenset((AttributeType.INT, AttributeType.INTS, AttributeType.STRING, AttributeType.STRINGS))
+# An Identity that is left names a graph output, so another would take its place.
+_NEVER_SHARED = frozenset((DQ, "Constant", "Identity", *CONTROL_FLOW))
 _DEEPEST_UNIT = 2  # A Q, a clamp, an operator.
 
 
@@ -60,7 +62,7 @@ def share_codes(dq: Node, g: Builder) -> Replacement:
 @rule(ANY, exactness=EXACT)
 def common_subexpression(node: Node, g: Builder) -> Replacement:
     """Two nodes that compute the same from the same inputs become one. In a quantized graph, two such units do."""
-    if op(node) in (DQ, "Constant", *CONTROL_FLOW) or not _is_pure(node):
+    if not _is_shareable(node):
         return None
     seen: dict[Hashable, Node] = g.memo("subexpressions", dict)
     key = (node.graph, _key(node))
@@ -73,32 +75,29 @@ def common_subexpression(node: Node, g: Builder) -> Replacement:
     return twin.outputs
 
 
-def _is_pure(node: Node) -> bool:
-    if op(node) in (Q, DQ) or not node.domain:
+def _is_shareable(node: Node) -> bool:
+    name = op(node)
+    if name in _NEVER_SHARED:
+        return False
+    if name == Q or not node.domain:
         return signature_of(node) is not None and not is_random(node) and not node.overload
     return is_deterministic(node)
 
 
 def _key(node: Node, depth: int = _DEEPEST_UNIT) -> Hashable:
-    operands = [_value_key(value) for value in node.inputs]
-    if depth and op(node) in (Q, "Relu", "Clip") and (op(node) == Q or depth < _DEEPEST_UNIT):
+    name, operands = op(node), list(map(_value_key, node.inputs))
+    if depth and (name == Q or (name in ("Relu", "Clip") and depth < _DEEPEST_UNIT)):
         operands[0] = _unit_key(node, depth) or operands[0]
     attributes = frozenset(map(_attribute_key, node.attributes.data.values()))
     outputs = tuple(value.name == "" for value in node.outputs)
-    return (
-        node.domain,
-        node.op_type,
-        frozenset(operands) if op(node) in COMMUTATIVE else (*operands,),
-        attributes,
-        outputs,
-    )
+    return node.domain, name, frozenset(operands) if name in COMMUTATIVE else (*operands,), attributes, outputs
 
 
 def _unit_key(reader: Node, depth: int) -> Hashable:
     """An operator that only a Q reads cannot be shared without that Q, so it is part of the Q's key."""
     value = reader.inputs[0]
     node = value.producer() if value is not None and sole_reader(value) is reader else None
-    if value is None or node is None or op(node) in (DQ, "Constant", *CONTROL_FLOW) or not _is_pure(node):
+    if value is None or node is None or not _is_shareable(node):
         return None
     return _key(node, depth - 1), value.index()
 
