@@ -23,10 +23,13 @@ def is_lenient(model, arrays):
     if opset_of(model) < 11 and any(map(_counts_from_the_end, all_nodes(model.graph))):
         return True
     checks = {
+        "AveragePool": _is_smaller_than_its_kernel,
         "Concat": _joins_misfits,
         "ConcatFromSequence": _joins_misfits,
+        "Dropout": _drops_more_than_all,
+        "Expand": _has_a_table_for_a_list,
         "GatherND": _gathers_from_nothing,
-        "Pad": _has_a_table_of_pads,
+        "Pad": _has_a_table_for_a_list,
         "PRelu": _grows_its_input,
         "Reshape": _divides_by_zero,
     }
@@ -45,8 +48,20 @@ def _grows_its_input(prelu, arrays):
     return arrays[prelu.input[0]].shape != arrays[prelu.output[0]].shape
 
 
-def _has_a_table_of_pads(pad, arrays):
-    return any(arrays[name].ndim > 1 for name in pad.input[1:2])
+def _has_a_table_for_a_list(node, arrays):
+    return any(arrays[name].ndim > 1 for name in node.input[1:2])
+
+
+def _drops_more_than_all(dropout, arrays):
+    return any(attribute.name == "ratio" and not 0 <= attribute.f < 1 for attribute in dropout.attribute)
+
+
+def _is_smaller_than_its_kernel(pool, arrays):
+    settings = {attribute.name: np.array(attribute.ints) for attribute in pool.attribute}
+    sizes = np.array(arrays[pool.input[0]].shape[2:])
+    pads = settings.get("pads", np.zeros(2 * sizes.size)).reshape(2, -1).sum(0)
+    is_same = any(attribute.s.startswith(b"SAME") for attribute in pool.attribute)
+    return not is_same and (sizes + pads <= (settings["kernel_shape"] - 1) * settings.get("dilations", 1)).any()
 
 
 def _counts_from_the_end(node):
