@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.algebra.text import leaves, model, with_arrays
+from tests.support import rewrite
 
 WEIGHTS = "float[4,4] u, float[4,4] v, float[4,4] w, float[4] a, float[4] b, float[4] c, float[4,2] narrow"
 JOIN = " y = Sum(p, q, r)"
@@ -115,3 +116,9 @@ TO_FRONT = "y = Transpose<perm=[0,3,1,2]>(m)"
 )
 def test_layers_on_images(inputs, body, expected):
     leaves(model(inputs, body, IMAGE), expected)
+
+
+@pytest.mark.parametrize(("last", "fires"), [("Floor", False), ("Abs", True)])
+def test_no_region_is_rebuilt_to_round_in_front_of_its_own_floor(last, fires):
+    body = f"p = MatMul(x, w) a = Add(p, b) r = {last}(a) y = Transpose<perm=[0,3,1,2]>(r)"
+    assert ("linear_to_conv" in rewrite(model("float[n,2,2,4] x", body, "float[4,4] w, float[4] b")).fired) == fires

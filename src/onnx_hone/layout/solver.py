@@ -29,7 +29,7 @@ def choose_layouts_of_sums(node: Node, g: Builder) -> Replacement:
     """So do reductions, Softmax and linear or cubic Resize, which then add up in another order."""
     region = _region_around(node, g)
     require(any(member.recipe.rounds for member in region.members))
-    # The rewriter's guard only sees the region's borders, and a Floor may be inside.
+    # A Floor inside must hold back its own sums, and not the whole region.
     return _solve(region, g, lambda member: not member.recipe.rounds or g.may_round(member.node.outputs[0]))
 
 

@@ -12,6 +12,7 @@ from onnx_hone.graph.kinds import CONTROL_FLOW, ELEMENTWISE, MOVEMENT
 from onnx_hone.graph.nodes import DQ, Q, inputs, op, subgraphs
 from onnx_hone.options import Options
 from onnx_hone.qdq.units import Standing, standing
+from onnx_hone.rewrite.edit import Edit
 from onnx_hone.rewrite.rule import Rule
 from onnx_hone.shapes.facts import constant, is_constant, is_float
 from onnx_hone.targets import find_target
@@ -47,6 +48,11 @@ class RoundingGuard:
 
     def allows(self, replaced: Iterable[Value]) -> bool:
         return self._delicate.isdisjoint(replaced)
+
+    def allows_edit(self, edit: Edit) -> bool:
+        """A rule that rebuilds a region may also round inside of it, in front of a Floor that it copies."""
+        sums = (value for node in edit.dead if op(node) not in _KEEP_LAST_BIT for value in node.outputs)
+        return self.allows(edit.replaced) and self.allows(sums)
 
     def _mark(self, pending: list[Value]) -> None:
         while pending:

@@ -73,7 +73,7 @@ class Rewriter(Builder):
         except BaseException:
             self._discard_drafts()
             raise
-        if replaced is not None and (rule.exactness != ROUNDING or self._rounding.allows(replaced)):
+        if replaced is not None:
             edit = self._apply(node, replaced)
             if edit is not None and self._is_allowed(rule, edit):
                 self.journal.rewrites.append(Rewrite(rule, label(node), op(node)))
@@ -164,6 +164,8 @@ class Rewriter(Builder):
                     pending.extend(value.producer() for value in inputs(gone))
 
     def _is_allowed(self, rule: Rule, edit: Edit) -> bool:
+        if rule.exactness == ROUNDING and not self._rounding.allows_edit(edit):
+            return False
         if not self._target.allows(rule, edit.born, edit.dead):
             return False
         if any(map(divides_by_constant_zero, (*edit.born, *edit.readers))):
