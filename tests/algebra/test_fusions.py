@@ -180,3 +180,10 @@ def test_instance_norm_of_an_image_that_may_be_empty(before, fuses):
         x = {before} m = ReduceMean(x, axes) d = Sub(x, m) p = Mul(d, d) v = ReduceMean(p, axes)
         e = Add(v, eps) s = Sqrt(e) y = Div(d, s) }}""")
     assert ("InstanceNormalization" in outcome.ops) == fuses
+
+
+@pytest.mark.parametrize(("offset", "expected"), [(2, "HardSigmoid"), (1e6, None)])
+def test_a_hard_sigmoid_far_from_zero_would_cancel(offset, expected):
+    constants = f"float o = {{{offset}}}, float k = {{0.3}}, float low = {{0}}, float high = {{1}}"
+    proto = model("float[4] x", "s = Sub(x, o) a = Mul(s, k) y = Clip(a, low, high)", constants)
+    leaves(proto, expected, feeds={"x": np.float32([0.5, 1, 2, 3]) + np.float32(offset)})

@@ -21,6 +21,8 @@ from onnx_hone.rules.algebra.patterns.terms import Term, only, terms_in, terms_o
 from onnx_hone.rules.algebra.patterns.view import PLAIN, View
 from onnx_hone.shapes.facts import dtype, is_float, rank, scalar
 
+_LARGEST_OFFSET = 8  # (x - 1e6) * a is precise, while a * x - a * 1e6 loses the digits that cancel.
+
 
 @rule("Erf", "Tanh", exactness=ROUNDING, level=2)
 def fuse_gelu(anchor: Node, g: Builder) -> Replacement:
@@ -37,6 +39,7 @@ def fuse_hard_sigmoid(anchor: Node, g: Builder) -> Replacement:
     require(is_float(clamp.x) and clamp.low == 0 and 0 < clamp.high < dtype(clamp.x).max)
     x, slope, offset = _line(clamp.x)
     alpha, beta = _attribute(slope / clamp.high, x), _attribute(offset / clamp.high, x)
+    require(abs(beta) <= _LARGEST_OFFSET)
     if clamp.high == 1:
         return g.HardSigmoid(x, alpha=alpha, beta=beta) if x is not clamp.x else None
 
