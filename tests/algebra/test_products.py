@@ -122,3 +122,9 @@ def test_layers_on_images(inputs, body, expected):
 def test_no_region_is_rebuilt_to_round_in_front_of_its_own_floor(last, fires):
     body = f"p = MatMul(x, w) a = Add(p, b) r = {last}(a) y = Transpose<perm=[0,3,1,2]>(r)"
     assert ("linear_to_conv" in rewrite(model("float[n,2,2,4] x", body, "float[4,4] w, float[4] b")).fired) == fires
+
+
+def test_a_part_without_a_bias_keeps_the_sign_of_zero():
+    body = "a, b, c = Split<axis=1, num_outputs=3>(x) p = Add(a, k) q = Add(b, k) r = Reciprocal(c)"
+    proto = model("float[1,3] x", body, "float[1] k", outputs="p, q, r")
+    leaves(proto, "Add Split Reciprocal", feeds={"x": np.float32([[1, 1, -0.0]])})
