@@ -94,3 +94,11 @@ def test_shapes_stay_unsaid_where_a_branch_does_not_fit_them():
     )
     body = f"s = Shape(x); m = Abs(s); z = Reshape(x, m); r = If<{choice}>(c); y = Size(r)"
     assert_leaves("Shape Abs Reshape If Squeeze Exp Size", X, body, feeds={"c": np.array(False)}, level=0)
+
+
+def test_a_loop_that_would_unwrap_an_optional_stays():
+    outcome = check("""m (float[2] x) => (float[?] y) <int64 none = {0}> { e = SequenceConstruct(x) p = Optional(e)
+        q = Loop<body = b (int64 i, bool c, optional(seq(float[2])) s) => (bool d, seq(float[2]) t) {
+            d = Identity(c) t = OptionalGetElement(s) }>(none, "", p)
+        y = ConcatFromSequence<axis=0>(q) }""")
+    assert "loop_never_runs" not in outcome.fired

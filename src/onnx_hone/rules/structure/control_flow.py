@@ -66,7 +66,10 @@ def loop_never_runs(node: Node, g: Builder) -> Replacement:
     """A Loop that makes no trip hands on the values that it would carry."""
     trips, condition = maybe_input(node, 0), maybe_input(node, 1)
     never = (is_constant(trips) and scalar(trips) == 0) or (is_constant(condition) and not scalar(condition))
-    return list(node.inputs[2:]) if never else None
+    carried, results = node.inputs[2:], attribute(node, "body").outputs[1:]
+    # A Loop may take an optional and give what it holds.
+    require(never and all(x and x.type == y.type for x, y in zip(carried, results, strict=False)))
+    return list(carried)
 
 
 @rule("Loop", exactness=EXACT)
