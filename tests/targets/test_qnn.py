@@ -234,3 +234,15 @@ def test_the_bias_of_a_normalization_survives_a_coarse_input(body):
 def test_eight_bits_are_too_few_for_an_island_before_a_log(body):
     before = quantized(model(body), np.uint8, in_float=["a", "e", "one"])
     assert "quantize_island" not in check(before, min_db=40, soc="QCS6490", **HTP).fired
+
+
+@pytest.mark.parametrize(
+    "island",
+    ["a = Mul(d, four) e = Exp(a) r = Tanh(e)", "a = Add(d, mask) r = Softmax(a)", "a = Tan(d) r = Tanh(a)"],
+)
+def test_an_island_stays_where_its_range_would_swallow_its_values(island):
+    text = f"""m (float[2,4] x) => (float[2,4] y) <float s = {{0.03125}}, float t = {{0.0078125}}, uint8 z = {{128}},
+        float four = {{4}}, float[4] mask = {{0, 0, 0, -10000}}> {{
+        q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) {island}
+        p = QuantizeLinear(r, t, z) y = DequantizeLinear(p, t, z) }}"""
+    assert placement(check(text, min_db=30, soc="QCS6490", **HTP).model, soc="QCS6490").cpu_nodes

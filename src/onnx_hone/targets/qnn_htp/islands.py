@@ -11,6 +11,7 @@ from onnx_hone.graph.edges import use_count
 from onnx_hone.graph.kinds import COMPARISONS, ELEMENTWISE
 from onnx_hone.graph.nodes import Q, inputs, op
 from onnx_hone.qdq.quantization import Quantization, real_constant
+from onnx_hone.qdq.ranges import grid_range
 from onnx_hone.qdq.units import data_inputs, is_float_operator
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import LOSSY, Replacement, rule
@@ -23,7 +24,7 @@ _WITHIN_INPUTS = frozenset((
     "AveragePool", "Concat", "GlobalAveragePool", "GlobalMaxPool", "ReduceMax", "ReduceMean", "ReduceMin", "Where",
 ))  # fmt: skip
 _BOUNDED = {"Softmax": (0.0, 1.0), "LpNormalization": (-1.0, 1.0)}
-_SAMPLED = (ELEMENTWISE & OPERATORS) - COMPARISONS - {"Cast", "Identity", "Where"} | {"com.microsoft.Gelu"}
+_SAMPLED = (ELEMENTWISE & OPERATORS) - COMPARISONS - {"Cast", "Identity", "Tan", "Where"} | {"com.microsoft.Gelu"}
 _WIDEST_ISLAND = 8
 
 
@@ -32,8 +33,16 @@ def quantize_island(node: Node, g: Builder) -> Replacement:
     """On a chip without float16, a float result between quantized nodes gets the range that its inputs allow."""
     result = node.outputs[0]
     require(not chip_of(g.options).has_float16 and is_float(result) and not output_grid(result))
-    low, high = _range_of(node)
-    return grid_over(g, low, high, _next_grid(result)).round_trip(g, result)
+    (low, high), last = _range_of(node), _next_grid(result)
+    require(op(node) in _BOUNDED or _keeps_half_the_bits(high - low, node, last))
+    return grid_over(g, low, high, last).round_trip(g, result)
+
+
+def _keeps_half_the_bits(width: float, node: Node, last: Quantization) -> bool:
+    """What an Exp, a long sum or a mask can reach may be so far out that one step swallows all usual values."""
+    computed = [input_grid(value) for value in data_inputs(node) if attempt(real_constant, value) is None]
+    widest = max(grid_range(grid).width for grid in (last, *computed) if grid is not None)
+    return width <= widest * 2 ** (last.code_type.bitwidth / 2)
 
 
 def _next_grid(value: Value) -> Quantization:
