@@ -129,3 +129,31 @@ def test_a_constant_of_a_rule_that_gave_up_replaces_none():
 
     model = "m (float[2] x) => (float[2] y) <float[2] k = {2,3}> { s = Sin(x) y = Max(s, k) }"
     assert not check(model, rules=[give_up]).fired
+
+
+BENT = "m (float[n,4] x) => (float[n,4] y) { t = Tanh(x) r = Exp(t) y = Add(r, x) }"
+
+
+@pytest.mark.parametrize(
+    ("answer", "complaint"),
+    [
+        (lambda node, g: [1.0], "by a float"),
+        (lambda node, g: {node.outputs[0]: node}, "by a Node"),
+        (lambda node, g: g.Cast(node.inputs[0], to=7), "INT64"),
+        (lambda node, g: g.Tanhh(node.inputs[0]), "no operator Tanhh"),
+    ],
+)
+def test_a_rule_with_a_malformed_answer_is_named_and_changes_nothing(answer, complaint):
+    result = onnx_hone.optimize(parse(BENT), rules=[rule("Tanh", exactness=EXACT)(answer)], verify=False)
+    (warning,) = result.report["warnings"]
+    assert "rule <lambda> failed" in warning and complaint in warning
+    assert result.report["output"]["operators"] == result.report["input"]["operators"]
+
+
+def test_a_rule_that_makes_a_cycle_is_named():
+    @rule("Tanh", exactness=EXACT)
+    def looks_ahead(node, g):
+        return g.Sin(g.model.graph.outputs[0])
+
+    with pytest.raises(HoneError, match=r"depend on itself.*looks_ahead"):
+        onnx_hone.optimize(parse(BENT), rules=[looks_ahead])

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Mapping
 import onnx_ir as ir
 from onnx_ir import Graph, Node, Value
 
-from onnx_hone.errors import Unproved
+from onnx_hone.errors import HoneError, Unproved
 from onnx_hone.graph import edges
 from onnx_hone.graph.nodes import inputs, label, op, walk
+from onnx_hone.graph.schemas import signature_of
 from onnx_hone.options import Options
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.edit import Draft, Edit
@@ -58,7 +59,12 @@ class Rewriter(Builder):
             graph.remove(nodes)
         self.erased.clear()
         register_constants(self.model.graph, self._value_names)
-        sort(self.model.graph)
+        try:
+            sort(self.model.graph)
+        except ValueError as error:
+            own = {rewrite.rule.name for rewrite in self.journal.rewrites if rewrite.rule in self.options.rules}
+            suspects = f" Suspect {' or '.join(sorted(own))}" if own else ""
+            raise HoneError(f"a rule made a value depend on itself.{suspects}") from error
         infer_model(self.model)
         self._is_settled, self._nodes = True, None
 
@@ -210,11 +216,19 @@ def _is_carrier(node: Node | None, new: Value) -> bool:
 
 
 def _pairs(node: Node, answer: Answer) -> dict[Value, Value] | None:
+    """The values to replace. None if the answer leaves out an output that is read."""
     if isinstance(answer, Mapping):
-        return {old: new for old, new in answer.items() if old is not new}
-    news = [answer] if isinstance(answer, Value) else list(answer)
-    news += [None] * (len(node.outputs) - len(news))
-    pairs = list(zip(node.outputs, news, strict=True))
-    if any(new is None and edges.use_count(old) for old, new in pairs):
-        return None
-    return {old: new for old, new in pairs if new is not None and old is not new and edges.use_count(old)}
+        pairs = {old: new for old, new in answer.items() if old is not new}
+    else:
+        news = [answer] if isinstance(answer, Value) else list(answer)
+        news += [None] * (len(node.outputs) - len(news))
+        needed = [(old, new) for old, new in zip(node.outputs, news, strict=True) if edges.use_count(old)]
+        if any(new is None for _, new in needed):
+            return None
+        pairs = {old: new for old, new in needed if new is not None and old is not new}
+    for old, new in pairs.items():
+        if not isinstance(old, Value) or not isinstance(new, Value):
+            raise TypeError(f"it would replace a {type(old).__name__} by a {type(new).__name__}, not values by values")
+        if old.type and new.type and old.type != new.type and signature_of(old.producer() or node):
+            raise TypeError(f"it would replace '{old.name}', which is {old.type}, by a value that is {new.type}")
+    return pairs
