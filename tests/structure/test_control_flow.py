@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from tests.structure.cases import assert_leaves
+from tests.support import check
 
 X = "float[N,2] x, bool c"
 

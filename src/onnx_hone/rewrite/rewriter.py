@@ -10,7 +10,6 @@ from onnx_ir import Graph, Node, Value
 from onnx_hone.errors import HoneError, Unproved
 from onnx_hone.graph import edges
 from onnx_hone.graph.nodes import inputs, label, op, walk
-from onnx_hone.graph.schemas import signature_of
 from onnx_hone.options import Options
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.edit import Draft, Edit
@@ -229,6 +228,6 @@ def _pairs(node: Node, answer: Answer) -> dict[Value, Value] | None:
     for old, new in pairs.items():
         if not isinstance(old, Value) or not isinstance(new, Value):
             raise TypeError(f"it would replace a {type(old).__name__} by a {type(new).__name__}, not values by values")
-        if old.type and new.type and old.type != new.type and signature_of(old.producer() or node):
+        if old.type and new.type and old.type != new.type:
             raise TypeError(f"it would replace '{old.name}', which is {old.type}, by a value that is {new.type}")
     return pairs
