@@ -33,10 +33,15 @@ def verify(a: Source, b: Source, options: Options, progress: Callable[[str], Non
     first, second, journal = load(a), load(b), Journal()
     described = {"first": common.census_of(first), "second": common.census_of(second)}
     _agree_on_sizes(first, second, options, journal)
+    _compare_outputs(first.model, second.model, journal)
     with common.scratch_folder() as folder, contextlib.closing(Runner(options.custom_ops)) as runner:
         progress("Running both models")
         baseline, other = Baseline(Subject.of(first, folder), runner, options, {}), Subject.of(second, folder)
-        findings = Findings(baseline.judge(other, ROUNDING, options.min_db), baseline.trials)
+        tolerance = baseline.tolerance(ROUNDING, options.min_db)
+        if other.narrowest_float < tolerance.narrowest_float:
+            tolerance = dataclasses.replace(tolerance, narrowest_float=other.narrowest_float)
+            journal.warn("The second model computes in narrower floats than the first, and those set the tolerance.")
+        findings = Findings(baseline.judge(other, tolerance), baseline.trials)
         if options.reference is not None and findings.verdict.results:
             expected = baseline.reference_results(Subject.of(load(options.reference), folder))
             findings.reference = (
@@ -72,6 +77,13 @@ def _agree_on_sizes(first: Loaded, second: Loaded, options: Options, journal: Jo
             value.shape = other
     if names:
         fix_sizes(first.model, Options(dims=names), Journal())
+
+
+def _compare_outputs(first: ir.Model, second: ir.Model, journal: Journal) -> None:
+    """Results are matched by name, and some types are widened to be read. So neither would show in them."""
+    ours, theirs = ([f"{value.name} ({value.dtype})" for value in model.graph.outputs] for model in (first, second))
+    if ours != theirs:
+        journal.warn(f"The first model returns {', '.join(ours)}, and the second {', '.join(theirs)}.")
 
 
 def _look_inside(baseline: Baseline, other: Subject, verdict: Verdict, journal: Journal) -> Report:

@@ -52,7 +52,7 @@ class Audit:
         return findings
 
     def _judge(self, subject: Subject, exactness: Exactness) -> Verdict:
-        return self._baseline.judge(subject, exactness, self._options.min_db)
+        return self._baseline.judge(subject, self._baseline.tolerance(exactness, self._options.min_db))
 
     def _original(self, source: Source, options: Options) -> Subject:
         loaded, journal = load(source), Journal()

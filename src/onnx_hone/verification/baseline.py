@@ -98,14 +98,12 @@ class Baseline:
             raise HoneError(f"--reference: only one of it and the model has the output '{min(missing)}'")
         return results
 
-    def tolerance(self, exactness: Exactness, other: Subject, min_db: float | None = None) -> Tolerance:
-        narrowest = min(self.subject.narrowest_float, other.narrowest_float)
-        return Tolerance(exactness, self.subject.is_quantized, narrowest, min_db)
+    def tolerance(self, exactness: Exactness, min_db: float | None) -> Tolerance:
+        return Tolerance(exactness, self.subject.is_quantized, self.subject.narrowest_float, min_db)
 
-    def judge(self, other: Subject, exactness: Exactness, min_db: float | None = None) -> Verdict:
+    def judge(self, other: Subject, tolerance: Tolerance) -> Verdict:
         if not self.trials:
             return Verdict(NOT_VERIFIED, self._obstacle)
-        tolerance = self.tolerance(exactness, other, min_db)
         try:
             results = self.results_of(other)
         except RunError as error:
@@ -114,7 +112,7 @@ class Baseline:
         verdict.rejected = [d for d in verdict.outputs if not tolerance.accepts(d)]
         if verdict.rejected and not all(map(tolerance.accepts, self._against_itself)):
             return Verdict(NOT_VERIFIED, "it gives other results each time that it runs, whatever the seeds")
-        if verdict.rejected and exactness != LOSSY and min_db is None:
+        if verdict.rejected and tolerance.exactness != LOSSY and tolerance.min_db is None:
             self._judge_step_by_step(other, verdict, tolerance)
         if verdict.rejected:
             first = verdict.rejected[0]
@@ -122,6 +120,8 @@ class Baseline:
             verdict.status, verdict.reason = FAILED, f"output '{first.name}' differs: {cause}"
         elif not any(difference.compared for difference in verdict.outputs):
             verdict.status, verdict.reason = NOT_VERIFIED, "its outputs are empty, NaN or infinite on every input tried"
+        elif blank := next((output for output in verdict.outputs if output.is_all_nan), None):
+            verdict.status, verdict.reason = NOT_VERIFIED, f"its output '{blank.name}' is NaN on every input tried"
         return verdict
 
     @functools.cached_property
@@ -137,7 +137,7 @@ class Baseline:
         """Some models amplify rounding. They are equal all the same if each step is, from equal values."""
         with contextlib.suppress(RunError):
             steps = Pair(self.subject, other, self.runner, self.trials).steps(self.expected)
-            if all(map(tolerance.accepts, steps)) and not any(output.mismatch for output in verdict.outputs):
+            if all(map(tolerance.accepts_step, steps)) and not any(output.mismatch for output in verdict.outputs):
                 verdict.rejected, verdict.steps = [], len(steps)
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from onnx_hone.verification.runner import Tensors
 # How far an element may be off, relative to its own size plus that of a typical one, for each width of float.
 _RELATIVE_ERROR = {EXACT: {2: 5e-3, 4: 1e-5, 8: 1e-12}, ROUNDING: {2: 2e-2, 4: 2e-4, 8: 1e-9}}
 _MASK_MAGNITUDE = 1e9  # Such values stand for infinity, and would hide every error among the others.
+_WIDEST_SPREAD = 100  # Between the twentieth part of the elements that is smallest, and a typical one.
 _WILD_MAGNITUDE = 1e5
 _QUANTIZED_DB = 35.0
 _LOSSY_FLOAT_DB = 20.0
@@ -33,7 +34,9 @@ class Difference:
     relative_error: float = 0.0
     signal: float = 0.0
     noise: float = 0.0
-    compared: int = 0
+    elements: int = 0
+    not_numbers: int = 0
+    compared: int = 0  # The finite ones.
     unequal: int = 0
     kind: DataType = DataType.FLOAT
 
@@ -47,7 +50,11 @@ class Difference:
     def is_identical(self) -> bool:
         return not self.mismatch and not self.unequal
 
-    def add(self, expected: Any, actual: Any) -> None:
+    @property
+    def is_all_nan(self) -> bool:
+        return 0 < self.elements == self.not_numbers
+
+    def add(self, expected: Any, actual: Any, typical: float) -> None:
         wanted, got = list(_arrays(expected)), list(_arrays(actual))
         if type(expected) is not type(actual) or len(wanted) != len(got):
             self.mismatch = "it is missing" if actual is None else "it is of another kind or length"
@@ -61,27 +68,47 @@ class Difference:
                 self.mismatch = self.mismatch or (None if np.array_equal(want, have) else "its strings differ")
             else:
                 self.kind = DataType.from_numpy(want.dtype)
-                self._add_numbers(want.ravel(), have.ravel())
+                self._add_numbers(want.ravel(), have.ravel(), typical)
 
-    def _add_numbers(self, expected: Array, actual: Array) -> None:
+    def _add_numbers(self, expected: Array, actual: Array, typical: float) -> None:
         want, have = expected.astype(np.float64), actual.astype(np.float64)
         finite = np.isfinite(want) & np.isfinite(have)
         if not np.array_equal(want[~finite], have[~finite], equal_nan=True):
             self.mismatch = "it has NaN or infinity in other places"
         self.unequal += int(np.count_nonzero((expected != actual) & finite))
+        self.not_numbers += int(np.count_nonzero(np.isnan(want)))
+        self.elements += want.size
         want, have = want[finite], have[finite]
         self.compared += want.size
         with np.errstate(all="ignore"):
             error, magnitude = np.abs(want - have), np.abs(want)
-            is_mask = magnitude >= _MASK_MAGNITUDE
-            ordinary = ~is_mask | (error > magnitude * 1e-3) if magnitude[~is_mask].any() else np.ones_like(is_mask)
-            signal = float(np.sum(want[ordinary] ** 2))
-            self.signal += signal
-            self.noise += float(np.sum(error[ordinary] ** 2))
+            counts = _is_ordinary(magnitude) | (error > magnitude * 1e-3)
+            unit = typical or 1  # Squares of doubles could overflow.
+            self.signal += float(np.sum((want[counts] / unit) ** 2))
+            self.noise += float(np.sum((error[counts] / unit) ** 2))
             if error.any():
-                typical = math.sqrt(signal / max(int(ordinary.sum()), 1))
                 self.largest_error = max(self.largest_error, float(error.max()))
-                self.relative_error = max(self.relative_error, float(np.nanmax(error / (magnitude + typical))))
+                shares = error / unit / (magnitude / unit + typical / unit)
+                self.relative_error = max(self.relative_error, float(np.nanmax(shares, initial=0)))
+
+
+def _is_ordinary(magnitudes: Array) -> Array:
+    """Which elements are no mask. If all are that large, none is."""
+    found = magnitudes < _MASK_MAGNITUDE
+    return found if magnitudes[found].any() else np.ones_like(found)
+
+
+def _typical_size(results: Iterable[Any]) -> float:
+    """The root mean square over all runs, unless that owes its size to a few large elements, as those of a mask."""
+    numbers = [array.ravel() for result in results for array in _arrays(result) if array.dtype.kind not in "OUS"]
+    sizes = np.abs(np.concatenate([np.zeros(0), *numbers], dtype=float, casting="unsafe"))
+    sizes = sizes[np.isfinite(sizes)]
+    sizes = sizes[_is_ordinary(sizes)]
+    if not sizes.any():
+        return 0.0
+    mean_square = np.mean((sizes / sizes.max()) ** 2)
+    small = float(np.quantile(sizes[sizes > 0], 0.05))
+    return min(float(sizes.max()) * math.sqrt(mean_square), max(_WIDEST_SPREAD * small, 1))
 
 
 def _arrays(result: Any) -> Iterator[Array]:
@@ -103,11 +130,12 @@ def has_blown_up(outputs: Tensors) -> bool:
 
 def differences(expected_runs: Sequence[Tensors], actual_runs: Sequence[Tensors]) -> list[Difference]:
     """One for each expected output."""
-    found: dict[str, Difference] = {}
-    for expected, actual in zip(expected_runs, actual_runs, strict=True):
-        for name, result in expected.items():
-            found.setdefault(name, Difference(name)).add(result, actual.get(name))
-    return list(found.values())
+    found = [Difference(name) for name in (expected_runs[0] if expected_runs else ())]
+    for difference in found:
+        typical = _typical_size(run[difference.name] for run in expected_runs)
+        for expected, actual in zip(expected_runs, actual_runs, strict=True):
+            difference.add(expected[difference.name], actual.get(difference.name), typical)
+    return found
 
 
 def least_decibels(expected_runs: Sequence[Tensors], actual_runs: Sequence[Tensors]) -> float:
@@ -137,6 +165,10 @@ class Tolerance:
             return True
         width = max(min(int(kind.itemsize), self.narrowest_float), 2)
         return not is_code and difference.relative_error <= _RELATIVE_ERROR[self.exactness][width]
+
+    def accepts_step(self, difference: Difference) -> bool:
+        """One step from equal values gathers no errors, so in floats it is held to the standard of an exact rule."""
+        return (self if self.quantized else replace(self, exactness=EXACT)).accepts(difference)
 
     def __str__(self) -> str:
         return str(self.exactness) if self.min_db is None else f"at least {self.min_db:g} dB"

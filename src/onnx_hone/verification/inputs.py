@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -11,7 +12,7 @@ import onnx_ir as ir
 from onnx_ir import DataType, Value
 
 from onnx_hone.graph.nodes import walk
-from onnx_hone.shapes.facts import SMALL_BYTES, Array, is_constant
+from onnx_hone.shapes.facts import INDEX_TYPES, SMALL_BYTES, Array, is_constant
 from onnx_hone.verification.roles import Role, role_of
 from onnx_hone.verification.runner import Breakdown, Tensors
 from onnx_hone.verification.sizes import ROUNDS, SizePlan
@@ -20,6 +21,7 @@ MOST_ELEMENTS = 1 << 27
 _FEW = 4  # An input of so few elements is a setting, such as a speed or a temperature, rather than data.
 _POSITIVE_ROUND = 1  # It has no negative numbers, for models that would give only NaN for them.
 _ODD_ROUND = 2  # It tries what the guesses of the other rounds leave out.
+_SWITCHES = ((True,), (False,), (True, False))  # For each round, the values that boolean scalars take in turn.
 
 
 def required_inputs(model: ir.Model) -> list[Value]:
@@ -33,13 +35,16 @@ def rounds(model: ir.Model, fixed: Mapping[str, Array]) -> Iterator[Iterator[Ten
     attends = any(node.op_type == "Softmax" or "Attention" in node.op_type for node in walk(model.graph))
 
     def candidates(number: int) -> Iterator[Tensors]:
-        for shapes in plan.candidates(ROUNDS[number]):
+        for attempt, shapes in enumerate(plan.candidates(ROUNDS[number])):
             if (count := sum(map(math.prod, shapes.values()))) > MOST_ELEMENTS:
                 raise Breakdown(f"its inputs have {count:,} elements, and at most {MOST_ELEMENTS:,} are made up")
             longest = max((sizes[-1] for sizes in shapes.values() if len(sizes) > 1), default=3)
             maker = _Maker(number, longest, attends, pads=not plan.has_cache)
             made = {value.name or "": maker.make(value, roles[value], sizes) for value, sizes in shapes.items()}
-            yield made | (_overrides(model) if number == _ODD_ROUND else {}) | dict(fixed)
+            made |= _overrides(model) if number == _ODD_ROUND else {}
+            if number == _ODD_ROUND and not attempt and (negative := _negated_lists(made, roles)):
+                yield made | negative | dict(fixed)
+            yield made | dict(fixed)
 
     return map(candidates, range(len(ROUNDS)))
 
@@ -48,6 +53,13 @@ def damped(inputs: Tensors) -> Tensors:
     """The same with a tenth of the noise. Settings and masks stay."""
     noisy = {n: a for n, a in inputs.items() if isinstance(a, np.ndarray) and a.dtype.kind == "f" and a.size > _FEW}
     return inputs | {name: array / 10 for name, array in noisy.items() if (array != array.round()).any()}
+
+
+def _negated_lists(made: Tensors, roles: Mapping[Value, Role]) -> Tensors:
+    """Integer lists of no known use are guessed to be sizes or counts. They may as well be data."""
+    lists = (value for value, role in roles.items() if value.dtype in INDEX_TYPES and role == Role())
+    arrays = {value.name or "": made[value.name or ""] for value in lists}
+    return {name: -array for name, array in arrays.items() if getattr(array, "ndim", 0) == 1}
 
 
 def _overrides(model: ir.Model) -> Tensors:
@@ -61,6 +73,7 @@ class _Maker:
     def __init__(self, round_: int, longest: int, attends: bool, pads: bool) -> None:
         self._round, self._longest, self._attends, self._pads = round_, longest, attends, pads
         self._rng = np.random.default_rng(round_)
+        self._switches = itertools.cycle(_SWITCHES[round_])
 
     def make(self, value: Value, role: Role, sizes: tuple[int, ...]) -> Any:
         type_ = value.type
@@ -83,7 +96,7 @@ class _Maker:
 
     def _flags(self, sizes: tuple[int, ...]) -> Any:
         if math.prod(sizes) == 1:
-            return np.full(sizes, self._round != 1)
+            return np.full(sizes, next(self._switches))
         flags = self._rng.random(sizes) < (0.7 if self._pads else 1)
         flags[..., :1] = True  # A row of a mask that hides everything gives NaN.
         return flags

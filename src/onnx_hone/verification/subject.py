@@ -12,7 +12,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import Node
 
-from onnx_hone.graph.nodes import DQ, Q, op, walk
+from onnx_hone.graph.nodes import DQ, Q, inputs, op, walk
 from onnx_hone.interface.initializers import initializers_unlisted
 from onnx_hone.io.load import Loaded, load
 from onnx_hone.io.save import Storage, write
@@ -48,16 +48,20 @@ class Subject:
 
     @property
     def narrowest_float(self) -> int:
-        floats = (value for node in walk(self.model.graph) for value in node.outputs if is_float(value))
-        return min((int(dtype(value).itemsize) for value in floats), default=8)
+        """In bytes, among the values that the outputs are computed from."""
+        needed = set(self.model.graph.outputs)
+        for node in reversed(self.model.graph):
+            if not needed.isdisjoint(node.outputs):
+                needed.update(value for inner in walk([node]) for value in inputs(inner))
+        return min((int(dtype(value).itemsize) for value in needed if is_float(value)), default=8)
 
     def run_all(self, runner: Runner, trials: Iterable[Tensors]) -> list[Tensors]:
-        return [self.run(runner, inputs) for inputs in trials]
+        return [self.run(runner, trial) for trial in trials]
 
-    def run(self, runner: Runner, inputs: Tensors) -> Tensors:
+    def run(self, runner: Runner, trial: Tensors) -> Tensors:
         """Inputs and outputs have the form that they had before any flag changed it."""
         taken = {value.name for value in self.model.graph.inputs}
-        feeds = {name: array for name, array in inputs.items() if name in taken}
+        feeds = {name: array for name, array in trial.items() if name in taken}
         for bridge in self.bridges:
             if bridge.is_input and bridge.name in feeds:
                 feeds[bridge.name] = np.asarray(bridge.to_new(feeds[bridge.name]), order="C")

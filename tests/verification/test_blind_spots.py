@@ -1,0 +1,63 @@
+"""Pairs of models that differ where a careless comparison would not look, and pairs that only seem to."""
+
+import pytest
+
+import onnx_hone
+from onnx_hone import EXACT, CheckFailed, rule
+from tests.support import parse
+
+FLOATS = "m (float[n,4] x) => (float[n,4] y)"
+MASKED = FLOATS + " <float[4] k = {%s}> { s = Add(x, k) y = Softmax(s) }"
+
+
+def compared(text, first, second):
+    return onnx_hone.verify(parse(text % first), parse(text % second))
+
+
+@pytest.mark.parametrize(
+    ("text", "first", "second"),
+    [
+        (MASKED, "0, 0, 0, -1e8", "50, 0, -50, -1e8"),
+        (MASKED, "0, 0, 0, -1e4", "0.9, 0, -0.9, -1e4"),
+        (FLOATS + " <float[4] k = {%s}> { y = Add(x, k) }", "0, -1e8, -1e8, -1e8", "1, -1e8, -1e8, -1e8"),
+        (FLOATS + " <float a = {%s}, float b = {1000}> { s = Add(x, a) y = Sub(s, b) }", "1000", "1000.3"),
+        (FLOATS + " <float k = {1.01}> { %s }", "y = Identity(x)", "unread = Cast<to=10>(x) y = Mul(x, k)"),
+        ("m (bool x, bool z) => (bool y) { y = %s(x, z) }", "And", "Or"),
+        ("m (int64[n] x) => (int64[n] y) { y = %s(x) }", "Abs", "Identity"),
+        ("m (double[n,4] x) => (double[n,4] y) <double k = {%s}> { y = Mul(x, k) }", "1e200", "-3e200"),
+    ],
+)
+def test_the_difference_is_found(text, first, second):
+    assert compared(text, first, second)["verification"]["status"] == "failed"
+
+
+def test_an_output_of_nothing_but_nan_is_not_verified():
+    text = "m (float[n,4] x) => (float[n,4] y, int64[2] s) <float k = {100}> { t = Sub(x, k) y = %s(t) s = Shape(x) }"
+    found = compared(text, "Sqrt", "Log")["verification"]
+    assert found["status"] == "not verified" and "'y' is NaN" in found["reason"]
+
+
+def test_other_outputs_are_pointed_out():
+    report = compared("m (float[2] x) => (%s) { y = Abs(x) z = Neg(x) }", "float[2] y", "float[2] z, float[2] y")
+    assert report["ok"] and "second z (FLOAT), y (FLOAT)" in report["warnings"][0]
+
+
+def test_a_rule_cannot_loosen_its_own_tolerance():
+    @rule("Tanh", exactness=EXACT)
+    def through_float16(node, g):
+        x = node.inputs[0]
+        return g.like(node, g.Cast(g.Cast(x, to=10), to=1)) if x.is_graph_input() else None
+
+    with pytest.raises(CheckFailed, match="through_float16"):
+        onnx_hone.optimize(parse(FLOATS + " { y = Tanh(x) }"), rules=[through_float16])
+
+
+def test_a_run_that_gives_only_rounding_noise_is_no_difference():
+    text = FLOATS + " <int64[1] rows = {0}> { e = Exp(x) t = ReduceSum(e, rows) l = Log(t) y = Sub(x, l) }"
+    report = onnx_hone.optimize(parse(text)).report
+    assert report["output"]["operators"] == {"LogSoftmax": 1} and report["verification"]["status"] == "passed"
+
+
+def test_a_list_of_sizes_is_still_tried_in_every_round():
+    text = "m (float[1] x, int64[2] sizes) => (float[?,?] y) { y = Expand(x, sizes) }"
+    assert len(onnx_hone.optimize(parse(text)).report["verification"]["runs"]) == 3
