@@ -173,11 +173,14 @@ def test_no_operator_is_made_that_only_older_opsets_can_run():
     leaves(model("double[n] x", "m = Mul(x, a) y = Max(x, m)", "double a = {0.25}"), None)
 
 
-@pytest.mark.parametrize(("before", "fuses"), [("Sin(image)", False), ("Conv(image, kernel)", True)])
+@pytest.mark.parametrize(
+    ("before", "fuses"),
+    [("x = Sin(image)", False), ("x = Conv(image, kernel)", True), ("c = Conv(image, kernel) x = Sin(c)", True)],
+)
 def test_instance_norm_of_an_image_that_may_be_empty(before, fuses):
     outcome = check(f"""m (float[n,2,h,w] image) => (float[n,2,?,?] y)
         <int64[2] axes = {{2,3}}, float eps = {{0.01}}, float[2,2,1,1] kernel = {{1,2,3,-4}}> {{
-        x = {before} m = ReduceMean(x, axes) d = Sub(x, m) p = Mul(d, d) v = ReduceMean(p, axes)
+        {before} m = ReduceMean(x, axes) d = Sub(x, m) p = Mul(d, d) v = ReduceMean(p, axes)
         e = Add(v, eps) s = Sqrt(e) y = Div(d, s) }}""")
     assert ("InstanceNormalization" in outcome.ops) == fuses
 
@@ -187,3 +190,19 @@ def test_a_hard_sigmoid_far_from_zero_would_cancel(offset, expected):
     constants = f"float o = {{{offset}}}, float k = {{0.3}}, float low = {{0}}, float high = {{1}}"
     proto = model("float[4] x", "s = Sub(x, o) a = Mul(s, k) y = Clip(a, low, high)", constants)
     leaves(proto, expected, feeds={"x": np.float32([0.5, 1, 2, 3]) + np.float32(offset)})
+
+
+@pytest.mark.parametrize(
+    ("styles", "constants", "expected"),
+    [
+        ("float[1,2,1] s, float[1,2,1] t", "{1,1}", "Squeeze Squeeze InstanceNormalization"),
+        ("float[2,1] s, float[1,2,1] t", "{1,1}", "Squeeze Squeeze InstanceNormalization"),
+        ("float[1,2,1] s, float[1,2,1] t", "{1,3}", None),
+        ("float[n,2,1] s, float[n,2,1] t", "{1,1}", None),
+        ("float[1,2,1] s, float[2] t", "{1,1}", None),
+        ("float[1,1,2,1] s, float[1,2,1] t", "{1,1}", None),
+    ],
+)
+def test_a_computed_style_joins_its_instance_norm(styles, constants, expected):
+    body = "z = InstanceNormalization(x, g, b) m = Mul(s, z) y = Add(m, t)"
+    leaves(model(f"float[n,2,2] x, {styles}", body, f"float[2] g = {constants}, float[2] b = {{0,0}}"), expected)

@@ -12,16 +12,19 @@ from onnx_ir import DataType, Node, Value
 
 from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.edges import sole_reader, use_count
-from onnx_hone.graph.nodes import maybe_input, op, operand
+from onnx_hone.graph.kinds import ELEMENTWISE
+from onnx_hone.graph.nodes import inputs, maybe_input, op, operand
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.match import is_filled_with, made_by, operands_where, producer
+from onnx_hone.rewrite.match import is_filled_with, made_by, operands_where, producer, sole_producer
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
 from onnx_hone.rules.algebra.patterns.norms import Norm, norm
 from onnx_hone.rules.algebra.patterns.view import PLAIN
+from onnx_hone.rules.structure.reshapes import reshaped
 from onnx_hone.shapes import dims
-from onnx_hone.shapes.facts import byte_size, dtype, fixed, is_constant, rank, shape
+from onnx_hone.shapes.facts import byte_size, dtype, fixed, is_constant, maybe_shape, rank, shape
 
 _FEWEST_TO_TRANSPOSE = 32  # Shorter rows are normalized faster where they lie.
+_FURTHEST_CONV = 6
 
 
 @rule("Sqrt", "Pow", exactness=ROUNDING, level=2)
@@ -32,7 +35,7 @@ def fuse_layer_norm(anchor: Node, g: Builder) -> Replacement:
     x, end = found.x, rank(found.x) - 1
     if _is_instance_norm(found, last):
         normalized = _instance_norm(x, found.epsilon, g)
-    elif end > 2 and found.axes == tuple(range(1, end)) and _has_pixels(shape(x)):  # The channels are last.
+    elif end > 2 and found.axes == tuple(range(1, end)) and _has_pixels(x):  # The channels are last.
         image = g.Transpose(x, perm=[0, end, *found.axes])
         normalized = g.Transpose(_instance_norm(image, found.epsilon, g), perm=[0, *range(2, end + 1), 1])
     else:
@@ -60,6 +63,23 @@ def operand_into_norm(node: Node, g: Builder) -> Replacement:
     if op(node) == "Add":
         return g.like(inner, x, scale, other)
     return g.like(inner, x, other) if is_filled_with(scale, 1) else None
+
+
+@rule("Add", exactness=ROUNDING, level=2)
+def style_into_instance_norm(add: Node, g: Builder) -> Replacement:
+    """A computed scale and bias for each channel become the inputs of an InstanceNormalization that has none."""
+    bias, scaled = operands_where(add, _scaled_instance_norm)
+    scale, inner = _scaled_instance_norm(scaled)
+    x = operand(inner)
+    require(is_filled_with(operand(inner, 1), 1) and is_filled_with(operand(inner, 2), 0))
+    each_channel = (1, *fixed(shape(x)[1:2]), *[1] * (rank(x) - 2))
+    require(all(shape(value) in (each_channel, each_channel[1:]) for value in (scale, bias)))
+    return g.like(inner, x, *(reshaped(g, value, each_channel[1:2]) for value in (scale, bias)))
+
+
+def _scaled_instance_norm(value: Value) -> tuple[Value, Node]:
+    scale, normalized = operands_where(sole_producer(value, "Mul"), lambda x: sole_producer(x, "InstanceNormalization"))
+    return scale, producer(normalized, "InstanceNormalization")
 
 
 def _find(anchor: Node) -> tuple[Node, Norm]:
@@ -97,16 +117,20 @@ def _is_instance_norm(found: Norm, last: Node) -> bool:
 
 def _instance_norm(x: Value, epsilon: float, g: Builder) -> Value:
     channels = fixed(shape(x)[1:2])
-    # A convolution refuses an empty image, and the crash spares a float32 graph input.
-    is_safe = made_by(x, "Conv", "ConvTranspose") or (x.is_graph_input() and dtype(x) == DataType.FLOAT)
-    require(is_safe or _has_pixels(shape(x)))
+    require(_has_pixels(x) or (x.is_graph_input() and dtype(x) == DataType.FLOAT))  # The crash spares that one.
     scale, bias = g.constant(np.ones(channels), x), g.constant(np.zeros(channels), x)
     return g.InstanceNormalization(x, scale, bias, epsilon=epsilon)
 
 
-def _has_pixels(sizes: dims.Shape) -> bool:
-    """ONNX Runtime's InstanceNormalization can crash on an empty image."""
-    return all(dims.lower(size) > 0 for size in sizes[1:])
+def _has_pixels(x: Value, depth: int = _FURTHEST_CONV) -> bool:
+    """ONNX Runtime's InstanceNormalization can crash on an empty image. Its convolutions refuse to make one."""
+    node, sizes = x.producer(), maybe_shape(x)
+    if op(node) in ("Conv", "ConvTranspose") or (sizes and all(dims.lower(size) > 0 for size in sizes[1:])):
+        return True
+    if node is None or not sizes or not depth or op(node) not in ELEMENTWISE:
+        return False
+    alike = [value for value in inputs(node)[:2] if (maybe_shape(value) or ())[1:] == sizes[1:]]
+    return any(_has_pixels(value, depth - 1) for value in alike)
 
 
 def _along_last_axes(op_type: str, found: Norm, g: Builder) -> Value:
