@@ -14,6 +14,7 @@ from onnx_hone.rules.algebra import (
     pointwise,
     rows,
     siblings,
+    signals,
     splits,
     weights,
 )  # fmt: skip
@@ -28,4 +29,4 @@ RULES = [
 # These hide a layer's own weights and shapes from the rules above.
 LATE_RULES = group("products", rows, siblings, splits)
 # These fix a layout, so the solver chooses first.
-AFTER_LAYOUT = group("products", pointwise)
+AFTER_LAYOUT = group("products", pointwise, signals)
