@@ -11,7 +11,7 @@ from onnx_hone.rewrite.rule import Exactness, Rule
 from onnx_hone.shapes.facts import Array
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Rewrite:
     rule: Rule
     node: str

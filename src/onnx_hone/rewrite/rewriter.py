@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Iterable, Mapping
 
 import onnx_ir as ir
@@ -22,6 +23,7 @@ from onnx_hone.rewrite.tidy import register_constants, sort
 from onnx_hone.shapes.facts import SMALL_BYTES, byte_size, constant, is_constant, is_float
 from onnx_hone.shapes.infer import infer_model
 
+_MANY_NODES = 10_000
 # The opsets from which Identity takes more than tensors.
 _FIRST_IDENTITY: dict[type, int] = {ir.SequenceType: 14, ir.OptionalType: 16}
 
@@ -39,11 +41,14 @@ class Rewriter(Builder):
 
     def begin_sweep(self) -> list[Node]:
         """All nodes in the order to visit them, with fresh facts."""
+        erased = len(self.erased)
         self.settle()
         if self._nodes is None:
             self._nodes = list(walk(self.model.graph))
             self._rounding, self._units = RoundingGuard(self._nodes), UnitGuard(self._nodes)
         self._memos.clear()
+        if erased > _MANY_NODES:  # A node and its outputs are a cycle, and the command collects none by itself.
+            gc.collect()
         return self._nodes
 
     def settle(self) -> None:

@@ -51,7 +51,7 @@ def share_codes(dq: Node, g: Builder) -> Replacement:
     chosen: dict[Hashable, Value] = g.memo("codes", dict)
     taken: set[Value] = g.memo("taken codes", set)
     pool = g.memo("pool of codes", ConstantPool)  # In the common pool, codes would come to stand for zero points.
-    key = (*map(pool.first_equal, inputs(dq)), frozenset(map(_attribute_key, dq.attributes.data.values())))
+    key = (*map(pool.first_equal, inputs(dq)), _attributes_key(dq))
     if key not in chosen:
         require(codes not in taken or g.can_afford(byte_size(codes)))
         chosen[key] = new_constant(array_tensor(constant(codes))) if codes in taken else codes
@@ -65,11 +65,11 @@ def common_subexpression(node: Node, g: Builder) -> Replacement:
     if not _is_shareable(node):
         return None
     seen: dict[Hashable, Node] = g.memo("subexpressions", dict)
-    key = (node.graph, _key(node))
+    key = _key(node)
     twin = seen.setdefault(key, node)
     if twin is node:
         return None
-    if not any(map(use_count, twin.outputs)) or (twin.graph, _key(twin)) != key:  # It was edited or erased since.
+    if not any(map(use_count, twin.outputs)) or _key(twin) != key:  # It was edited or erased since.
         seen[key] = node
         return None
     return twin.outputs
@@ -88,9 +88,10 @@ def _key(node: Node, depth: int = _DEEPEST_UNIT) -> Hashable:
     name, operands = op(node), list(map(_value_key, node.inputs))
     if depth and (name == Q or (name in ("Relu", "Clip") and depth < _DEEPEST_UNIT)):
         operands[0] = _unit_key(node, depth) or operands[0]
-    attributes = frozenset(map(_attribute_key, node.attributes.data.values()))
-    outputs = tuple(value.name == "" for value in node.outputs)
-    return node.domain, name, frozenset(operands) if name in COMMUTATIVE else (*operands,), attributes, outputs
+    if name in COMMUTATIVE:
+        operands.sort(key=hash)
+    left_out = bytes(value.name == "" for value in node.outputs)
+    return node.graph, node.domain, name, _attributes_key(node), left_out, *operands
 
 
 def _unit_key(reader: Node, depth: int) -> Hashable:
@@ -107,7 +108,11 @@ def _value_key(value: Value | None) -> Hashable:
     node = value.producer() if value is not None else None
     if node is None or op(node) != DQ:
         return value
-    return node.domain, node.inputs, frozenset(map(_attribute_key, node.attributes.data.values()))
+    return node.domain, node.inputs, _attributes_key(node)
+
+
+def _attributes_key(node: Node) -> Hashable:
+    return tuple(_attribute_key(attr) for _, attr in sorted(node.attributes.data.items()))
 
 
 def _attribute_key(attr: Attr) -> Hashable:

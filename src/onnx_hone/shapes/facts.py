@@ -35,10 +35,11 @@ class Facts:
         self.array: Array | None = None
         self.elements: Array | None = None
         self.fill: Any = ...  # The number that fills a constant, None if there is none, ... until asked.
-        self.unknowns: dict[Hashable, Dim] = {}
+        self.unknowns: dict[Hashable, Dim] | None = None
 
     def unknown(self, key: Hashable, low: float = 0) -> Dim:
         """A symbol for a size or an element of this value, the same each time that it is asked for."""
+        self.unknowns = self.unknowns or {}
         if key not in self.unknowns:
             self.unknowns[key] = dims.unknown(low)
         return self.unknowns[key]

@@ -84,7 +84,7 @@ def _set_shape(value: Value, sizes: Sizes | None) -> None:
     known.elements = None
     if sizes is None or type(value.type) not in (TensorType, type(None)):
         known.shape = None
-    elif all(type(size) is int and size >= 0 for size in sizes):
+    elif all(size is not None and dims.lower(size) >= 0 for size in sizes):
         known.shape = tuple(sizes)  # type: ignore[arg-type]
     else:
         known.shape = tuple(
