@@ -163,12 +163,17 @@ class Tolerance:
             return self.quantized or difference.decibels >= _LOSSY_FLOAT_DB
         if self.exactness == ROUNDING and self.quantized and difference.decibels >= _QUANTIZED_DB:
             return True
-        width = max(min(int(kind.itemsize), self.narrowest_float), 2)
-        return not is_code and difference.relative_error <= _RELATIVE_ERROR[self.exactness][width]
+        return not is_code and difference.relative_error <= self._limit(self.exactness, kind)
 
     def accepts_step(self, difference: Difference) -> bool:
-        """One step from equal values gathers no errors, so in floats it is held to the standard of an exact rule."""
-        return (self if self.quantized else replace(self, exactness=EXACT)).accepts(difference)
+        """One step from equal values gathers no errors, so on average it must meet the standard of an exact rule."""
+        if self.quantized or difference.is_identical:
+            return self.accepts(difference)
+        is_close = difference.decibels >= -20 * math.log10(self._limit(EXACT, difference.kind))
+        return difference.kind.is_floating_point() and is_close and self.accepts(difference)
+
+    def _limit(self, exactness: Exactness, kind: DataType) -> float:
+        return _RELATIVE_ERROR[exactness][max(min(int(kind.itemsize), self.narrowest_float), 2)]
 
     def __str__(self) -> str:
         return str(self.exactness) if self.min_db is None else f"at least {self.min_db:g} dB"
