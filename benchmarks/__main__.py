@@ -10,14 +10,19 @@ import compileall
 import dataclasses
 import importlib.util
 import json
+import os
+import platform
+import re
 import subprocess
 import sys
 import timeit
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from benchmarks import tools, zoo
 
-RESULTS = zoo.CACHE.parent / "results.json"
+RESULTS = zoo.CACHE.parent / f"results-{sys.version_info.major}.{sys.version_info.minor}.json"
 
 
 def in_child(module: str, *arguments: object) -> Any:
@@ -60,6 +65,16 @@ def measure_imports(rounds: int) -> float:
     return min(timeit.repeat(lambda: subprocess.run(command, check=True), number=1, repeat=max(rounds, 3)))
 
 
+def machine() -> dict[str, str]:
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", info.read_text(encoding="utf-8")) if info.exists() else None
+    return {
+        "hardware": f"{os.cpu_count()} cores of {named[1] if named else platform.processor()}, {platform.system()}",
+        "python": f"Python {platform.python_version()} with numpy {version('numpy')}",
+        "packages": ", ".join(f"{name} {version(name)}" for name in ("onnx", *tools.PEERS, "openvino")),
+    }
+
+
 PARTS = {
     "imports": measure_imports,
     "processes": measure_processes,
@@ -76,8 +91,10 @@ if __name__ == "__main__":
     compileall.compile_dir(importlib.util.find_spec("onnx_hone").submodule_search_locations[0], quiet=1)
     results = json.loads(RESULTS.read_text(encoding="utf-8")) if RESULTS.exists() else {}
     for part in arguments.only:
+        results["machine"] = machine()
         results[part] = PARTS[part](arguments.rounds)
         RESULTS.write_text(json.dumps(results, indent=1), encoding="utf-8")
     from benchmarks.page import write_page
 
-    print(write_page(results))
+    files = sorted(RESULTS.parent.glob("results-*.json"), reverse=True)
+    print(write_page([json.loads(file.read_text(encoding="utf-8")) for file in files]))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import statistics
+import random
 import sys
 import time
 from collections.abc import Callable
@@ -17,8 +17,8 @@ import onnxruntime as ort
 
 from benchmarks import graphs, tools, zoo
 
-SECONDS = 1.2  # For each file, in each runtime.
-LEAST_RUNS = 7
+SECONDS = 2  # For each file, in each runtime.
+LEAST_RUNS = 15
 Inputs = dict[str, np.ndarray]
 
 
@@ -42,7 +42,9 @@ def in_openvino(path: Path, inputs: Inputs) -> Callable[[], object]:
 def milliseconds(
     prepare: Callable[[Path, Inputs], Callable[[], object]], files: dict[str, Path], inputs: Inputs
 ) -> Any:
-    """The median for each file that runs. They take turns, so that a slow spell of the machine falls on all alike."""
+    """For each file that runs. They take turns in shuffled order, and each time counts relative to the mean of its
+    turn, so that a slow spell of the machine falls on all alike.
+    """
     runners = {}
     for name, path in files.items():
         with contextlib.suppress(Exception):
@@ -50,14 +52,15 @@ def milliseconds(
             runner()
             runners[name] = runner
     times: dict[str, list[float]] = {name: [] for name in runners}
-    deadline, turns = time.perf_counter() + SECONDS * len(runners), 0
+    deadline, turns, dice = time.perf_counter() + SECONDS * len(runners), 0, random.Random(0)
     while runners and (turns < LEAST_RUNS or time.perf_counter() < deadline):
         turns += 1
-        for name, runner in runners.items():
+        for name, runner in dice.sample(list(runners.items()), len(runners)):
             start = time.perf_counter()
             runner()
             times[name].append(time.perf_counter() - start)
-    return {name: 1000 * statistics.median(found) for name, found in times.items()}
+    means = np.mean(list(times.values()), axis=0) if times else 1
+    return {name: 1000 * float(np.median(found / means) * np.median(means)) for name, found in times.items()}
 
 
 def measure(name: str) -> dict[str, Any]:

@@ -3,11 +3,7 @@
 from __future__ import annotations
 
 import math
-import os
-import platform
-import re
 from collections.abc import Iterable, Sequence
-from importlib.metadata import version
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
@@ -20,6 +16,8 @@ MARK = "<!-- Everything below is written by `python -m benchmarks`. -->"
 OURS, VERIFYING = "onnx-hone", "onnx-hone, verifying"
 TOOLS, GRAPH_PEERS = [OURS, *PEERS], PEERS[:3]
 LEAST_NOISE = 0.02
+KINDS = ("deep", "wide", "quantized")
+Goal = tuple[str, float, str, float]  # What, as measured, a comparison, and the bound.
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -29,8 +27,8 @@ def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 class Results:
     def __init__(self, raw: dict[str, Any]) -> None:
-        self.processes, self.outputs, self.scaling = raw["processes"], raw["outputs"], raw["scaling"]
-        self.imports = raw["imports"]
+        self.processes, self.outputs, self.scaling = (raw.get(part, {}) for part in ("processes", "outputs", "scaling"))
+        self.imports, self.machine = raw.get("imports", math.nan), raw["machine"]
 
     def ratios(self, measure: str, tool: str) -> list[float]:
         """The tool's time or memory over ours, for each model on which it succeeded."""
@@ -53,11 +51,10 @@ class Results:
         return self.scaling[f"{kind} {SIZES[1]}"]["seconds"] / self.scaling[f"{kind} {SIZES[0]}"]["seconds"]
 
 
-def goals(results: Results) -> str:
+def output_goals(results: Results) -> list[Goal]:
     shares, latency = results.node_shares(*GRAPH_PEERS), results.latencies("onnxruntime", "input")
     noise = max(LEAST_NOISE, *(abs(r - 1) for r in results.latencies("onnxruntime", "input", "input again")))
-    speed = {peer: results.ratios("seconds", peer) for peer in PEERS}
-    rows = [
+    return [
         ("nodes over the best peer's, worst model", max(shares), "<=", 1),
         ("nodes over the best peer's, mean", geometric_mean(shares), "<=", 0.85),
         (f"latency over the input's, worst model (noise: {noise:.1%})", max(latency), "<=", round(1 + noise, 3)),
@@ -66,16 +63,32 @@ def goals(results: Results) -> str:
             (f"latency over {p}'s output, mean", geometric_mean(results.latencies("onnxruntime", p)), "<", 1)
             for p in PEERS
         ),
+    ]
+
+
+def time_goals(results: Results) -> list[Goal]:
+    speed = {peer: results.ratios("seconds", peer) for peer in PEERS}
+    return [
         *((f"times faster than {peer}, mean", geometric_mean(speed[peer]), ">=", 5) for peer in PEERS[:2]),
         ("times faster than onnxscript, worst model", min(speed["onnxscript"]), ">", 1),
         ("time over onnxruntime's, mean", 1 / geometric_mean(speed["onnxruntime"]), "<=", 2),
+    ]
+
+
+def size_goals(results: Results) -> list[Goal]:
+    longest = [results.scaling[f"{kind} {SIZES[1]}"] for kind in KINDS]
+    return [
         ("peak MB, worst model", max(runs[OURS]["peak_megabytes"] for runs in results.processes.values()), "<=", 250),
         ("peak MB, 3 GB model with 67 MB weights", results.scaling["large"]["peak_megabytes"], "<=", 300),
-        *((f"time for 10 times the nodes, {k}", results.growth(k), "<=", 12) for k in ("deep", "wide", "quantized")),
+        (f"peak MB, {SIZES[1]:,} nodes", max(run["peak_megabytes"] for run in longest), "<=", 250),
+        *((f"time for 10 times the nodes, {k}", results.growth(k), "<=", 12) for k in KINDS),
     ]
+
+
+def goal_table(rows: Iterable[Goal]) -> str:
     holds = {"<=": float.__le__, "<": float.__lt__, ">=": float.__ge__, ">": float.__gt__}
     cells = [
-        (what, f"{x:.3g}", f"{sign} {goal}", "yes" if holds[sign](x, goal) else "**no**")
+        (what, f"{x:.3f}" if x < 2 else f"{x:.3g}", f"{sign} {goal}", "yes" if holds[sign](x, goal) else "**no**")
         for what, x, sign, goal in rows
     ]
     return table(["what", "measured", "goal", "met"], cells)
@@ -145,21 +158,19 @@ def draw_chart(results: Results, path: Path) -> None:
     figure.savefig(path, dpi=100)
 
 
-def _machine() -> str:
-    info = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.*)", info.read_text(encoding="utf-8")) if info.exists() else None
-    packages = ", ".join(f"{name} {version(name)}" for name in ("onnx", *PEERS, "openvino"))
-    processor = named[1] if named else platform.processor()
-    return f"{os.cpu_count()} cores of {processor}, {platform.system()}, Python {platform.python_version()}, {packages}"
-
-
-def write_page(raw: dict[str, Any]) -> str:
-    """Returns the table of goals."""
-    results, page = Results(raw), DOCS / "performance.md"
+def write_page(runs: Sequence[dict[str, Any]]) -> str:
+    """Of the first run that has every part. Those under other Pythons add their times. Returns the table of goals."""
+    results, *others = sorted(map(Results, runs), key=lambda found: not (found.outputs and found.scaling))
+    if not (results.processes and results.outputs and results.scaling):
+        return "The page is written once every part has been measured."
+    page = DOCS / "performance.md"
+    goals = goal_table([*output_goals(results), *time_goals(results), *size_goals(results)])
     draw_chart(results, DOCS / "performance.png")
-    method = page.read_text(encoding="utf-8").partition(MARK)[0]
     chart = "![Time, memory, nodes and latency beside the peers](performance.png)"
-    tables = goals(results) + import_floor(results) + by_model(results)
-    measured = f"\n\n## Goals\n\nOn {_machine()}.\n\n{chart}\n\n{tables}"
-    page.write_text(method + MARK + measured, encoding="utf-8", newline="\n")
-    return goals(results)
+    text = f"\n\n## Goals\n\nOn {', '.join(results.machine.values())}.\n\n{chart}\n\n{goals}{import_floor(results)}"
+    for other in others:
+        if other.processes:
+            text += f"\n### On {other.machine['python']}\n\n{goal_table(time_goals(other))}{import_floor(other)}"
+    method = page.read_text(encoding="utf-8").partition(MARK)[0]
+    page.write_text(method + MARK + text + by_model(results), encoding="utf-8", newline="\n")
+    return goals
