@@ -24,6 +24,7 @@ DONE, CHECK_FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 def run() -> NoReturn:
     """The whole process. Collecting garbage and taking graphs apart at the end would cost a fifth of its time."""
     gc.disable()
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would start a spinning thread for each core, unused.
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that temporary files are removed.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
