@@ -17,6 +17,7 @@ from onnx_hone.errors import HoneError
 from onnx_hone.interface.sizes import fix_sizes, sets_sizes
 from onnx_hone.io import save
 from onnx_hone.io.load import Loaded, Source, is_text, load
+from onnx_hone.io.publish import publish, staging_folder
 from onnx_hone.io.slots import tensor_slots
 from onnx_hone.options import Options, StrPath
 from onnx_hone.report import Report, sections
@@ -49,8 +50,8 @@ class Result:
         """Write the model, and its data file if it has one. From then on its weights are read from there."""
         out = Path(path)
         _protect_input(self._loaded, out, self._storage)
-        with save.staging_folder(out) as folder:
-            save.publish(save.write(self.model, folder / out.name, self._storage), out)
+        with staging_folder(out) as folder:
+            publish(save.write(self.model, folder / out.name, self._storage), out)
         self._loaded = load(out)
         for (*_, put), (_, tensor, _) in zip(tensor_slots(self.model), tensor_slots(self._loaded.model), strict=True):
             put(tensor)
@@ -67,7 +68,7 @@ def optimize(
     storage = save.Storage(bool(loaded.data_files or options.data_file), options.embed, options.data_file)
     if out is not None:
         _protect_input(loaded, out, storage)
-    with common.scratch_folder() if out is None else save.staging_folder(out) as folder:
+    with common.scratch_folder() if out is None else staging_folder(out) as folder:
         before = common.census_of(loaded)
         with common.naming(loaded):
             placed_before = _placement_before(source, model, options)
@@ -102,7 +103,7 @@ def optimize(
         )
         common.write_page(report, options)
         if out is not None and not failures:
-            save.publish(files, out)
+            publish(files, out)
     return Result(model, report, storage, loaded)
 
 

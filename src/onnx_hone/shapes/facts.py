@@ -69,9 +69,10 @@ def set_constant(value: Value, tensor: TensorProtocol) -> None:
 
 def dtype(value: Value | None) -> DataType:
     """The element type of a tensor."""
-    if value is None or type(value.type) is not TensorType:
+    type_ = None if value is None else value.type
+    if type(type_) is not TensorType:
         raise Unproved
-    return value.type.dtype
+    return type_.dtype
 
 
 def is_float(value: Value | None) -> bool:
@@ -96,9 +97,9 @@ def rank(value: Value | None) -> int:
 
 def fixed(sizes: tuple[Dim, ...] | list[Dim]) -> tuple[int, ...]:
     """The same dims, none of which may be symbolic."""
-    numbers = tuple(size for size in sizes if isinstance(size, int))
-    require(len(numbers) == len(sizes))
-    return numbers
+    if not {int, bool}.issuperset(map(type, sizes)):
+        raise Unproved
+    return tuple(sizes)  # type: ignore[arg-type]
 
 
 def static_shape(value: Value | None) -> tuple[int, ...]:
@@ -111,7 +112,8 @@ def size(value: Value | None) -> Dim:
 
 
 def byte_size(value: Value | None) -> int:
-    return math.ceil(math.prod(static_shape(value)) * (8 if dtype(value) == DataType.STRING else dtype(value).itemsize))
+    kind = dtype(value)
+    return math.ceil(math.prod(static_shape(value)) * (8 if kind == DataType.STRING else kind.itemsize))
 
 
 def is_constant(value: Value | None) -> bool:
