@@ -13,6 +13,7 @@ import json
 import os
 import platform
 import re
+import shutil
 import subprocess
 import sys
 import timeit
@@ -40,6 +41,9 @@ def measure_processes(rounds: int) -> dict[str, Any]:
     found = {}
     for name in zoo.FLOAT:
         source = in_child("zoo", name) if not (zoo.CACHE / name).exists() else zoo.path(name)
+        for file in Path(source).parent.iterdir():  # Or the first tool alone would wait for the disk.
+            with file.open("rb") as contents, Path(os.devnull).open("wb") as nowhere:
+                shutil.copyfileobj(contents, nowhere)
         runs = [{t: tools.run(t, source, tools.output_of(t, name)) for t in tools.COMMANDS} for _ in range(rounds)]
         found[name] = {tool: fastest([run[tool] for run in runs]) for tool in tools.COMMANDS}
         print(name, {tool: round(run["seconds"], 2) for tool, run in found[name].items()}, flush=True)
@@ -85,7 +89,7 @@ PARTS = {
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="*", choices=PARTS, default=PARTS, help="keep the last results of the others")
-    parser.add_argument("--rounds", type=int, default=1, help="time each process this often, and take the fastest")
+    parser.add_argument("--rounds", type=int, default=2, help="time each process this often, and take the fastest")
     arguments = parser.parse_args()
     # As pip does for the peers. An editable install may lack the bytecode.
     compileall.compile_dir(importlib.util.find_spec("onnx_hone").submodule_search_locations[0], quiet=1)

@@ -5,7 +5,7 @@ import gc
 import multiprocessing
 import traceback
 
-SECONDS = 60
+SECONDS = 30
 MOST_BYTES = 3 * 2**30
 
 
