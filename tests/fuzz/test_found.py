@@ -51,8 +51,9 @@ def test_a_shape_of_any_rank():
 
 
 @pytest.mark.parametrize("opset", [20, 22])
-def test_no_size_is_declared_that_onnx_infers_otherwise(opset):
-    pool = "MaxPool<ceil_mode=1, kernel_shape=[1], strides=[2]>"
+@pytest.mark.parametrize("padding", ["NOTSET", "VALID", "SAME_LOWER", "SAME_UPPER"])
+def test_no_size_is_declared_that_onnx_infers_otherwise(opset, padding):
+    pool = f'AveragePool<auto_pad="{padding}", ceil_mode=1, kernel_shape=[1], strides=[2]>'
     check(f"g (float[1,1,2] x) => (float[?,?,?] y) {{ p = {pool}(x) y = Exp(p) }}", opset=opset)
 
 

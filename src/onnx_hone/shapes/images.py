@@ -37,15 +37,15 @@ def _input_of_rank(node: Node, count: int) -> Shape:
 
 
 def _slide(node: Node, x: Shape, kernel: Sequence[int]) -> list[Dim | None]:
-    count, mode = len(kernel), attribute(node, "auto_pad")
+    count, mode, ceil = len(kernel), attribute(node, "auto_pad"), attribute(node, "ceil_mode", 0)
     strides, dilations = _spatial(node, "strides", 1, count), _spatial(node, "dilations", 1, count)
     require(min(strides) > 0)
     if mode.startswith("SAME"):
-        if max(dilations) > 1:  # ONNX Runtime's pooling pads for the undilated kernel.
+        # ONNX Runtime's pooling pads for the undilated kernel, and onnx's inference rounds up a second time.
+        if max(dilations) > 1 or ceil:
             return [None] * count
         return [dims.floor_divide(size + (stride - 1), stride) for size, stride in zip(x[2:], strides, strict=True)]
     pads = [0] * 2 * count if mode == "VALID" else _spatial(node, "pads", 0, 2 * count)
-    ceil = attribute(node, "ceil_mode", 0)
     if ceil and mode == "VALID":
         return [None] * count
     reaches = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)]
