@@ -12,6 +12,8 @@ UNORDERED = {
     "QuantizeLinear", "ReduceLogSumExp", "ReduceMax", "ReduceMin", "Relu", "Sign", "Softmax", "TopK",
 }  # fmt: skip
 
+_LENIENT_ON_NOTHING = {"Concat", "ConcatFromSequence", "GatherND", "Pad", "PRelu", "Reshape"}
+
 
 def is_treacherous(model, sizes):
     """An empty InstanceNormalization ends the process."""
@@ -32,9 +34,12 @@ def is_lenient(model, arrays):
         "Pad": _has_a_table_for_a_list,
         "PRelu": _grows_its_input,
         "Reshape": _divides_by_zero,
+        "Slice": _goes_back_to_the_largest_end,
     }
     inner = (node for outer in model.graph.node for body in bodies(outer) for node in all_nodes(body))
-    if any(node.op_type in checks for node in inner) and any(getattr(a, "size", 1) == 0 for a in arrays.values()):
+    if any(node.op_type in _LENIENT_ON_NOTHING for node in inner) and any(
+        getattr(a, "size", 1) == 0 for a in arrays.values()
+    ):
         return True  # The values of a subgraph cannot be seen.
     return any(checks[node.op_type](node, arrays) for node in model.graph.node if node.op_type in checks)
 
@@ -70,6 +75,14 @@ def _counts_from_the_end(node):
 
 def _divides_by_zero(reshape, arrays):
     return any(attribute.i for attribute in reshape.attribute) and {0, -1} <= set(arrays[reshape.input[1]].flat)
+
+
+def _goes_back_to_the_largest_end(slice_, arrays):
+    """The standard takes nothing then, and ONNX Runtime everything."""
+    if len(slice_.input) < 5 or not slice_.input[4]:
+        return False
+    ends, steps = arrays[slice_.input[2]], arrays[slice_.input[4]]
+    return (np.isin(ends, (2**31 - 1, 2**63 - 1)) & (steps < 0)).any()
 
 
 def _joins_misfits(concat, arrays):
