@@ -96,6 +96,7 @@ if __name__ == "__main__":
     results = json.loads(RESULTS.read_text(encoding="utf-8")) if RESULTS.exists() else {}
     for part in arguments.only:
         results["machine"] = machine()
+        results.setdefault("rounds", {})[part] = arguments.rounds
         results[part] = PARTS[part](arguments.rounds)
         RESULTS.write_text(json.dumps(results, indent=1), encoding="utf-8")
     from benchmarks.page import write_page

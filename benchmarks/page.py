@@ -29,6 +29,7 @@ class Results:
     def __init__(self, raw: dict[str, Any]) -> None:
         self.processes, self.outputs, self.scaling = (raw.get(part, {}) for part in ("processes", "outputs", "scaling"))
         self.imports, self.machine = raw.get("imports", math.nan), raw["machine"]
+        self.rounds = raw["rounds"].get("processes")
 
     def ratios(self, measure: str, tool: str) -> list[float]:
         """The tool's time or memory over ours, for each model on which it succeeded."""
@@ -101,7 +102,7 @@ def import_floor(results: Results) -> str:
         f"\nImporting onnx and onnx-ir alone takes {floor:.2f} s here, of onnx-hone's mean of {mean[OURS]:.2f} s. "
         f"A tool that did nothing else would be {mean['onnxslim'] / floor:.1f} times faster than onnxslim and "
         f"{mean['onnxsim'] / floor:.1f} times faster than onnxsim, and take {floor / mean['onnxruntime']:.1f} times "
-        "as long as ONNX Runtime.\n"
+        f"as long as ONNX Runtime. Rounds timed: {results.rounds}.\n"
     )
 
 

@@ -12,7 +12,7 @@ UNORDERED = {
     "QuantizeLinear", "ReduceLogSumExp", "ReduceMax", "ReduceMin", "Relu", "Sign", "Softmax", "TopK",
 }  # fmt: skip
 
-_LENIENT_ON_NOTHING = {"Concat", "ConcatFromSequence", "GatherND", "Pad", "PRelu", "Reshape"}
+LENIENT_WHEN_EMPTY = {"Concat", "ConcatFromSequence", "GatherND", "Pad", "PRelu", "Reshape"}
 
 
 def is_treacherous(model, sizes):
@@ -37,9 +37,8 @@ def is_lenient(model, arrays):
         "Slice": _goes_back_to_the_largest_end,
     }
     inner = (node for outer in model.graph.node for body in bodies(outer) for node in all_nodes(body))
-    if any(node.op_type in _LENIENT_ON_NOTHING for node in inner) and any(
-        getattr(a, "size", 1) == 0 for a in arrays.values()
-    ):
+    has_empty = any(getattr(array, "size", 1) == 0 for array in arrays.values())
+    if has_empty and any(node.op_type in LENIENT_WHEN_EMPTY for node in inner):
         return True  # The values of a subgraph cannot be seen.
     return any(checks[node.op_type](node, arrays) for node in model.graph.node if node.op_type in checks)
 
