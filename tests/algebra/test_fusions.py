@@ -185,6 +185,15 @@ def test_instance_norm_of_an_image_that_may_be_empty(before, fuses):
     assert ("InstanceNormalization" in outcome.ops) == fuses
 
 
+def test_the_input_of_a_body_may_be_an_empty_image():
+    outcome = check("""m (float[3,n,2,h,w] images) => (float[3,n,2,h,w] ys) <int64[2] axes = {2,3}, float eps = {0.01}> {
+        xs = Relu(images)
+        ys = Scan<num_scan_inputs = 1, body = b (float[n,2,h,w] x) => (float[n,2,h,w] y) {
+            m = ReduceMean(x, axes) d = Sub(x, m) p = Mul(d, d) v = ReduceMean(p, axes)
+            e = Add(v, eps) s = Sqrt(e) y = Div(d, s) }>(xs) }""")
+    assert "InstanceNormalization" not in outcome.ops
+
+
 @pytest.mark.parametrize(("offset", "expected"), [(2, "HardSigmoid"), (1e6, None)])
 def test_a_hard_sigmoid_far_from_zero_would_cancel(offset, expected):
     constants = f"float o = {{{offset}}}, float k = {{0.3}}, float low = {{0}}, float high = {{1}}"

@@ -36,3 +36,8 @@ def test_in_old_opsets(opset):
 
 def test_an_npu_gets_the_conv_as_it_is():
     leaves(model("float[1,16,40] x", "y = Conv(x, w)", W), None, target="qnn-htp")
+
+
+def test_in_a_branch():
+    branches = "then_branch = t () => (a) { a = Conv<pads=[1,1]>(x, w) }, else_branch = e () => (b) { b = Abs(x) }"
+    leaves(model("float[1,16,m] x, bool c", f"y = If<{branches}>(c)", W), LIFTED + " If Abs")

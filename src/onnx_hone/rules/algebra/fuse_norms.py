@@ -117,7 +117,8 @@ def _is_instance_norm(found: Norm, last: Node) -> bool:
 
 def _instance_norm(x: Value, epsilon: float, g: Builder) -> Value:
     channels = fixed(shape(x)[1:2])
-    require(_has_pixels(x) or (x.is_graph_input() and dtype(x) == DataType.FLOAT))  # The crash spares that one.
+    is_fed = x.is_graph_input() and x.graph is g.model.graph and dtype(x) == DataType.FLOAT
+    require(_has_pixels(x) or is_fed)  # The crash spares the caller's own array, which has an address even when empty.
     scale, bias = g.constant(np.ones(channels), x), g.constant(np.zeros(channels), x)
     return g.InstanceNormalization(x, scale, bias, epsilon=epsilon)
 
