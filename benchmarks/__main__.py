@@ -74,7 +74,7 @@ def machine() -> dict[str, str]:
     named = re.search(r"model name\s*: (.*)", info.read_text(encoding="utf-8")) if info.exists() else None
     return {
         "hardware": f"{os.cpu_count()} cores of {named[1] if named else platform.processor()}, {platform.system()}",
-        "python": f"Python {platform.python_version()} with numpy {version('numpy')}",
+        "python": f"Python {platform.python_version()} with numpy {version('numpy')}, ml_dtypes {version('ml_dtypes')}",
         "packages": ", ".join(f"{name} {version(name)}" for name in ("onnx", *tools.PEERS, "openvino")),
     }
 
