@@ -186,7 +186,8 @@ def test_instance_norm_of_an_image_that_may_be_empty(before, fuses):
 
 
 def test_the_input_of_a_body_may_be_an_empty_image():
-    outcome = check("""m (float[3,n,2,h,w] images) => (float[3,n,2,h,w] ys) <int64[2] axes = {2,3}, float eps = {0.01}> {
+    outcome = check("""m (float[3,n,2,h,w] images) => (float[3,n,2,h,w] ys)
+        <int64[2] axes = {2,3}, float eps = {0.01}> {
         xs = Relu(images)
         ys = Scan<num_scan_inputs = 1, body = b (float[n,2,h,w] x) => (float[n,2,h,w] y) {
             m = ReduceMean(x, axes) d = Sub(x, m) p = Mul(d, d) v = ReduceMean(p, axes)
