@@ -43,7 +43,7 @@ class Picked(NamedTuple):
 RESULT = "result"  # The argument that picks from the node's own output.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Recipe:
     """How one node runs on permuted tensors. An input without a port stays as it is."""
 

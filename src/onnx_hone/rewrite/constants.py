@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
@@ -81,4 +80,6 @@ class ConstantPool:
 
 
 def _digest(value: Value) -> bytes:
+    import hashlib  # It loads OpenSSL, and few models have two weights that begin alike.
+
     return hashlib.sha256(np.ascontiguousarray(constant(value)).view(np.uint8).data).digest()
