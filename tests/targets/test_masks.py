@@ -11,7 +11,8 @@ CONSTANTS = """
     float bert = {-10000}, float plus = {1e9}, float mild = {-100}, float infinite = {-inf}, int64[2] square = {4, 4},
     int64 k = {1}, bool[4,4] below = {1,0,0,0, 1,1,0,0, 1,1,1,0, 1,1,1,1}, int64[3] sizes = {2, 4, 4},
     float[4,4] causal = {0,-3e38,-3e38,-3e38, 0,0,-3e38,-3e38, 0,0,0,-3e38, 0,0,0,0}, float[4] bias = {3, -9, 1, 0},
-    float[4] ramp = {0, -2000, -4000, -6000}, float[4,1] offsets = {-5000, -5000, -5000, -5000}
+    float[4] ramp = {0, -2000, -4000, -6000}, float[4,1] offsets = {-5000, -5000, -5000, -5000},
+    int64[1] begin = {1}, int64[1] end = {4}, int64[3] picks = {3, 0, 1}, int64[3] twice = {1, 1, 2}
 """
 KEEP = "keep = Cast<to=9>(mask) "
 PADDING = "f = Cast<to=1>(mask) gate = Sub(one, f) m = Mul(gate, huge) "
@@ -61,6 +62,20 @@ NO_MASKS = {
     "wide_gate": "f = Cast<to=1>(mask) d = Add(f, f) gate = Sub(one, d) m = Mul(gate, bert) s = Add(x, m)" + END,
     "along_the_other_axis": PADDING.replace("huge", "bert") + "s = Add(x, m) y = Softmax<axis=1>(s)",
 }
+SOME_ROWS = "r = Transpose<perm=[0,2,1]>(mask) c = Cast<to=9>(r) t = Add(x, bert) a = Where(c, x, t) "
+STEPS = {
+    "identity": "s = Identity(a)",
+    "slice": "s = Slice(a, begin, end, last)",
+    "split": "s, rest = Split<axis=1, num_outputs=2>(a)",
+    "tile": "s = Tile(a, twice)",
+    "gather": "s = Gather<axis=2>(a, picks)",
+    "one_of_a_batch": "s = Gather(a, k)",
+    "cast_like": "s = CastLike(a, x)",
+    "negated_twice": "n = Neg(a) s = Neg(n)",
+    "floor": "s = Max(a, huge)",
+}
+MASKS |= {f"add_{name}": PADDING + "a = Add(x, m) " + step + END for name, step in STEPS.items()}
+NO_MASKS |= {f"some_rows_{name}": SOME_ROWS + step + END for name, step in STEPS.items()}
 
 
 def sample(seed):

@@ -11,7 +11,7 @@ from onnx_ir import Graph, Node, Value
 
 from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.edges import use_count
-from onnx_hone.graph.kinds import RESHAPES
+from onnx_hone.graph.kinds import RESHAPES, names
 from onnx_hone.graph.nodes import DQ, Q, axis_of, graphs, inputs, label, op, operand, opset, permutation
 from onnx_hone.graph.schemas import SOFTMAX_HAS_ONE_AXIS
 from onnx_hone.masks.plan import Plan, make_plan, rebuild, tests_for_zero
@@ -29,7 +29,9 @@ _LEAST_GAIN = 4.0
 # Several of these sum within float16, and a 16-bit scale that covers it still resolves the scores.
 _FLOAT16_MASK = -4096.0
 _FURTHEST_SUM = 32
-_KEEP_ROWS = ("Add", "Cast", "Concat", "Div", "Expand", "Mul", "Sub", "Transpose", "Where", Q, DQ, *RESHAPES)
+_KEEP_ROWS = {Q, DQ, *RESHAPES} | names("""
+    Add Cast CastLike Clip Concat Div Expand Gather Identity Max Mul Neg Slice Split Sub Tile Transpose Where
+""")
 
 
 @rule("Softmax", exactness=LOSSY, keeps_units=False)
@@ -61,14 +63,14 @@ def shrink_mask(softmax: Node, g: Builder) -> Replacement:
 
 def ruined_masks(model: ir.Model) -> list[str]:
     """The names of the masked scores whose scale a mask's constant has ruined, whether or not it can be repaired."""
-    names = []
+    found = []
     for graph in graphs(model.graph):
         if any(op(node) == Q for node in graph):
             spans, masked = _survey(graph)
             unbounded = [node for node, span in masked.items() if span.is_squeezed and math.isinf(span.width)]
             ruined = [*_repair_plan(spans, masked).softmaxes, *(node for node in unbounded if op(node) == "Softmax")]
-            names += [_scores(node).name or label(node) for node in ruined]
-    return names
+            found += [_scores(node).name or label(node) for node in ruined]
+    return found
 
 
 def _once(softmax: Node, g: Builder, purpose: str) -> Graph:
@@ -111,11 +113,15 @@ def _step_back(value: Value, axis: int, spans: dict[Value, Span]) -> tuple[Value
     sources = followed_inputs(node)
     require(all(source in spans for source in sources))
     carriers = [source for source in sources if spans[source].hidden]
+    if op(node) in ("Clip", "Max"):
+        carriers = [source for source in carriers if not spans[source].all_hidden]  # The other is the floor.
     require(len(carriers) == 1 and (op(node) != "Mul" or any(spans[source].fill for source in sources)))
     if op(node) in ("Concat", "Where"):
         require(spans[carriers[0]].width > 0 and _chooses_whole_rows(node, axis))  # Else it replaces the scores.
     elif op(node) in RESHAPES:
         require(shape(carriers[0])[axis:] == shape(value)[axis:])
+    elif op(node) == "Gather":
+        require(rank(carriers[0]) == rank(value) or axis_of(node) < rank(carriers[0]) + axis)
     return carriers[0], permutation(node)[axis] - rank(value) if op(node) == "Transpose" else axis
 
 
