@@ -103,3 +103,11 @@ def test_a_loop_that_would_unwrap_an_optional_stays():
             d = Identity(c) t = OptionalGetElement(s) }>(none, "", p)
         y = ConcatFromSequence<axis=0>(q) }""")
     assert "loop_never_runs" not in outcome.fired
+
+
+@pytest.mark.parametrize("level", [0, 2])
+@pytest.mark.parametrize("step", ["o = Neg(x)", "p = Neg(x) o = Identity(p)"])
+def test_an_empty_stack_keeps_its_shape(step, level):
+    body = f"b (int64 i, bool c) => (bool d, float[3] o) {{ d = Identity(c) {step} }}"
+    text = f'm (float[k] x, int64 n) => (float[?,?] y) {{ y = Loop(n, "") <body = {body}> }}'
+    check(text, feeds={"x": np.ones(3, np.float32), "n": np.array(0)}, level=level)

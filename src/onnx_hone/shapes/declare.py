@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import onnx_ir as ir
 from onnx_ir import Value
 
-from onnx_hone.graph.nodes import graphs, walk
+from onnx_hone.graph.nodes import attribute, graphs, op, walk
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.shapes import dims
 from onnx_hone.shapes.facts import maybe_shape
@@ -15,7 +17,7 @@ from onnx_hone.shapes.standard import is_nonsense
 
 def declare_shapes(model: ir.Model, journal: Journal) -> None:
     """The interface keeps its declarations, and so does a value of whose shape nothing is proved."""
-    outputs = set(model.graph.outputs)
+    outputs = {*model.graph.outputs, *_stacked_results(model)}
     for node in () if _hides_nonsense(model) else walk(model.graph):
         for value in node.outputs:
             if value not in outputs and maybe_shape(value) is not None and value.type is not None:
@@ -28,6 +30,13 @@ def proved_shape(value: Value) -> ir.Shape | None:
     """The proved sizes that a file can state: numbers, and the names of input dimensions."""
     sizes = maybe_shape(value)
     return None if sizes is None else ir.Shape([s if isinstance(s, int) else dims.name_of(s) for s in sizes])
+
+
+def _stacked_results(model: ir.Model) -> Iterator[Value]:
+    """The results that a Loop stacks. After no trip, ONNX Runtime shapes the empty stack by their declarations."""
+    for node in walk(model.graph):
+        if op(node) == "Loop":
+            yield from attribute(node, "body").outputs[1 + len(node.inputs[2:]) :]
 
 
 def _hides_nonsense(model: ir.Model) -> bool:
