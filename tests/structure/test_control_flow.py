@@ -111,3 +111,12 @@ def test_an_empty_stack_keeps_its_shape(step, level):
     body = f"b (int64 i, bool c) => (bool d, float[3] o) {{ d = Identity(c) {step} }}"
     text = f'm (float[k] x, int64 n) => (float[?,?] y) {{ y = Loop(n, "") <body = {body}> }}'
     check(text, feeds={"x": np.ones(3, np.float32), "n": np.array(0)}, level=level)
+
+
+def test_a_branch_that_uses_the_name_of_a_later_output():
+    outcome = check("""m (float[4] x, bool c) => (float[4] b, float[4] y) {
+        a = Sin(x)
+        y = If(c) <then_branch = t () => (float[4] o) { b = Neg(a) o = Exp(b) },
+                   else_branch = e () => (float[4] o) { o = Abs(a) }>
+        s = Shape(y) b = Reshape(a, s) }""")
+    assert "Reshape" not in outcome.ops

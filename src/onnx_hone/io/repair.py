@@ -45,12 +45,13 @@ def repair(model: ir.Model) -> bool:
 
 
 def _rename_shadows(graph: Graph, outer: set[str | None], names: Names) -> None:
-    """A subgraph's input or initializer gives up a name that hides an outer value, which a rule may make it read."""
-    given = dict.fromkeys((*graph.inputs, *graph.initializers.values()))
-    for value in given:
+    """A subgraph's value gives up the name of an outer one, even a later one, which a rule may make it read."""
+    results = (output for node in graph for output in node.outputs)
+    defined = dict.fromkeys((*graph.inputs, *graph.initializers.values(), *results))
+    for value in defined:
         if value.name and value.name in outer:
             value.name = names.fresh(value.name)
-    own = {value.name for value in (*given, *(output for node in graph for output in node.outputs))} - outer
+    own = {value.name for value in defined} - outer
     outer |= own
     for node in graph:
         for body in subgraphs(node):
