@@ -55,6 +55,11 @@ def test_reshapes_cancel(left, middle):
     assert_leaves(left, "float[6,2] x", f"a = Reshape(x, [2,3,2]); {middle}; y = Reshape(b, [-1,2])")
 
 
+def test_empty_rows_may_change_in_number():
+    body = "r = Reshape<allowzero=1>(x, [6,0]); q = ReduceSum(r, [1]); y = Reshape(q, [2,3])"
+    assert_leaves("Reshape ReduceSum Reshape", "float[4,0] x", body)
+
+
 def test_elementwise_operators_take_any_shape():
     assert_leaves("Exp", "float[N,6] x", "a = Reshape(x, [0,3,2]); b = Exp(a); y = Reshape(b, [0,6])")
 

@@ -15,6 +15,7 @@ from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
 from onnx_hone.rules.structure.reshapes import reshaped
 from onnx_hone.rules.structure.sizes import holds_sizes
+from onnx_hone.shapes import dims
 from onnx_hone.shapes.dims import Shape
 from onnx_hone.shapes.facts import fixed, is_constant, maybe_shape, rank, shape
 
@@ -74,7 +75,7 @@ class _Region:
         leads = Counter(
             shape(outer)[: rank(outer) - self._row_rank]
             for inner, outer in pairs
-            if rank(outer) > self._row_rank and self._row(outer) == self._row(inner)
+            if rank(outer) > self._row_rank and self._has_same_rows(outer, inner)
         )
         del leads[self.lead]
         require(leads)
@@ -116,6 +117,12 @@ class _Region:
 
     def _row(self, value: Value) -> Shape:
         return shape(value)[-1:] if self._row_rank else ()
+
+    def _has_same_rows(self, other: Value, value: Value) -> bool:
+        """Rows that may be empty can be reshaped into any number of them."""
+        row, lead = self._row(value), shape(other)[: rank(other) - self._row_rank]
+        is_as_many = dims.lower(dims.product(row)) > 0 or dims.product(lead) == dims.product(self.lead)
+        return self._row(other) == row and is_as_many
 
     def _is_reshape(self, node: Node) -> bool:
         return op(node) in RESHAPES and node.graph is self._graph and maybe_shape(node.outputs[0]) is not None
