@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import onnx_hone
@@ -40,6 +41,31 @@ def test_rules_fire_inside_loops_and_scans():
 def test_no_rounding_in_front_of_a_step(step):
     model = f"m (float[4] a, float[4] b) => (float[4] y) <float one = {{1}}> {{ r = Div(one, a) m = Mul(r, b) {step} }}"
     assert "div_mul" not in check(model).fired
+
+
+FLOORING = "g (int64 k, bool c, float[1] v) => (bool d, float[1] w, float[1] o) { d = Identity(c) o = Floor(v)"
+
+
+@pytest.mark.parametrize(
+    ("result", "step"),
+    [
+        ("float[?] y", "y = Resize(image, , m)"),
+        ("int64[1,?] y", "d = Sub(m, one) y = NonZero(d)"),
+        ("float[1,2] y", "y = OneHot(m, two, image)"),
+        ("float[1] y", "s = SequenceConstruct(m, a) t = SequenceAt(s, i) y = Floor(t)"),
+        ("float[1] y", "y = local.Whole(m)"),
+        ("float[1] y", "y = Scan(m) <num_scan_inputs = 1, body = g (float v) => (float o) { o = Floor(v) }>"),
+        ("float[1] z, float[2,1] y", f"z, y = Loop(two, , m) <body = {FLOORING} w = Neg(v) }}>"),
+        ("float[1] z, float[2,1] y", f"z, y = Loop(two, , a) <body = {FLOORING} q = Div(one, a) w = Mul(q, b) }}>"),
+    ],
+)
+def test_no_rounding_in_front_of_a_hidden_step(result, step):
+    text = f"""<ir_version: 10, opset_import: ["" : 21, "local" : 1]>
+        m (float[1] a, float[1] b, float[2] image, int64 i) => ({result}) <float one = {{1}}, int64 two = {{2}}> {{
+            r = Div(one, a) m = Mul(r, b) {step} }}
+        <domain: "local", opset_import: ["" : 21]> Whole (x) => (y) {{ y = Floor(x) }}"""
+    just_below_one = {"a": np.float32([41]), "b": np.float32([41]), "i": np.array(0)}
+    assert "div_mul" not in check(text, feeds=just_below_one).fired
 
 
 def test_stored_shapes_justify_nothing():

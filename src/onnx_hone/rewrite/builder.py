@@ -18,9 +18,9 @@ from onnx_hone.graph.schemas import Signature, signature, signature_of
 from onnx_hone.options import Options
 from onnx_hone.rewrite.constants import ConstantPool, array_tensor, computed_tensor, new_constant
 from onnx_hone.rewrite.edit import Draft
-from onnx_hone.rewrite.guards import RoundingGuard
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.kernels import Kernels
+from onnx_hone.rewrite.rounding import RoundingGuard
 from onnx_hone.shapes.facts import Array, byte_size, dtype, is_constant, set_constant
 from onnx_hone.shapes.infer import infer
 
@@ -41,7 +41,7 @@ class Builder:
         self._drafts: list[Draft] = []
         self._visited: Node | None = None
         self._memos: dict[Hashable, Any] = {}
-        self._rounding = RoundingGuard([])
+        self._rounding = RoundingGuard(model)
         self._kernels = Kernels(walk(model.graph))
 
     def __getattr__(self, op_type: str) -> Callable[..., Value]:

@@ -8,17 +8,14 @@ from collections.abc import Collection, Iterable
 from onnx_ir import Node, Value
 
 from onnx_hone.graph.edges import sole_reader, use_count
-from onnx_hone.graph.kinds import CONTROL_FLOW, ELEMENTWISE, MOVEMENT
-from onnx_hone.graph.nodes import DQ, Q, inputs, op, subgraphs
+from onnx_hone.graph.kinds import MOVEMENT
+from onnx_hone.graph.nodes import DQ, Q, inputs, op
 from onnx_hone.options import Options
 from onnx_hone.qdq.units import Standing, standing
-from onnx_hone.rewrite.edit import Edit
 from onnx_hone.rewrite.rule import Rule
 from onnx_hone.shapes.facts import constant, is_constant, is_float
 from onnx_hone.targets import find_target
 
-_STEPS = frozenset(("Ceil", "Equal", "Floor", "Mod", "Range", "Round", "Sign"))
-_KEEP_LAST_BIT = ELEMENTWISE | MOVEMENT | {"CastLike", "Concat", "Dropout", "Pad", "ReduceMax", "ReduceMin"}
 _Census = Counter[tuple[str, Standing]]
 
 
@@ -27,44 +24,6 @@ def divides_by_constant_zero(node: Node) -> bool:
     if op(node) not in ("Div", "Mod") or is_float(divisor := node.inputs[1]):
         return False
     return is_constant(divisor) and not constant(divisor).all()
-
-
-class RoundingGuard:
-    """Knows the values whose last bit matters, as in Floor((1 / 41) * 41)."""
-
-    def __init__(self, nodes: Iterable[Node]) -> None:
-        self._delicate: set[Value] = set()
-        self.note(nodes)
-
-    def note(self, nodes: Iterable[Node]) -> None:
-        for node in nodes:
-            name = op(node)
-            if name in _STEPS or (name in ("Cast", "CastLike") and not is_float(node.outputs[0])):
-                self._mark(inputs(node))
-
-    def note_replacement(self, old: Value, new: Value) -> None:
-        if old in self._delicate:
-            self._mark([new])
-
-    def allows(self, replaced: Iterable[Value]) -> bool:
-        return self._delicate.isdisjoint(replaced)
-
-    def allows_edit(self, edit: Edit) -> bool:
-        """A rule that rebuilds a region may also round inside of it, in front of a Floor that it copies."""
-        sums = (value for node in edit.dead if op(node) not in _KEEP_LAST_BIT for value in node.outputs)
-        return self.allows(edit.replaced) and self.allows(sums)
-
-    def _mark(self, pending: list[Value]) -> None:
-        while pending:
-            value = pending.pop()
-            if value in self._delicate or not (is_float(value) or value.type is None):
-                continue
-            self._delicate.add(value)
-            node = value.producer()
-            if node is not None and op(node) in _KEEP_LAST_BIT:
-                pending.extend(inputs(node))
-            elif node is not None and op(node) in CONTROL_FLOW:
-                pending.extend([*inputs(node), *(result for body in subgraphs(node) for result in body.outputs)])
 
 
 class UnitGuard:

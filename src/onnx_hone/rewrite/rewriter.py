@@ -14,10 +14,11 @@ from onnx_hone.graph.nodes import inputs, label, op, walk
 from onnx_hone.options import Options
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.edit import Draft, Edit
-from onnx_hone.rewrite.guards import RoundingGuard, TargetGuard, UnitGuard, divides_by_constant_zero
+from onnx_hone.rewrite.guards import TargetGuard, UnitGuard, divides_by_constant_zero
 from onnx_hone.rewrite.heirs import name_nodes, name_values
 from onnx_hone.rewrite.journal import Journal, Rewrite
 from onnx_hone.rewrite.names import node_names, value_names
+from onnx_hone.rewrite.rounding import RoundingGuard
 from onnx_hone.rewrite.rule import ROUNDING, Answer, Rule
 from onnx_hone.rewrite.tidy import register_constants, sort
 from onnx_hone.shapes.facts import SMALL_BYTES, byte_size, constant, is_constant, is_float
@@ -45,7 +46,7 @@ class Rewriter(Builder):
         self.settle()
         if self._nodes is None:
             self._nodes = list(walk(self.model.graph))
-            self._rounding, self._units = RoundingGuard(self._nodes), UnitGuard(self._nodes)
+            self._rounding, self._units = RoundingGuard(self.model, self._nodes), UnitGuard(self._nodes)
         self._memos.clear()
         if erased > _MANY_NODES:  # A node and its outputs are a cycle, and the command collects none by itself.
             gc.collect()

@@ -1,0 +1,67 @@
+"""The guard that keeps rounding rules from the values whose last bit matters, as in Floor((1 / 41) * 41)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import onnx_ir as ir
+from onnx_ir import Graph, Node, Value
+
+from onnx_hone.graph.kinds import CONTROL_FLOW, ELEMENTWISE, MOVEMENT, names
+from onnx_hone.graph.nodes import inputs, op, subgraphs
+from onnx_hone.rewrite.edit import Edit
+from onnx_hone.shapes.facts import is_float
+
+_STEPS = names("Ceil Equal Floor Mod NonZero OneHot Range Round Sign")
+_RESIZES = names("Resize Upsample")  # They floor sizes and places times their scales.
+_KEEP_LAST_BIT = (ELEMENTWISE | MOVEMENT) | names("""
+    CastLike CenterCropPad Compress Concat ConcatFromSequence Dropout GlobalMaxPool MaxPool Optional OptionalGetElement
+    Pad ReduceMax ReduceMin ReverseSequence ScatterElements ScatterND SequenceAt SequenceConstruct SequenceErase
+    SequenceInsert SplitToSequence TopK Trilu Unique
+""")
+
+
+class RoundingGuard:
+    def __init__(self, model: ir.Model, nodes: Iterable[Node] = ()) -> None:
+        """A node must come before those of its subgraphs."""
+        self._functions = model.functions
+        self._delicate: set[Value] = set()
+        self._owners: dict[Graph | None, Node] = {}
+        self.note(nodes)
+
+    def note(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            name = op(node)
+            if name in _STEPS or (name in ("Cast", "CastLike") and not is_float(node.outputs[0])):
+                self._mark(inputs(node))
+            elif name in _RESIZES:
+                self._mark(inputs(node)[1:])
+            elif name in CONTROL_FLOW:
+                self._owners.update(dict.fromkeys(subgraphs(node), node))
+            elif self._functions and node.op_identifier() in self._functions:  # Its body may hold a step.
+                self._mark(inputs(node))
+
+    def note_replacement(self, old: Value, new: Value) -> None:
+        if old in self._delicate:
+            self._mark([new])
+
+    def allows(self, replaced: Iterable[Value]) -> bool:
+        return self._delicate.isdisjoint(replaced)
+
+    def allows_edit(self, edit: Edit) -> bool:
+        """A rule that rebuilds a region may also round inside of it, in front of a Floor that it copies."""
+        sums = (value for node in edit.dead if op(node) not in _KEEP_LAST_BIT for value in node.outputs)
+        return self.allows(edit.replaced) and self.allows(sums)
+
+    def _mark(self, pending: list[Value]) -> None:
+        while pending:
+            value = pending.pop()
+            if value in self._delicate or not (value.dtype is None or value.dtype.is_floating_point()):
+                continue
+            self._delicate.add(value)
+            # The input of a body comes from its owner's inputs, or from its own results on the trip before.
+            node = self._owners.get(value.graph) if value.is_graph_input() else value.producer()
+            if node is not None and op(node) in _KEEP_LAST_BIT:
+                pending.extend(inputs(node))
+            elif node is not None and op(node) in CONTROL_FLOW:
+                pending.extend([*inputs(node), *(result for body in subgraphs(node) for result in body.outputs)])
