@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import numbers
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PureWindowsPath
 from typing import TYPE_CHECKING, Any
@@ -14,7 +15,8 @@ if TYPE_CHECKING:
     from onnx_hone.rewrite.rule import Rule
 
 StrPath = str | os.PathLike[str]
-_LISTS = ("skip", "only", "outputs", "channels_last", "channels_first", "samples", "custom_ops")
+_MAPPINGS = ("dims", "denotations", "input_shapes", "input_values")
+_LISTS = ("skip", "only", "rules", "outputs", "channels_last", "channels_first", "samples", "custom_ops")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,8 +65,16 @@ class Options:
 
     def __post_init__(self) -> None:
         for name in _LISTS:  # One item stands for a list of one.
-            if isinstance(given := getattr(self, name), str | os.PathLike | Mapping):
-                object.__setattr__(self, name, [given])
+            given = getattr(self, name) or ()
+            is_list = isinstance(given, Iterable) and not isinstance(given, str | Mapping)
+            object.__setattr__(self, name, list(given) if is_list else [given])
+        for name in _MAPPINGS:
+            if not isinstance(getattr(self, name), Mapping):
+                raise HoneError(f"{name} must be a dict with names for keys, not {getattr(self, name)!r}")
+        if not all(isinstance(sizes, Iterable) for sizes in self.input_shapes.values()):
+            raise HoneError(f"input_shapes must give each input a list of sizes, not {self.input_shapes!r}")
+        if not isinstance(self.opset, numbers.Integral | None):
+            raise HoneError(f"opset must be a whole number, not {self.opset!r}")
         if self.level not in (0, 1, 2):
             raise HoneError(f"--level must be 0, 1 or 2, not {self.level}")
         if not self.verify and (self.strict or self.min_db is not None or self.reference):

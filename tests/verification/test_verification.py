@@ -224,3 +224,21 @@ def test_a_model_that_differs_from_itself_is_not_verified(monkeypatch):
     monkeypatch.setattr("onnx_hone.verification.copies.set_seeds", lambda *_: None)
     found = verification(RANDOM)
     assert found["status"] == "not verified" and "each time" in found["reason"]
+
+
+def test_an_own_rule_makes_a_custom_operator():
+    @rule("Abs", exactness=EXACT)
+    def own_abs(node, g):
+        return g.op("MyAbs", node.inputs[0], domain="com.example", k=3)
+
+    written = onnx_hone.optimize(parse(CHAIN), rules=own_abs, verify=False).to_proto()
+    assert ("com.example", "MyAbs") in [(node.domain, node.op_type) for node in written.graph.node]
+    assert "com.example" in [entry.domain for entry in written.opset_import]
+    with pytest.raises(CheckFailed, match="own_abs"):
+        verification(CHAIN, rules=[own_abs])
+
+
+@pytest.mark.parametrize("options", [{"opset": "21"}, {"dims": ["n"]}, {"input_shapes": {"x": 1}}, {"rules": [abs]}])
+def test_an_option_of_the_wrong_type_is_named(options):
+    with pytest.raises(HoneError, match=next(iter(options))):
+        verification(CHAIN, **options)

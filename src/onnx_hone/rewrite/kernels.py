@@ -8,7 +8,7 @@ from onnx_ir import DataType, Node
 
 from onnx_hone.compute.runtime import has_kernel
 from onnx_hone.graph.nodes import DQ, Q, inputs, op
-from onnx_hone.graph.schemas import forbidden_type, signature_of
+from onnx_hone.graph.schemas import MICROSOFT, forbidden_type, signature_of
 
 _ANY_TYPE = frozenset(("Concat", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"))
 
@@ -20,6 +20,8 @@ class Kernels:
 
     def allow(self, node: Node, visited: Node) -> bool:
         """A standard operator needs no kernel where the visited node has none either."""
+        if node.domain not in ("", MICROSOFT):  # Its kernel is for the user to bring.
+            return True
         if forbidden_type(node):
             return False
         kernel = _kernel(node)
