@@ -4,6 +4,7 @@ from pathlib import Path
 import onnx
 import pytest
 
+import onnx_hone
 from onnx_hone.options import Options
 from onnx_hone.targets import find_target, target_names
 from onnx_hone.targets.placement import predict
@@ -36,6 +37,15 @@ def test_partitions_are_cut_as_the_runtime_cuts_them(body, segments):
     found = placement(model(body))
     assert list(found.segments) == segments
     assert len(found.partitions) == sum(on_npu for on_npu, _ in segments)
+
+
+@pytest.mark.parametrize("target", NPUS)
+def test_a_free_size_keeps_a_node_on_the_cpu(target):
+    proto = parse("g (float[n,4] x) => (float[n,4] y) { y = Abs(x) }")
+    report = onnx_hone.inspect(proto, target=target, require_npu=True)
+    assert not report["ok"]
+    assert [node["reason"] for node in report["placement"]["before"]["cpu_nodes"]] == ["the size of 'x' is not fixed"]
+    assert onnx_hone.inspect(proto, target=target, require_npu=True, dims={"n": 1})["ok"]
 
 
 def test_the_generic_target_predicts_nothing():

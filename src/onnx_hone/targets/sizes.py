@@ -6,6 +6,8 @@ import shlex
 
 import onnx_ir as ir
 
+from onnx_hone.graph.nodes import inputs
+from onnx_hone.shapes.facts import maybe_shape
 from onnx_hone.shapes.infer import declared_size
 
 
@@ -25,3 +27,11 @@ def free_sizes(model: ir.Model) -> str | None:
         return None
     verb = "is" if len(flags) == 1 else "are"
     return f"{', '.join(flags)} {verb} free. Pass {' '.join(flags.values())}, with a size for each N"
+
+
+def size_fault(node: ir.Node) -> str | None:
+    """Names a tensor of the node whose size is only known when the model runs."""
+    for value in (*inputs(node), *node.outputs):
+        if value.name and not all(isinstance(size, int) for size in maybe_shape(value) or ()):
+            return f"the size of '{value.name}' is not fixed"
+    return None

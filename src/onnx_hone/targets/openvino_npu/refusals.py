@@ -8,7 +8,8 @@ from onnx_ir import DataType, Node
 from onnx_hone.graph.nodes import inputs
 from onnx_hone.graph.schemas import MICROSOFT
 from onnx_hone.options import Options
-from onnx_hone.shapes.facts import is_constant, maybe_shape
+from onnx_hone.shapes.facts import is_constant
+from onnx_hone.targets.sizes import size_fault
 
 # As ONNX Runtime's OpenVINO provider has them, in its `data_ops.cc`.
 _TYPES = frozenset(DataType[name] for name in (
@@ -27,7 +28,4 @@ def refusal(node: Node, options: Options) -> str | None:
             return f"'{value.name}' is not a tensor"
         if value.dtype is not None and value.dtype not in _TYPES:
             return f"'{value.name}' is {value.dtype.name.lower()}, which the NPU lacks"
-        sizes = maybe_shape(value)
-        if sizes is not None and not all(isinstance(size, int) for size in sizes):
-            return f"the size of '{value.name}' is not fixed"
-    return None
+    return size_fault(node)

@@ -23,6 +23,7 @@ from onnx_hone.targets.placement import is_known_at_load
 from onnx_hone.targets.qnn_htp import accepted
 from onnx_hone.targets.qnn_htp.chips import Chip, chip_of
 from onnx_hone.targets.ranks import LOWERED, highest_rank
+from onnx_hone.targets.sizes import size_fault
 
 
 def refusal(node: Node, options: Options) -> str | None:
@@ -50,6 +51,7 @@ def _faults(node: Node, chip: Chip) -> Iterator[str | None]:
         yield f"it has a tensor of rank {found}, and the HTP takes {limit} axes at most here"
     yield type_fault(node)
     yield argument_fault(node)
+    yield size_fault(node)
     yield unit_fault(node, chip)
     for inner in (inner for body in subgraphs(node) for inner in body):
         if op(inner) != "Constant" and (fault := _first_fault(inner, chip)):
