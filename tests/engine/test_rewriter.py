@@ -51,7 +51,7 @@ FLOORING = "g (int64 k, bool c, float[1] v) => (bool d, float[1] w, float[1] o) 
     [
         ("float[?] y", "y = Resize(image, , m)"),
         ("int64[1,?] y", "d = Sub(m, one) y = NonZero(d)"),
-        ("float[1,2] y", "y = OneHot(m, two, image)"),
+        ("float[1,1] y", "y = OneHot(m, one, image)"),
         ("float[1] y", "s = SequenceConstruct(m, a) t = SequenceAt(s, i) y = Floor(t)"),
         ("float[1] y", "y = local.Whole(m)"),
         ("float[1] y", "y = Scan(m) <num_scan_inputs = 1, body = g (float v) => (float o) { o = Floor(v) }>"),
