@@ -57,12 +57,15 @@ def test_no_size_is_declared_that_onnx_infers_otherwise(opset, padding):
     check(f"g (float[1,1,2] x) => (float[?,?,?] y) {{ p = {pool}(x) y = Exp(p) }}", opset=opset)
 
 
-@pytest.mark.xfail(strict=True, reason="folding shows onnx's inference a branch that fails whenever it is taken")
-def test_a_branch_that_can_never_run():
-    check("""g (float[N,2] x, float[1,2,1] like, bool c) => (float[?,?,?] y) <int64[1] axes = {1}> {
+STILL_EXPOSED = pytest.mark.xfail(strict=True, reason="folding shows onnx's inference a branch that always fails")
+
+
+@pytest.mark.parametrize("step", ["Squeeze(z, axes)", pytest.param("Add(z, w)", marks=STILL_EXPOSED)])
+def test_a_branch_that_can_never_run(step):
+    check(f"""g (float[N,2] x, float[1,2,1] like, float[3,1] w, bool c) => (float[?,?,?] y) <int64[1] axes = {{1}}> {{
         s = Shape(like) m = Abs(s) z = Reshape(x, m)
-        y = If<then_branch = t () => (a) { a = Squeeze(z, axes) }, else_branch = e () => (b) { b = Exp(z) }>(c)
-    }""", feeds={"c": np.array(False)})  # fmt: skip
+        y = If<then_branch = t () => (a) {{ a = {step} }}, else_branch = e () => (b) {{ b = Exp(z) }}>(c)
+    }}""", feeds={"c": np.array(False)})  # fmt: skip
 
 
 def test_codes_do_not_stand_for_a_zero_point_in_a_second_run():

@@ -120,3 +120,18 @@ def test_a_branch_that_uses_the_name_of_a_later_output():
                    else_branch = e () => (float[4] o) { o = Abs(a) }>
         s = Shape(y) b = Reshape(a, s) }""")
     assert "Reshape" not in outcome.ops
+
+
+@pytest.mark.parametrize(
+    ("left", "step"),
+    [
+        ("Exp ReduceSum", "a = Squeeze(z, [1])"),
+        ("Exp ReduceSum", "q = Squeeze(z, [-1]); a = Sin(q)"),
+        ("If Squeeze Exp ReduceSum", "a = Squeeze(z, [0])"),
+        ("If Sin Exp ReduceSum", "q = Squeeze(z, [1]); dead = Cos(q); a = Sin(z)"),
+    ],
+)
+def test_a_branch_that_always_fails_goes(left, step):
+    choice = f"then_branch = t () => (float[] a) {{ {step} }}, else_branch = e () => (float[] b) {{ b = Exp(z) }}"
+    body = f"s = Shape(x); m = Abs(s); z = Reshape(x, m); r = If<{choice}>(c); y = ReduceSum<keepdims=0>(r)"
+    assert_leaves(left, X, body, feeds={"c": np.array(False)})

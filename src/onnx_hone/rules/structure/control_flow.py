@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from onnx_ir import Graph, Node, Value
 
-from onnx_hone.errors import require
+from onnx_hone.errors import attempt, require
 from onnx_hone.graph.edges import use_count
 from onnx_hone.graph.kinds import is_deterministic
-from onnx_hone.graph.nodes import attribute, maybe_input, op, operand, subgraphs
+from onnx_hone.graph.nodes import attribute, inputs, ints, maybe_input, op, operand, positive, subgraphs
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.match import producer
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
-from onnx_hone.shapes.facts import SMALL_BYTES, byte_size, constant, is_constant, scalar
+from onnx_hone.shapes.facts import SMALL_BYTES, byte_size, constant, is_constant, scalar, shape
 
 
 @rule("If", exactness=EXACT)
@@ -37,6 +37,16 @@ def equal_branches(node: Node, g: Builder) -> Replacement:
         all(twins.get(x, x) is y or _same_constant(x, y) for x, y in zip(then.outputs, otherwise.outputs, strict=True))
     )
     return g.inline(then)
+
+
+@rule("If", exactness=EXACT)
+def failing_branch(node: Node, g: Builder) -> Replacement:
+    """An If with a branch that squeezes an axis which is never 1 becomes its other branch.
+
+    Exporters guard a Squeeze with an If. Once folding shows the size, ONNX Runtime refuses to load that branch.
+    """
+    working = [branch for branch in _branches(node) if not _always_fails(branch)]
+    return g.inline(working[0]) if len(working) == 1 else None
 
 
 @rule("If", exactness=EXACT)
@@ -88,6 +98,23 @@ def loop_runs_once(node: Node, g: Builder) -> Replacement:
 
 def _branches(node: Node) -> tuple[Graph, Graph]:
     return attribute(node, "then_branch"), attribute(node, "else_branch")
+
+
+def _always_fails(branch: Graph) -> bool:
+    """A node that no result needs does not count, since a runtime may skip it."""
+    needed = set(branch.outputs)
+    for node in reversed(branch):
+        if not needed.isdisjoint(node.outputs):
+            if op(node) == "Squeeze" and attempt(_squeezes_another_size, node):
+                return True
+            needed.update(inputs(node))
+    return False
+
+
+def _squeezes_another_size(squeeze: Node) -> bool:
+    sizes = shape(operand(squeeze))
+    squeezed = (sizes[positive(axis, len(sizes))] for axis in ints(squeeze, "axes", []))
+    return any(isinstance(size, int) and size != 1 for size in squeezed)
 
 
 def _arguments(node: Node) -> dict[str, object]:
