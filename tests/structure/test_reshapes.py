@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from tests.structure.cases import assert_leaves
@@ -67,3 +68,8 @@ def test_elementwise_operators_take_any_shape():
 def test_inner_results_keep_their_shape():
     body = "a = Reshape(x, [0,3,2]); b = Exp(a); c = Sin(b); y = Reshape(c, [0,6])"
     assert_leaves("Exp Sin Reshape", "float[N,6] x", body, "y, b")
+
+
+def test_a_size_beside_minus_one_may_be_zero_under_allowzero():
+    body = "s = Shape<end=1>(x); t = Concat<axis=0>(s, [-1]); y = Reshape<allowzero=1>(x, t)"
+    assert_leaves("Flatten", "float[b,t,4] x", body, feeds={"x": np.zeros((0, 3, 4), np.float32)})

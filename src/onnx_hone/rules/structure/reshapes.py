@@ -96,9 +96,12 @@ def _target(node: Node) -> list[Dim]:
 
 
 def _nonzero_sizes(node: Node) -> list[Dim]:
-    """The sizes next to a -1, which the node cannot resolve if one of them is 0."""
+    """The sizes next to a -1, which the node cannot resolve if one of them is 0.
+
+    Under `allowzero` the standard forbids that too, but ONNX Runtime runs it.
+    """
     target, result = _target(node), maybe_shape(node.outputs[0])
-    if -1 not in target or result is None:
+    if -1 not in target or result is None or attribute(node, "allowzero", 0):
         return []
     return [size for size, entry in zip(result, target, strict=True) if entry != -1]
 
