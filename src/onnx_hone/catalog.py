@@ -14,7 +14,7 @@ from onnx_hone.targets import find_target, target_names
 from onnx_hone.targets.target import Target
 
 # What `--input-value` needs to remove the branches that it decides, at level 0 too.
-_DECIDING = ("dead_node", "fold_known_sizes", "fold_constants", "constant_if")
+_DECIDING = ("dead_node", "fold_known_sizes", "fold_constants", "constant_if", "failing_branch")
 
 
 def _newcomers(options: Options, target: Target) -> dict[str, list[Rule]]:

@@ -71,6 +71,14 @@ def test_a_branch_that_cannot_run_at_the_size_goes(size, level, left):
     assert Outcome(result.to_proto(), None).ops["If"] == left
 
 
+@pytest.mark.parametrize("flag", [{"dims": {"n": 2}}, {"input_values": {"v": [[1, 2, 3], [4, 5, 6]]}}])
+def test_a_branch_that_an_input_chooses_goes_if_it_cannot_run(flag):
+    text = """m (float[n,3] v, bool c) => (float y) <int64[1] zero = {0}> {
+        r = If(c) <then_branch = t () => (float[] a) { a = Squeeze(v, zero) },
+                   else_branch = e () => (float[] b) { b = Exp(v) }> y = ReduceSum<keepdims = 0>(r) }"""
+    assert rewrite(parse(text), level=0, **flag).ops["If"] == 0
+
+
 def test_a_size_at_which_the_model_cannot_run_is_an_error():
     text = "m (float[n] x) => (float[2] y) <float[2] w = {1,2}> { y = Add(x, w) }"
     with pytest.raises(HoneError, match=r"--dim n=3: the Add 'y' cannot run then, .* \[3\] and \[2\]"):

@@ -122,11 +122,17 @@ def test_a_branch_that_uses_the_name_of_a_later_output():
     assert "Reshape" not in outcome.ops
 
 
+def inner_choice(p, r):
+    return f"If<then_branch = u () => (float[] p) {{ p = {p} }}, else_branch = v () => (float[] o) {{ o = {r} }}>(c)"
+
+
 @pytest.mark.parametrize(
     ("left", "step"),
     [
         ("Exp ReduceSum", "a = Squeeze(z, [1])"),
         ("Exp ReduceSum", "q = Squeeze(z, [-1]); a = Sin(q)"),
+        ("Exp ReduceSum", f"q = Squeeze(z, [1]); a = {inner_choice('Sin(q)', 'Cos(q)')}"),
+        ("Exp ReduceSum", f"a = {inner_choice('Squeeze(z, [1])', 'Squeeze(z, [-1])')}"),
         ("If Squeeze Exp ReduceSum", "a = Squeeze(z, [0])"),
         ("If Sin Exp ReduceSum", "q = Squeeze(z, [1]); dead = Cos(q); a = Sin(z)"),
     ],

@@ -13,6 +13,7 @@ from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.rewriter import Rewriter
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
+from onnx_hone.rules.structure.control_flow import failing_branch
 from onnx_hone.shapes.facts import elements, size
 from onnx_hone.shapes.standard import is_nonsense
 
@@ -23,7 +24,7 @@ def drop_impossible_branches(model: ir.Model, options: Options) -> int:
         return 0
     journal = Journal()
     g = Rewriter(model, options, journal)
-    driver.run(g, [_impossible_branch], [])
+    driver.run(g, [_impossible_branch, failing_branch], [])
     g.settle()
     return len(journal.rewrites)
 

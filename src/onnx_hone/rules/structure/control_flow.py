@@ -7,7 +7,7 @@ from onnx_ir import Graph, Node, Value
 from onnx_hone.errors import attempt, require
 from onnx_hone.graph.edges import use_count
 from onnx_hone.graph.kinds import is_deterministic
-from onnx_hone.graph.nodes import attribute, inputs, ints, maybe_input, op, operand, positive, subgraphs
+from onnx_hone.graph.nodes import attribute, inputs, ints, maybe_input, op, operand, positive, subgraphs, walk
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.match import producer
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
@@ -107,7 +107,9 @@ def _always_fails(branch: Graph) -> bool:
         if not needed.isdisjoint(node.outputs):
             if op(node) == "Squeeze" and attempt(_squeezes_another_size, node):
                 return True
-            needed.update(inputs(node))
+            if op(node) == "If" and all(map(_always_fails, _branches(node))):
+                return True
+            needed.update(value for reader in walk([node]) for value in inputs(reader))
     return False
 
 
