@@ -41,6 +41,8 @@ def test_converts(before, after, inputs, body):
         (18, 13, "a, y = Split<num_outputs=2>(x)", "fixed lengths"),
         (9, 13, "a, y = Dropout(x)", "mask is read"),
         (10, 13, "y = Resize(x, [1.0,0.6,1.5])", "shrinks one axis and enlarges another"),
+        (10, 13, "s = Shape(x); f = Cast<to=1>(s); y = Resize(x, f)", "computed"),
+        (21, 18, "y = GroupNormalization<num_groups=1>(x, [1.0,2.0,3.0], [0.0,0.0,0.0])", "for each group"),
     ],
 )
 def test_is_prevented(before, after, body, reason):

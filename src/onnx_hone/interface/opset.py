@@ -94,7 +94,7 @@ def _convert(node: Node, version: int, names: Names) -> None:
         if kind := forbidden_type(result):
             raise HoneError(f"that opset does not allow it on {kind.name.lower()}")
         if op(result) == "Resize" and old.since <= 10 < version:
-            _keep_old_sampling(result)
+            _keep_old_sampling(result, may_shrink=op(node) == "Resize")
         if op(result) == "Reshape" != op(node) and "allowzero" in (signature_of(result) or new).attributes:
             result.attributes.add(ir.AttrInt64("allowzero", 1))  # It restores a shape, which may have a 0 in it.
 
@@ -163,11 +163,13 @@ def _splice(node: Node, converted: ir.Graph, version: int, names: Names) -> list
     return nodes
 
 
-def _keep_old_sampling(resize: Node) -> None:
+def _keep_old_sampling(resize: Node, may_shrink: bool) -> None:
     """Up to opset 10 there is no choice of coordinates, and the default of later opsets is another one."""
     resize.attributes.add(ir.AttrString("coordinate_transformation_mode", "asymmetric"))
     if attribute(resize, "mode") == "nearest":
         scales = facts(inputs(resize)[-1]).tensor
+        if scales is None and may_shrink:
+            raise HoneError("its scales are computed, and they decide which way it rounds")
         shrinks = scales is not None and (scales.numpy() < 1).any()
         if scales is not None and shrinks and (scales.numpy() > 1).any():
             raise HoneError("it shrinks one axis and enlarges another, and later opsets round both the same way")
