@@ -50,6 +50,8 @@ FLOORING = "g (int64 k, bool c, float[1] v) => (bool d, float[1] w, float[1] o) 
     ("result", "step"),
     [
         ("float[?] y", "y = Resize(image, , m)"),
+        ("float[?] y", "s = Constant<value_floats = [2.0]>() u = Resize(m, , s) y = Floor(u)"),
+        ("float[?] y", "c = Div(a, b) j = Concat<axis = 0>(m, c) y = Unique(j)"),
         ("int64[1,?] y", "d = Sub(m, one) y = NonZero(d)"),
         ("float[1,1] y", "y = OneHot(m, one, image)"),
         ("float[1] y", "s = SequenceConstruct(m, a) t = SequenceAt(s, i) y = Floor(t)"),

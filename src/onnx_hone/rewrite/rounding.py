@@ -8,11 +8,11 @@ import onnx_ir as ir
 from onnx_ir import Graph, Node, Value
 
 from onnx_hone.graph.kinds import CONTROL_FLOW, ELEMENTWISE, MOVEMENT, names
-from onnx_hone.graph.nodes import inputs, op, subgraphs
+from onnx_hone.graph.nodes import attribute, inputs, op, subgraphs
 from onnx_hone.rewrite.edit import Edit
 from onnx_hone.shapes.facts import is_float
 
-_STEPS = names("Ceil Equal Floor Mod NonZero OneHot Range Round Sign")
+_STEPS = names("Ceil Equal Floor Mod NonZero OneHot Range Round Sign Unique")
 _RESIZES = names("Resize Upsample")  # They floor sizes and places times their scales.
 _KEEP_LAST_BIT = (ELEMENTWISE | MOVEMENT) | names("""
     CastLike CenterCropPad Compress Concat ConcatFromSequence Dropout GlobalMaxPool MaxPool Optional OptionalGetElement
@@ -50,7 +50,7 @@ class RoundingGuard:
 
     def allows_edit(self, edit: Edit) -> bool:
         """A rule that rebuilds a region may also round inside of it, in front of a Floor that it copies."""
-        sums = (value for node in edit.dead if op(node) not in _KEEP_LAST_BIT for value in node.outputs)
+        sums = (value for node in edit.dead if not _keeps_last_bit(node) for value in node.outputs)
         return self.allows(edit.replaced) and self.allows(sums)
 
     def _mark(self, pending: list[Value]) -> None:
@@ -61,7 +61,11 @@ class RoundingGuard:
             self._delicate.add(value)
             # The input of a body comes from its owner's inputs, or from its own results on the trip before.
             node = self._owners.get(value.graph) if value.is_graph_input() else value.producer()
-            if node is not None and op(node) in _KEEP_LAST_BIT:
+            if node is not None and _keeps_last_bit(node):
                 pending.extend(inputs(node))
             elif node is not None and op(node) in CONTROL_FLOW:
                 pending.extend([*inputs(node), *(result for body in subgraphs(node) for result in body.outputs)])
+
+
+def _keeps_last_bit(node: Node) -> bool:
+    return op(node) in _KEEP_LAST_BIT or (op(node) in _RESIZES and attribute(node, "mode", None) == "nearest")
