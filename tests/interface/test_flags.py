@@ -122,6 +122,7 @@ def test_int32(level):
         "k = Constant<value = int64 {9223372036854775807}>() y = Min(x, k)",
         "u = Unique(x) m = ReduceMax(u) y = Add(x, m)",
         "z = Constant<value_ints = [0]>() p = Constant<value_ints = [1,-1]>() y = Pad(x, p, , z)",
+        "s = Shape(x) y = CenterCropPad(x, s)",
         "f = Cast<to = 1>(x) u, i, n = com.microsoft.Unique(f) y = Mul(i, x)",
         "e = Constant<value_ints = [9223372036854775807]>() c = Cast<to = 7>(e) z = Constant<value_ints = [0]>() "
         "y = Slice(x, z, c)",
@@ -138,11 +139,24 @@ def test_int32_forms(body):
     assert {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)} == {INT32}
 
 
-def test_a_constant_beyond_int32_is_an_error():
+CARRYING = "b (int64 i, bool g, int64 v) => (bool h, int64 w) { h = Identity(g) w = Min(v, x) }"
+CHOOSING = "then_branch = t () => (big) <int64 big = {5000000000}> {}, else_branch = e () => (a) { a = Abs(x) }"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Add(x, big)",
+        "s = SequenceConstruct(big) y = SequenceAt(s, x)",
+        "s = SequenceConstruct(big) a = SequenceAt(s, x) y = Cast<to = 7>(a)",
+        f"y = Loop(x, , big) <body = {CARRYING}>",
+        f"c = Equal(x, x) r = If<{CHOOSING}>(c) y = Neg(r)",
+    ],
+)
+def test_a_constant_beyond_int32_is_an_error(body):
+    declared = "" if "If" in body else "<int64 big = {5000000000}>"
     with pytest.raises(HoneError, match="'big' holds 5000000000"):
-        onnx_hone.optimize(
-            parse("m (int64[2] x) => (int64[2] y) <int64 big = {5000000000}> { y = Add(x, big) }"), int32=True
-        )
+        onnx_hone.optimize(parse(f"m (int64 x) => (int64 y) {declared} {{ {body} }}"), int32=True, level=0)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from onnx_ir import DataType, Node, Value
 from onnx_hone.errors import HoneError
 from onnx_hone.graph.edges import set_input
 from onnx_hone.graph.kinds import COMPARISONS, CONTROL_FLOW, MOVEMENT
-from onnx_hone.graph.nodes import graphs, inputs, label, op, walk
+from onnx_hone.graph.nodes import graphs, inputs, label, op, subgraphs, walk
 from onnx_hone.graph.schemas import signature_of
 from onnx_hone.interface.edits import GraphEdits
 from onnx_hone.rewrite.journal import Bridge, Journal
@@ -24,7 +24,7 @@ INT32, INT64 = DataType.INT32, DataType.INT64
 _CARRY_VALUES = MOVEMENT | {"Cast", "Concat", "Where"}
 _TAKE_BOUNDS = COMPARISONS | {"Clip", "Max", "Min"}
 # BitCast means something else on int32. ONNX Runtime lacks the others' kernels, and onnx rejects int32 axes of a Pad.
-_NEED_INT64 = frozenset(("BitCast", "OneHot", "Unique"))
+_NEED_INT64 = frozenset(("BitCast", "CenterCropPad", "OneHot", "Unique"))
 _SENTINEL = 2**62  # At or beyond this a number means "no bound".
 
 
@@ -67,6 +67,10 @@ class _Narrowing:
         self._twins: dict[tuple[Value, bool], Value] = {}
         self._were_int64 = {value for scope in graphs(model.graph) for value in scope.outputs if _is_int64(value)}
         self._sizes = _size_computations(model)
+        self._owners: dict[ir.Graph | None, Node] = {
+            body: node for node in walk(model.graph) for body in subgraphs(node)
+        }
+        self._checked: set[Value] = set()
         for value in filter(_is_int64, model.graph.inputs):
             if value.const_value is not None:
                 value.const_value = ir.tensor(_narrowed(value.const_value.numpy(), value, False), name=value.name)
@@ -78,6 +82,9 @@ class _Narrowing:
             if value is not None and (_is_int64(value) or value in self._were_int64):
                 width = Width.WIDE if node in self._sizes or (index and has_wide_bounds) else _input_width(node, index)
                 stays_wide |= width == Width.WIDE
+                is_recast = op(node) == "Cast" and width == Width.EITHER and _is_int64(node.outputs[0])
+                if (width == Width.NARROW or is_recast) and not is_constant(value):
+                    self._check_constants_behind(value)
                 if width != Width.EITHER:
                     clamps = width == Width.NARROW and is_constant(value) and _is_bound(node, index, value)
                     set_input(node, index, self._as(value, INT32 if width == Width.NARROW else INT64, clamps))
@@ -96,9 +103,23 @@ class _Narrowing:
             wanted = INT32 if graph is self.model.graph else INT64
             for value in list(graph.outputs):
                 if value in self._were_int64 and value.dtype != wanted:
-                    if is_constant(value):
-                        _narrowed(constant(value), value, False)
+                    self._check_constants_behind(value)
                     self.edits.take_over_output(value, self.edits.cast(value, wanted))
+
+    def _check_constants_behind(self, narrowed: Value) -> None:
+        """A constant passes through subgraphs and sequences as int64, and would wrap around in the Cast behind them."""
+        pending = [narrowed]
+        while pending:
+            value = pending.pop()
+            if value in self._checked or value.dtype != INT64:
+                continue
+            self._checked.add(value)
+            node = self._owners.get(value.graph) if value.is_graph_input() else value.producer()
+            if is_constant(value):
+                _narrowed(constant(value), value, False)
+            elif node is not None and _passes_int64_on(node):
+                pending += [x for x in node.inputs[op(node) == "Loop" :] if x]  # Not the most trips of a Loop.
+                pending += [result for body in subgraphs(node) for result in body.outputs]
 
     def _retype(self, value: Value) -> None:
         value.type = ir.TensorType(INT32)
@@ -116,17 +137,22 @@ class _Narrowing:
         return self._twins[value, clamps]
 
 
+def _passes_int64_on(node: Node) -> bool:
+    """Subgraphs and sequences keep their element types."""
+    return op(node) in CONTROL_FLOW or "Sequence" in op(node) or "Optional" in op(node)
+
+
 def _input_width(node: Node, index: int) -> Width:
     signature = signature_of(node)
-    if signature is None or op(node) in CONTROL_FLOW or not signature.input_types:
+    if signature is None or _passes_int64_on(node) or not signature.input_types:
         return Width.WIDE
     index = min(index, len(signature.input_types) - 1)
     formals = signature.schema.inputs
     if op(node) in ("Cast", "Shape", "Size"):  # A Cast to int32 would let a large constant wrap around.
         casts_constant = op(node) == "Cast" and is_constant(node.inputs[0]) and _is_int64(node.outputs[0])
         return Width.NARROW if casts_constant else Width.EITHER
-    # Sequences keep their element type, and an input of unknown type may be an int64 that this one must match.
-    if "Sequence" in op(node) or "Optional" in op(node) or node.domain or any(x.type is None for x in inputs(node)):
+    # An input of unknown type may be an int64 that this one must match.
+    if node.domain or any(x.type is None for x in inputs(node)):
         return Width.WIDE
     if op(node) in _NEED_INT64 or (op(node), formals[index].name) == ("Pad", "axes"):
         return Width.WIDE
