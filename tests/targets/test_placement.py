@@ -48,6 +48,20 @@ def test_a_free_size_keeps_a_node_on_the_cpu(target):
     assert onnx_hone.inspect(proto, target=target, require_npu=True, dims={"n": 1})["ok"]
 
 
+@pytest.mark.parametrize("target", NPUS)
+@pytest.mark.parametrize(
+    ("rest", "on_cpu"),
+    [
+        ("(float[a,b] y) { s = Squeeze(x, axes) y = Neg(s) }", ["Squeeze", "Neg"]),
+        ("(float[a,b,c,d] y) { s = Unsqueeze(x, axes) y = Neg(s) }", ["Unsqueeze", "Neg"]),
+        ("(float[2,4] y) { y = Squeeze(x, axes) }", []),
+    ],
+)
+def test_an_unknown_rank_is_a_free_size_unless_the_file_declares_it(target, rest, on_cpu):
+    report = onnx_hone.inspect(parse(f"g (float[2,1,4] x, int64[1] axes) => {rest}"), target=target)
+    assert [node["op"] for node in report["placement"]["before"]["cpu_nodes"]] == on_cpu
+
+
 def test_the_generic_target_predicts_nothing():
     assert predict(loaded(model("y = Abs(x)")), find_target("generic"), Options()) is None
 

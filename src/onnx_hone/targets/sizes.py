@@ -32,6 +32,13 @@ def free_sizes(model: ir.Model) -> str | None:
 def size_fault(node: ir.Node) -> str | None:
     """Names a tensor of the node whose size is only known when the model runs."""
     for value in (*inputs(node), *node.outputs):
-        if value.name and not all(isinstance(size, int) for size in maybe_shape(value) or ()):
+        if value.name and not _is_fixed(value):
             return f"the size of '{value.name}' is not fixed"
     return None
+
+
+def _is_fixed(value: ir.Value) -> bool:
+    """Where not even the rank can be worked out, ONNX Runtime believes what the file declares."""
+    inferred = maybe_shape(value)
+    sizes = value.shape if inferred is None else inferred
+    return sizes is not None and all(isinstance(size, int) for size in sizes)
