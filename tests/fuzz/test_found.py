@@ -46,6 +46,15 @@ def test_scales_of_any_rank():
     check("g (float[1,1,2,2] x) => (float[1,1,2,4] y) <float[4,1] s = {1,1,1,2}> { y = Resize(x, , s) }")
 
 
+@pytest.mark.parametrize("sizes", [[4], [4, 1], [1, 1, 1, 4]], ids=str)
+@pytest.mark.parametrize("is_input", [False, True])
+def test_scales_of_any_rank_between_transposes(sizes, is_input):
+    scales = f"float{sizes} s"
+    text = f"""g (float[1,3,4,N] x{f", {scales}" * is_input}) => (float[?,?,?,?] y) <{scales} = {{1,2,1,3}}> {{
+        t = Transpose<perm=[2,1,0,3]>(x) r = Upsample(t, s) y = Transpose<perm=[0,3,1,2]>(r) }}"""
+    check(text, opset=9, feeds={"s": np.float32([2, 1, 3, 1]).reshape(sizes)} if is_input else {})
+
+
 def test_a_shape_of_any_rank():
     assert not check("g () => (float[2,3] y) <int64[2,1] s = {2,3}> { y = ConstantOfShape(s) }").ops
 
@@ -55,6 +64,13 @@ def test_a_shape_of_any_rank():
 def test_no_size_is_declared_that_onnx_infers_otherwise(opset, padding):
     pool = f'AveragePool<auto_pad="{padding}", ceil_mode=1, kernel_shape=[1], strides=[2]>'
     check(f"g (float[1,1,2] x) => (float[?,?,?] y) {{ p = {pool}(x) y = Exp(p) }}", opset=opset)
+
+
+@pytest.mark.parametrize("pads", ["0,0", "1,0", "1,1"])
+@pytest.mark.parametrize("padding", ["VALID", "SAME_LOWER", "SAME_UPPER"])
+def test_no_size_is_declared_for_a_pool_that_is_padded_in_two_ways(padding, pads):
+    pool = f'MaxPool<auto_pad="{padding}", pads=[{pads}], kernel_shape=[2]>'
+    check(f"g (float[1,1,4] x) => (float[?,?,?] y) {{ p = {pool}(x) y = Exp(p) }}")
 
 
 STILL_EXPOSED = pytest.mark.xfail(strict=True, reason="folding shows onnx's inference a branch that always fails")

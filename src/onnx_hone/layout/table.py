@@ -78,8 +78,9 @@ def _reordered(node: Node, name: str, indices: Sequence[int]) -> Any:
     """An argument that has an entry for each axis."""
     vector = maybe_input(node, name)
     if vector is not None and not is_constant(vector):
+        require(rank(vector) == 1)  # ONNX Runtime also takes a table for a list.
         return Picked(vector, indices)
-    entries = attribute(node, name) if vector is None else constant(vector).tolist()
+    entries = attribute(node, name) if vector is None else constant(vector).ravel().tolist()
     require(len(entries) == len(indices))
     return [entries[index] for index in indices]
 
@@ -226,7 +227,7 @@ def _image_axes(resize: Node, name: str, axes: Sequence[int]) -> list[int]:
     require(attribute(resize, "mode") in _IMAGE_AXES and not attribute(resize, "antialias", 0))
     if name == "sizes":
         return [axis for axis in range(4) if before[axis] != after[axis]]
-    scales = constant(operand(resize, name)).tolist()
+    scales = constant(operand(resize, name)).ravel().tolist()
     return sorted(axis for axis, scale in zip(axes, scales, strict=False) if scale != 1)
 
 

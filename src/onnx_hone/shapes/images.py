@@ -40,6 +40,8 @@ def _slide(node: Node, x: Shape, kernel: Sequence[int]) -> list[Dim | None]:
     count, mode, ceil = len(kernel), attribute(node, "auto_pad"), attribute(node, "ceil_mode", 0)
     strides, dilations = _spatial(node, "strides", 1, count), _spatial(node, "dilations", 1, count)
     require(min(strides) > 0)
+    if mode != "NOTSET" and "pads" in node.attributes and (mode != "VALID" or any(attribute(node, "pads"))):
+        return [None] * count  # Given both, ONNX Runtime follows `auto_pad`, and onnx's inference `pads`.
     if mode.startswith("SAME"):
         # ONNX Runtime's pooling pads for the undilated kernel, and onnx's inference rounds up a second time.
         if max(dilations) > 1 or ceil:
