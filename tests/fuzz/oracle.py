@@ -20,7 +20,7 @@ from tests.fuzz.graphs import copy
 from tests.fuzz.rounding import Jitter, differing, distance
 from tests.fuzz.soundness import Probe, contradiction, proved_facts
 from tests.fuzz.trials import trials
-from tests.fuzz.undefined import has_open_values, is_lenient
+from tests.fuzz.undefined import has_open_values, has_unequal_branches, is_lenient
 from tests.support import interface, is_valid, session
 
 MOST_ELEMENTS = 100_000
@@ -73,7 +73,9 @@ def run_original(case):
         for sizes, feeds in trials(model):
             with contextlib.suppress(Exception):
                 runs.append(Run(sizes, feeds, constants | feeds | probe.run(feeds)))
-    if any(node.op_type == "If" for node in model.graph.node) and not _takes_both_branches(runs):
+    if any(node.op_type == "If" for node in model.graph.node) and (
+        not _takes_both_branches(runs) or has_unequal_branches(model, runs[0].arrays, runs[1].arrays)
+    ):
         return model, []
     runs = [run for run in runs if not is_lenient(model, run.arrays)]
     inputs = {value.name: value.type for value in model.graph.input}

@@ -66,7 +66,8 @@ class Sketch:
             for node in all_nodes(self.graph):
                 need(node.domain or respell(node, self.graph, self.opset))
             self.tensors = _inferred(self.model, strict=True)
-        except (Unfit, onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        # onnx's inference raises ValueError for a tensor that has lost its type.
+        except (Unfit, ValueError, onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
             self.model.ParseFromString(before)
             return False
         return True

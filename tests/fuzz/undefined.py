@@ -35,12 +35,25 @@ def is_lenient(model, arrays):
         "PRelu": _grows_its_input,
         "Reshape": _divides_by_zero,
         "Slice": _goes_back_to_the_largest_end,
+        "SplitToSequence": _drops_an_axis_despite_lengths,
     }
     inner = (node for outer in model.graph.node for body in bodies(outer) for node in all_nodes(body))
     has_empty = any(getattr(array, "size", 1) == 0 for array in arrays.values())
     if has_empty and any(node.op_type in LENIENT_WHEN_EMPTY for node in inner):
         return True  # The values of a subgraph cannot be seen.
     return any(checks[node.op_type](node, arrays) for node in model.graph.node if node.op_type in checks)
+
+
+def has_unequal_branches(model, one, other):
+    """Before opset 11 the branches of an If must give equal shapes. The two runs differ in their conditions."""
+    results = [name for node in model.graph.node if node.op_type == "If" for name in node.output]
+    return opset_of(model) < 11 and any(np.shape(one.get(name)) != np.shape(other.get(name)) for name in results)
+
+
+def _drops_an_axis_despite_lengths(split, arrays):
+    """The standard ignores `keepdims` then."""
+    has_lengths = any(split.input[1:])
+    return has_lengths and any(part.ndim < arrays[split.input[0]].ndim for part in arrays[split.output[0]])
 
 
 def _gathers_from_nothing(gather, arrays):
