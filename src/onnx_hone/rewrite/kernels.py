@@ -26,7 +26,7 @@ class Kernels:
             return False
         kernel = _kernel(node)
         leading_type = kernel[2][:1]
-        if kernel in self._known or (op(node) in _ANY_TYPE and all(map(_fills_bytes, leading_type))):
+        if kernel in self._known or (op(node) in _ANY_TYPE and all(map(_can_be_moved, leading_type))):
             return True
         is_standard = signature_of(node) is not None and not node.domain
         if is_standard and op(node) not in (Q, DQ) and set(leading_type) <= {DataType.FLOAT}:
@@ -43,5 +43,6 @@ def _kernel(node: Node) -> tuple[str, str, tuple[DataType | None, ...]]:
     return node.domain, node.op_type, types
 
 
-def _fills_bytes(kind: DataType | None) -> bool:
-    return kind == DataType.STRING or bool(kind and kind.bitwidth >= 8)
+def _can_be_moved(kind: DataType | None) -> bool:
+    """ONNX Runtime lacks some of those kernels for 8-bit floats and for types narrower than a byte."""
+    return kind == DataType.STRING or bool(kind and kind.bitwidth >= (16 if kind.is_floating_point() else 8))
