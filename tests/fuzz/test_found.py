@@ -29,6 +29,14 @@ def test_a_new_node_without_a_kernel_is_as_good_as_an_old_one():
     assert rewrite(model).ops == {"Cast": 1}
 
 
+def test_8_bit_floats_get_no_reshape_that_has_no_kernel():
+    check("""g (float[1,2,1,3] x) => (float[?,?,?,?] y) <float s = {0.5}, float8e5m2 z = {0}, int64[2] i = {0,0}> {
+        q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) r = QuantizeLinear(d, s, z)
+        e = DequantizeLinear(r, s, z) g = Gather(e, i) p = QuantizeLinear(g, s, z)
+        f = DequantizeLinear(p, s, z) y = Transpose<perm=[1,2,3,0]>(f)
+    }""", opset=20)  # fmt: skip
+
+
 def test_the_identity_that_names_an_output_keeps_its_axes():
     text = "g (int32[2,2,1,2,3] x) => (int32[2,2,1,2,3] y) <int64[1] i = {0}> { y = Gather<axis=2>(x, i) }"
     assert check(text, target="qnn-htp").ops == {"Identity": 1}
@@ -116,3 +124,12 @@ def test_lowering_the_rank_of_a_shared_constant_settles():
 def test_two_outputs_that_name_one_constant_settle():
     text = "g () => (int64[1] a, int64[1] b) <float[1] c = {1}> { a = Shape(c) b = Identity(a) }"
     assert check(text, opset=7).ops == {"Identity": 2}
+
+
+def test_a_value_that_is_read_twice_does_not_hide_its_region():
+    outcome = check(
+        """g (float[M,N,6] x) => (float[?,?,?,?] y) <float two = {2}, int64[4] flat = {1,1,1,-1}> {
+        u = Unsqueeze<axes=[1]>(x) p = Pow(u, two) c = Concat<axis=-1>(p, u, p) y = Reshape(c, flat) }""",
+        opset=11,
+    )
+    assert outcome.ops == {"Mul": 1, "Concat": 1, "Reshape": 1}

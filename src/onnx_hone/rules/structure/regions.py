@@ -53,8 +53,8 @@ class _Region:
             for node in (value.producer(), *(() if is_constant(value) else value.consumers())):
                 if node is not None and node not in self._rows_read and (rows := self._row_inputs(node)):
                     self._rows_read[node] = rows
-                    fresh = [found for found in (*rows, *node.outputs) if found not in values]
-                    values.update(dict.fromkeys(fresh))
+                    fresh = dict.fromkeys(found for found in (*rows, *node.outputs) if found not in values)
+                    values.update(fresh)
                     pending.extend(fresh)
         require(self._rows_read)
         self._sources = [value for value in values if value.producer() not in self._rows_read]
