@@ -55,6 +55,7 @@ def test_a_free_size_keeps_a_node_on_the_cpu(target):
         ("(float[a,b] y) { s = Squeeze(x, axes) y = Neg(s) }", ["Squeeze", "Neg"]),
         ("(float[a,b,c,d] y) { s = Unsqueeze(x, axes) y = Neg(s) }", ["Unsqueeze", "Neg"]),
         ("(float[2,4] y) { y = Squeeze(x, axes) }", []),
+        ("(float[-1,4] y) { y = Squeeze(x, axes) }", ["Squeeze"]),
     ],
 )
 def test_an_unknown_rank_is_a_free_size_unless_the_file_declares_it(target, rest, on_cpu):

@@ -39,6 +39,6 @@ def size_fault(node: ir.Node) -> str | None:
 
 def _is_fixed(value: ir.Value) -> bool:
     """Where not even the rank can be worked out, ONNX Runtime believes what the file declares."""
-    inferred = maybe_shape(value)
-    sizes = value.shape if inferred is None else inferred
-    return sizes is not None and all(isinstance(size, int) for size in sizes)
+    if (inferred := maybe_shape(value)) is not None:
+        return all(isinstance(size, int) for size in inferred)
+    return value.shape is not None and all(isinstance(declared_size(size), int) for size in value.shape)
