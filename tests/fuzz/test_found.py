@@ -133,3 +133,22 @@ def test_a_value_that_is_read_twice_does_not_hide_its_region():
         opset=11,
     )
     assert outcome.ops == {"Mul": 1, "Concat": 1, "Reshape": 1}
+
+
+@pytest.mark.parametrize("opset", [11, 13, 21])
+@pytest.mark.parametrize(("size", "left"), [(5, 1), (500_000, 2), ("N", 4)])
+def test_a_range_over_a_list_of_one_size_still_loads(size, left, opset):
+    text = f"""g (float[{size},3] x) => (int64[?] y) <int64[1] zero = {{0}}, int64[1] one = {{1}}> {{
+        s = Shape(x) n = Slice(s, zero, one) r = Range(zero, n, one) y = Neg(r) }}"""
+    assert check(text, opset=opset).ops.total() == left
+
+
+def test_a_range_over_a_size_that_only_the_runtime_infers_still_loads():
+    outcome = check("""g (float[1,3] a, float[4,3] b) => (int64[?] y) <int64[1] zero = {0}, int64[1] one = {1}> {
+        e = Einsum<equation="bi,bi->b">(a, b) s = Shape(e) n = Slice(s, zero, one) y = Range(zero, n, one) }""")
+    assert outcome.ops == {"Einsum": 1, "Shape": 1, "Squeeze": 1, "Range": 1}
+
+
+def test_a_range_over_a_list_from_outside_gains_no_node():
+    text = "g (int64[1] n) => (int64[?] y) <int64 zero = {0}, int64 one = {1}> { y = Range(zero, n, one) }"
+    assert check(text, feeds={"n": np.array([3])}).ops == {"Range": 1}

@@ -97,6 +97,16 @@ def attention_length(node: Node, g: Builder) -> Replacement:
     return g.like(node, _read(_origin(size, run, g), run, g))
 
 
+@rule("Range", exactness=EXACT)
+def scalar_range(node: Node, g: Builder) -> Replacement:
+    """A Range of constants and sizes reads them as scalars, as the standard asks, and not as lists of one."""
+    # ONNX Runtime runs such lists, but refuses the model once it knows all three values while loading.
+    operands = inputs(node)
+    require(all(is_constant(value) or holds_sizes(value) for value in operands) and any(map(rank, operands)))
+    require(all(shape(value) in ((), (1,)) for value in operands))
+    return g.Range(*(g.Squeeze(value, axes=[0]) if rank(value) else value for value in operands))
+
+
 def _sizes_in(value: Value) -> Shape:
     found = facts(value).elements
     if found is None or all(isinstance(size, int) for size in found.flat):
