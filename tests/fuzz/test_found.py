@@ -136,7 +136,7 @@ def test_a_value_that_is_read_twice_does_not_hide_its_region():
 
 
 @pytest.mark.parametrize("opset", [11, 13, 21])
-@pytest.mark.parametrize(("size", "left"), [(5, 1), (500_000, 2), ("N", 4)])
+@pytest.mark.parametrize(("size", "left"), [(5, 0), (500_000, 2), ("N", 4)])
 def test_a_range_over_a_list_of_one_size_still_loads(size, left, opset):
     text = f"""g (float[{size},3] x) => (int64[?] y) <int64[1] zero = {{0}}, int64[1] one = {{1}}> {{
         s = Shape(x) n = Slice(s, zero, one) r = Range(zero, n, one) y = Neg(r) }}"""
