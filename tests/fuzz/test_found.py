@@ -1,6 +1,7 @@
 """The smallest model for each kind of fault that the fuzzer or the standard's cases have shown."""
 
 import numpy as np
+import onnxruntime as ort
 import pytest
 
 from tests.command import with_weights
@@ -149,6 +150,27 @@ def test_a_range_over_a_size_that_only_the_runtime_infers_still_loads():
     assert outcome.ops == {"Einsum": 1, "Shape": 1, "Squeeze": 1, "Range": 1}
 
 
-def test_a_range_over_a_list_from_outside_gains_no_node():
-    text = "g (int64[1] n) => (int64[?] y) <int64 zero = {0}, int64 one = {1}> { y = Range(zero, n, one) }"
-    assert check(text, feeds={"n": np.array([3])}).ops == {"Range": 1}
+@pytest.mark.parametrize(("name", "number"), [("int16", 5), ("float", 1), ("double", 11)])
+def test_a_range_over_a_cast_list_of_one_size_still_loads(name, number):
+    outcome = check(f"""g (float[1,3] a, float[4,3] b) => ({name}[?] y)
+        <int64[1] zero = {{0}}, int64[1] one = {{1}}, {name} start = {{0}}, {name} step = {{1}}> {{
+        e = Einsum<equation="bi,bi->b">(a, b) s = Shape(e) n = Slice(s, zero, one)
+        limit = Cast<to={number}>(n) y = Range(start, limit, step) }}""")
+    assert outcome.fired["scalar_range"] == 1
+
+
+def test_a_range_with_a_list_and_a_computed_step_loads_with_the_runtimes_own_optimizations():
+    outcome = check("""g (float[1,3] a, float[4,3] b) => (int64[?] y)
+        <int64[1] zero = {0}, int64[1] one = {1}, int64 start = {0}> {
+        e = Einsum<equation="bi,bi->b">(a, b) s = Shape(e) n = Slice(s, zero, one)
+        k = Size(e) f = Cast<to=1>(k) step = Cast<to=7>(f) y = Range(start, n, step) }""")
+    session = ort.InferenceSession(outcome.model.SerializeToString(), providers=["CPUExecutionProvider"])
+    (y,) = session.run(None, {"a": np.ones((1, 3), np.float32), "b": np.ones((4, 3), np.float32)})
+    assert y.tolist() == [0]
+
+
+def test_a_range_with_a_list_and_an_overridable_step_stays_valid():
+    text = """g (float[5] x, int64 step) => (int64[?] y)
+        <int64[1] zero = {0}, int64[1] one = {1}, int64 start = {0}, int64 step = {1}> {
+        s = Shape(x) n = Slice(s, zero, one) y = Range(start, n, step) }"""
+    assert check(text).ops == {"Range": 1}

@@ -99,12 +99,20 @@ def attention_length(node: Node, g: Builder) -> Replacement:
 
 @rule("Range", exactness=EXACT)
 def scalar_range(node: Node, g: Builder) -> Replacement:
-    """A Range of constants and sizes reads them as scalars, as the standard asks, and not as lists of one."""
-    # ONNX Runtime runs such lists, but refuses the model once it knows all three values while loading.
+    """A Range reads scalars, as the standard asks, and not lists of one."""
+    # ONNX Runtime runs such lists, but refuses the model once it knows all three values while loading. Any
+    # simplification may let it know them, so the rule does not ask where they come from.
     operands = inputs(node)
-    require(all(is_constant(value) or holds_sizes(value) for value in operands) and any(map(rank, operands)))
-    require(all(shape(value) in ((), (1,)) for value in operands))
-    return g.Range(*(g.Squeeze(value, axes=[0]) if rank(value) else value for value in operands))
+    listed = [value for value in operands if len(maybe_shape(value) or ()) == 1]
+    require(listed)
+    return g.Range(*(_only_element(value, g) if value in listed else value for value in operands))
+
+
+def _only_element(value: Value, g: Builder) -> Value:
+    # ONNX Runtime follows a list of sizes through a Cast as int64, and then finds Range's types unequal.
+    if cast := made_by(value, "Cast"):
+        return g.like(cast, _only_element(operand(cast), g))
+    return g.Squeeze(value, axes=[0])
 
 
 def _sizes_in(value: Value) -> Shape:
