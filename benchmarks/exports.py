@@ -52,14 +52,14 @@ class Detector(torch.nn.Module):
         super().__init__()
         backbone = hf.ResNetConfig(depths=[1, 1, 1, 1], hidden_sizes=[64, 128, 256, 512], out_features=["stage4"])
         config = hf.DetrConfig(backbone_config=backbone, encoder_layers=2, decoder_layers=2, num_labels=10, **EAGER)
-        self.detr = _with_noise(hf.DetrForObjectDetection(config))
+        self.detr = with_noise(hf.DetrForObjectDetection(config))
 
     def forward(self, pixel_values: torch.Tensor) -> dict[str, torch.Tensor]:
         result = self.detr(pixel_values)
         return {"detections": torch.cat([result.pred_boxes * 640, result.logits.sigmoid()], dim=-1)}
 
 
-def _with_noise(model: torch.nn.Module) -> torch.nn.Module:
+def with_noise(model: torch.nn.Module) -> torch.nn.Module:
     """Fresh biases are all 0 and norm weights all 1, which would let an optimizer drop them."""
     with torch.no_grad():
         for parameter in model.parameters():
@@ -81,9 +81,9 @@ def _load(family: str) -> tuple[torch.nn.Module, list[str]]:
         case "whisper_enc":
             return hf.WhisperModel.from_pretrained("openai/whisper-tiny", **EAGER).encoder, states
         case "convnext":
-            return _with_noise(hf.ConvNextModel(hf.ConvNextConfig())), states
+            return with_noise(hf.ConvNextModel(hf.ConvNextConfig())), states
         case "swin":
-            return _with_noise(hf.SwinModel(hf.SwinConfig(**EAGER))), states
+            return with_noise(hf.SwinModel(hf.SwinConfig(**EAGER))), states
         case "vit":
             return hf.AutoModel.from_pretrained("facebook/dinov2-small", **EAGER), states
         case "wav2vec2":

@@ -1,6 +1,8 @@
 """The real models that onnx-hone is measured on, built into a cache folder on first use.
 
 python -m benchmarks.zoo [NAME ...]
+
+A small family's name takes a suffix from QUANTIZERS, as in `detector.per_channel`.
 """
 
 from __future__ import annotations
@@ -11,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -33,21 +36,30 @@ FLOAT = [*DOWNLOADS, *EXPORTS]
 QUANTIZED = [f"{name}_q" for name in ["minilm", *EXPORTS]]
 OTHER_EXPORTERS = [*IN_WHEELS, "smollm2"]
 OTHER_FAMILIES = ["t5_decoder_ts", "detr_ts", "wav2vec2_ts", "vit_ts"]
+TRAINED = ["minilm", "distilbert_ts", "distilgpt2_ts", "resnet50_ts", "whisper_enc_ts"]
+SMALL_FAMILIES = [
+    "detector", "mobilenetv3", "efficientnet", "wav2vec2_small", "clip", "t5_encoder", "smollm2_step", "bert",
+]  # fmt: skip
+QUANTIZERS = ["static", "per_channel", "qoperator", "qnn", "nncf", "aimet"]
 TOKENS = 64
+
+
+def cached(folder: Path, fill: Callable[[Path], object]) -> Path:
+    """The folder, which is filled first if it is missing. Nobody sees it half full."""
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            staged = Path(scratch, folder.name)
+            staged.mkdir()
+            fill(staged)
+            if not folder.exists():  # Tests run in parallel, and another may have built it meanwhile.
+                staged.rename(folder)
+    return folder
 
 
 def path(name: str) -> Path:
     """The model's file, which is built if the cache lacks it."""
-    folder = CACHE / name
-    if not folder.exists():
-        CACHE.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-            staged = Path(scratch, name)
-            staged.mkdir()
-            _build(name, staged / "model.onnx")
-            if not folder.exists():  # Tests run in parallel, and another may have built it meanwhile.
-                staged.rename(folder)
-    return folder / "model.onnx"
+    return cached(CACHE / name, lambda folder: _build(name, folder / "model.onnx")) / "model.onnx"
 
 
 def _build(name: str, out: Path) -> None:
@@ -64,6 +76,15 @@ def _build(name: str, out: Path) -> None:
             subprocess.run([sys.executable, "-m", "onnxruntime_genai.models.builder", *options, *source], check=True)
     elif name.endswith("_q"):
         quantize(name.removesuffix("_q"), path(name.removesuffix("_q")), out)
+    elif "." in name:
+        from benchmarks import quantizers
+
+        family, quantizer = name.split(".")
+        quantizers.BY_NAME[quantizer](family, path(family), out)
+    elif name in SMALL_FAMILIES:
+        from benchmarks import families
+
+        families.export(name, out)
     else:
         from benchmarks.exports import export
 
@@ -110,6 +131,11 @@ def quantize(name: str, source: Path, out: Path) -> None:
 
 def inputs(name: str, seed: int = 0) -> dict[str, np.ndarray]:
     """One meaningful input of batch 1. Text is padded, by an amount that varies with the seed."""
+    if name.split(".")[0] in SMALL_FAMILIES:
+        from benchmarks import samples
+
+        unseen = samples.load(name, "unseen")
+        return unseen[seed % len(unseen)]
     rng = np.random.default_rng(seed)
 
     def normal(*shape: int, scale: float = 1.0) -> np.ndarray:
@@ -150,5 +176,5 @@ def inputs(name: str, seed: int = 0) -> dict[str, np.ndarray]:
 
 
 if __name__ == "__main__":
-    for wanted in sys.argv[1:] or [*FLOAT, *QUANTIZED, *OTHER_EXPORTERS, *OTHER_FAMILIES]:
+    for wanted in sys.argv[1:] or [*FLOAT, *QUANTIZED, *OTHER_EXPORTERS, *OTHER_FAMILIES, *SMALL_FAMILIES]:
         print(path(wanted))
