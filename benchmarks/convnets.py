@@ -53,7 +53,7 @@ class DetectionHead(nn.Module):
         for box, score in zip(self.boxes, self.scores, strict=True):
             nn.init.normal_(box[1].weight, std=0.3)
             nn.init.normal_(score[1].weight, std=0.2)
-            nn.init.constant_(score[1].bias, -2)  # Most anchors see nothing.
+            nn.init.normal_(score[1].bias, -2, 0.3)  # Most anchors see nothing.
         self.mean = nn.Conv2d(self.BINS, 1, 1, bias=False)
         self.mean.weight.data = torch.arange(float(self.BINS)).view(1, -1, 1, 1)
         cells = [(x, y, s) for s in (8, 16, 32) for y in range(image_size // s) for x in range(image_size // s)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import tempfile
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -39,23 +40,35 @@ def ort_qnn(name: str, source: Path, out: Path, *, bits: int | None = None, **op
     quantization.quantize(source, out, config)
 
 
+def ort_qnn_preprocessed(name: str, source: Path, out: Path) -> None:
+    """With constants folded first. Without that, a Resize's scales and T5's position buckets are quantized too."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folded = Path(scratch, "folded.onnx")
+        quantization.quant_pre_process(source, folded, skip_symbolic_shape=True)
+        ort_qnn(name, folded, out)
+
+
 def nncf(name: str, source: Path, out: Path) -> None:
     os.environ["NNCF_CI"] = "1"  # Turns its telemetry off.
     import nncf
 
     calibration = samples.load(name, "calibration")
     kind = None if name in CONVOLUTIONAL else nncf.ModelType.TRANSFORMER
-    model = nncf.quantize(onnx.load(source), nncf.Dataset(calibration), subset_size=len(calibration), model_type=kind)
-    onnx.save(model, out)
+    advanced = nncf.AdvancedQuantizationParameters()
+    if name == "smollm2_step":  # Smoothing fails on the head, whose weight is the transposed embedding.
+        advanced.smooth_quant_alphas.matmul = -1
+    options = {"subset_size": len(calibration), "model_type": kind, "advanced_parameters": advanced}
+    onnx.save(nncf.quantize(onnx.load(source), nncf.Dataset(calibration), **options), out)
 
 
 def aimet(name: str, source: Path, out: Path, *, bits: int | None = None, mse_samples: int = 0) -> None:
     """With min-max ranges, after sequential MSE on the first `mse_samples` samples if that is not 0."""
     import aimet_onnx
 
-    calibration = samples.load(name, "calibration")
+    calibration, model = samples.load(name, "calibration"), onnx.load(source)
+    aimet_onnx.utils.duplicate_shared_initializers(model.graph)  # It refuses tied weights.
     simulation = aimet_onnx.QuantizationSimModel(
-        onnx.load(source),
+        model,
         param_type="int8",
         activation_type=f"int{bits or _usual_bits(name)}",
         config_file="htp_v73",
@@ -79,6 +92,7 @@ BY_NAME = {
     "per_channel": partial(ort_static, per_channel=True),
     "qoperator": partial(ort_static, quant_format=QuantFormat.QOperator, activation_type=QuantType.QUInt8),
     "qnn": ort_qnn,
+    "qnn_preprocessed": ort_qnn_preprocessed,
     "nncf": nncf,
     "aimet": aimet,
 }
