@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import tempfile
 from functools import partial
@@ -81,6 +82,14 @@ def aimet(name: str, source: Path, out: Path, *, bits: int | None = None, mse_sa
     onnx.save(simulation.to_onnx_qdq(export_int32_bias=True, prequantize_constants=True), out)
 
 
+def quark(name: str, source: Path, out: Path) -> None:
+    """AMD's quantizer. It holds onnx at an older release, so install `amd-quark` in an environment of its own."""
+    from quark.onnx import A8W8_QCONFIG, A16W8_QCONFIG, ModelQuantizer
+
+    config = copy.deepcopy(A16W8_QCONFIG if _usual_bits(name) == 16 else A8W8_QCONFIG)  # Quark changes it.
+    ModelQuantizer(config).quantize_model(str(source), str(out), _Reader(name))
+
+
 def _usual_bits(name: str) -> int:
     """The width of the activations that an NPU's user would choose."""
     return 8 if name in CONVOLUTIONAL else 16
@@ -95,4 +104,5 @@ BY_NAME = {
     "qnn_preprocessed": ort_qnn_preprocessed,
     "nncf": nncf,
     "aimet": aimet,
+    "quark": quark,
 }

@@ -40,7 +40,7 @@ TRAINED = ["minilm", "distilbert_ts", "distilgpt2_ts", "resnet50_ts", "whisper_e
 SMALL_FAMILIES = [
     "detector", "mobilenetv3", "efficientnet", "wav2vec2_small", "clip", "t5_encoder", "smollm2_step", "bert",
 ]  # fmt: skip
-QUANTIZERS = ["static", "per_channel", "qoperator", "qnn", "qnn_preprocessed", "nncf", "aimet"]
+QUANTIZERS = ["static", "per_channel", "qoperator", "qnn", "qnn_preprocessed", "nncf", "aimet", "quark"]
 TOKENS = 64
 
 
