@@ -22,8 +22,8 @@ from benchmarks import quantizers, samples, zoo
 
 CACHE = zoo.CACHE.parent / "peers"
 
-# Sequential MSE tries 20 ranges for each weight on each sample, so these keep it to a few minutes a model.
-MSE_SAMPLES = {"minilm": 64, "distilbert_ts": 16, "distilgpt2_ts": 16, "resnet50_ts": 16, "whisper_enc_ts": 4}
+# Sequential MSE tries 20 ranges for each weight on each sample, so it gets few samples: about two minutes a model.
+MSE_SAMPLES = {"minilm": 16, "distilbert_ts": 4, "distilgpt2_ts": 4, "resnet50_ts": 4, "whisper_enc_ts": 2}
 
 
 def _aimet_with_sequential_mse(name: str, source: Path, out: Path) -> None:
