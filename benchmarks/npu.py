@@ -16,10 +16,10 @@ import numpy as np
 
 import onnx_hone
 from benchmarks import graphs, zoo
+from onnx_hone.analysis.shapes.infer import infer_model
 from onnx_hone.errors import HoneError
 from onnx_hone.io.load import load
 from onnx_hone.options import Options
-from onnx_hone.shapes.infer import infer_model
 from onnx_hone.targets.placement import Placement, predict
 from onnx_hone.targets.qnn_htp import TARGET
 from onnx_hone.targets.qnn_htp.chips import chip_of

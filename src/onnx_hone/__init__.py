@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from onnx_hone.analysis.match import broadcasts_into, is_filled_with, operand_orders, producer, sole_producer
     from onnx_hone.api import inspect, optimize, verify
     from onnx_hone.commands.optimize import Result
     from onnx_hone.errors import CheckFailed, HoneError, require
+    from onnx_hone.graph.facts import constant, dtype, is_constant, shape
     from onnx_hone.graph.nodes import attribute, ints
     from onnx_hone.rewrite.builder import Builder
-    from onnx_hone.rewrite.match import broadcasts_into, is_filled_with, operand_orders, producer, sole_producer
     from onnx_hone.rewrite.rule import EXACT, LOSSY, ROUNDING, Rule, rule
-    from onnx_hone.shapes.facts import constant, dtype, is_constant, shape
 
 __all__ = [
     "EXACT", "LOSSY", "ROUNDING", "Builder", "CheckFailed", "HoneError", "Result", "Rule", "attribute",
@@ -21,7 +21,7 @@ __all__ = [
     "optimize", "producer", "require", "rule", "shape", "sole_producer", "verify",
 ]  # fmt: skip
 
-_HOMES = ("errors", "api", "rewrite.rule", "rewrite.builder", "rewrite.match", "graph.nodes", "shapes.facts")
+_HOMES = ("errors", "api", "rewrite.rule", "rewrite.builder", "analysis.match", "graph.nodes", "graph.facts")
 
 
 def __getattr__(name: str) -> Any:

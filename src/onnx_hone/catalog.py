@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
-from onnx_hone import layout, masks
 from onnx_hone.errors import HoneError, suggestion
 from onnx_hone.options import Options
-from onnx_hone.qdq import rules as qdq
 from onnx_hone.rewrite.rule import Rule
-from onnx_hone.rules import HOUSEKEEPING, algebra, structure
+from onnx_hone.rules import HOUSEKEEPING, algebra, layout, masks, qdq, structure
 from onnx_hone.targets import find_target, target_names
 from onnx_hone.targets.target import Target
 

@@ -7,9 +7,13 @@ from collections.abc import Callable, Iterable
 import onnx_ir as ir
 
 from onnx_hone import catalog
+from onnx_hone.analysis.shapes.infer import infer_model
+from onnx_hone.graph.initializers import drop_unread_initializers, initializers_unlisted
+from onnx_hone.graph.order import sort
 from onnx_hone.graph.schemas import NEWEST_OPSET, OLDEST_OPSET
 from onnx_hone.interface.channels import change_channels
-from onnx_hone.interface.initializers import freeze_initializers, initializers_unlisted, suggest_freezing
+from onnx_hone.interface.declarations import declare_shapes
+from onnx_hone.interface.initializers import freeze_initializers, suggest_freezing
 from onnx_hone.interface.input_values import fix_input_values
 from onnx_hone.interface.int32 import narrow_to_int32
 from onnx_hone.interface.opset import convert_opset, suggest_opsets
@@ -19,12 +23,9 @@ from onnx_hone.interface.sizes import fix_sizes, narrow_outputs, sets_sizes
 from onnx_hone.io.carried import has_training_info
 from onnx_hone.options import Options
 from onnx_hone.rewrite import driver
+from onnx_hone.rewrite.editor import Editor
 from onnx_hone.rewrite.journal import Journal
-from onnx_hone.rewrite.rewriter import Rewriter
 from onnx_hone.rewrite.rule import Rule
-from onnx_hone.rewrite.tidy import drop_unread_initializers, sort
-from onnx_hone.shapes.declare import declare_shapes
-from onnx_hone.shapes.infer import infer_model
 from onnx_hone.targets import find_target
 
 
@@ -87,7 +88,7 @@ def _set_the_baseline(model: ir.Model, options: Options, journal: Journal) -> No
 
 
 def _apply(stages: Iterable[tuple[str, list[Rule]]], model: ir.Model, options: Options, journal: Journal) -> None:
-    g = Rewriter(model, options, journal)
+    g = Editor(model, options, journal)
     finished: list[Rule] = []
     for title, rules in stages:
         if obstacle := _obstacle(model):

@@ -7,8 +7,8 @@ import random
 
 import pytest
 
-from onnx_hone.shapes import dims
-from onnx_hone.shapes.reshape import constant_target, resolve_target
+from onnx_hone.analysis.shapes.reshape import constant_target, resolve_target
+from onnx_hone.graph import dims
 
 A, B = dims.named("a"), dims.named("b")
 POINTS = list(itertools.product((0, 1, 2, 3, 7, 12), repeat=2))

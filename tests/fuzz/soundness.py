@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from onnx_hone.shapes import dims
-from onnx_hone.shapes.facts import facts, maybe_shape
+from onnx_hone.graph import dims
+from onnx_hone.graph.facts import facts, maybe_shape
 from tests.fuzz.graphs import copy
 from tests.support import session
 

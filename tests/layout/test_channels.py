@@ -2,13 +2,13 @@ import numpy as np
 import onnx
 import pytest
 
+from onnx_hone.analysis.shapes.infer import infer_model
 from onnx_hone.errors import HoneError
 from onnx_hone.interface.channels import change_channels
 from onnx_hone.io.load import load
 from onnx_hone.io.save import to_proto
 from onnx_hone.options import Options
 from onnx_hone.rewrite.journal import Journal
-from onnx_hone.shapes.infer import infer_model
 from tests.layout.graphs import model
 from tests.support import check, parse, run, trials
 

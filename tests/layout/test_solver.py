@@ -5,10 +5,10 @@ import numpy as np
 import onnx
 import pytest
 
+from onnx_hone.analysis.shapes.infer import infer_model
 from onnx_hone.io.load import load
-from onnx_hone.layout.cost import STAND_IN_SIZE, transposed_elements
-from onnx_hone.layout.cut import Cut
-from onnx_hone.shapes.infer import infer_model
+from onnx_hone.rules.layout.cost import STAND_IN_SIZE, transposed_elements
+from onnx_hone.rules.layout.cut import Cut
 from tests.layout.graphs import model
 from tests.support import check, parse, rewrite
 

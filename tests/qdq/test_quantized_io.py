@@ -3,13 +3,13 @@ import onnx
 import pytest
 
 import onnx_hone
+from onnx_hone.analysis.shapes.infer import infer_model
 from onnx_hone.errors import HoneError
 from onnx_hone.interface.quantized_io import quantize_io
 from onnx_hone.io.load import load
 from onnx_hone.io.save import to_proto
 from onnx_hone.options import Options
 from onnx_hone.rewrite.journal import Journal
-from onnx_hone.shapes.infer import infer_model
 from tests.support import Outcome, interface, parse, run, trials
 
 Q, DQ = "QuantizeLinear", "DequantizeLinear"

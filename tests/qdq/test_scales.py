@@ -1,8 +1,8 @@
 import pytest
 
+from onnx_hone.analysis.shapes.infer import infer_model
+from onnx_hone.analysis.suspicious_scales import suspicious_scales
 from onnx_hone.io.load import load
-from onnx_hone.qdq.scales import suspicious_scales
-from onnx_hone.shapes.infer import infer_model
 from tests.support import parse
 
 Q, DQ = "QuantizeLinear", "DequantizeLinear"

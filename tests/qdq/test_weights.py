@@ -2,7 +2,7 @@ import numpy as np
 import onnx
 import pytest
 
-from onnx_hone.qdq.rules import QUANTIZE_WEIGHTS
+from onnx_hone.rules.qdq import QUANTIZE_WEIGHTS
 from tests.qdq.graphs import in_float
 from tests.support import check, parse
 

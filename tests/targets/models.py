@@ -4,9 +4,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from onnx_hone.analysis.shapes.infer import infer_model
 from onnx_hone.io.load import load
 from onnx_hone.options import Options
-from onnx_hone.shapes.infer import infer_model
 from onnx_hone.targets.placement import predict
 from onnx_hone.targets.qnn_htp import TARGET
 from tests.support import parse, run, trials

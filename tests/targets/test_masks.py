@@ -2,7 +2,7 @@ import numpy as np
 import onnx
 import pytest
 
-from onnx_hone.masks import ruined_masks
+from onnx_hone.rules.masks import ruined_masks
 from tests.support import check, decibels, parse, rewrite, run
 from tests.targets.models import loaded, model, placement, quantized
 

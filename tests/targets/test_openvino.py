@@ -4,9 +4,9 @@ import numpy as np
 import onnx
 import pytest
 
+from onnx_hone.analysis.shapes.infer import infer_model
 from onnx_hone.io.load import load
 from onnx_hone.options import Options
-from onnx_hone.shapes.infer import infer_model
 from onnx_hone.targets.openvino_npu.refusals import refusal
 from tests.qdq.graphs import RandomGraph
 from tests.support import check, decibels, parse, rewrite, run, trials

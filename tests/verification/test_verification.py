@@ -3,8 +3,8 @@ import pytest
 
 import onnx_hone
 from onnx_hone import EXACT, LOSSY, ROUNDING, CheckFailed, HoneError, rule
-from onnx_hone.verification.compare import Tolerance, differences
-from onnx_hone.verification.runner import RunError, Runner
+from onnx_hone.running.compare import Tolerance, differences
+from onnx_hone.running.runner import RunError, Runner
 from tests.command import hone, refused, saved, with_weights
 from tests.support import parse
 
@@ -221,7 +221,7 @@ def test_a_model_that_amplifies_rounding_is_compared_step_by_step():
 
 
 def test_a_model_that_differs_from_itself_is_not_verified(monkeypatch):
-    monkeypatch.setattr("onnx_hone.verification.copies.set_seeds", lambda *_: None)
+    monkeypatch.setattr("onnx_hone.running.copies.set_seeds", lambda *_: None)
     found = verification(RANDOM)
     assert found["status"] == "not verified" and "each time" in found["reason"]
 

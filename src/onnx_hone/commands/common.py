@@ -9,16 +9,16 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from onnx_hone.analysis.suspicious_scales import suspicious_scales
 from onnx_hone.errors import HoneError
 from onnx_hone.graph.nodes import DQ, op, walk
 from onnx_hone.io.load import Loaded
 from onnx_hone.io.save import size_if_embedded
-from onnx_hone.masks import ruined_masks
 from onnx_hone.options import Options
-from onnx_hone.qdq.scales import suspicious_scales
 from onnx_hone.report import Report
 from onnx_hone.report.census import census
 from onnx_hone.rewrite.journal import Journal
+from onnx_hone.rules.masks import ruined_masks
 from onnx_hone.targets import find_target
 from onnx_hone.targets.placement import Placement
 from onnx_hone.targets.target import Target

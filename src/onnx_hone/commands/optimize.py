@@ -117,9 +117,9 @@ def _placement_before(source: Source, model: ir.Model, options: Options) -> Plac
 
 
 def _verify(source: Source, model: ir.Model, file: Path, options: Options, journal: Journal) -> Findings:
+    from onnx_hone.running.runner import Runner
+    from onnx_hone.running.subject import Subject
     from onnx_hone.verification.audit import Audit
-    from onnx_hone.verification.runner import Runner
-    from onnx_hone.verification.subject import Subject
 
     journal.progress("Verifying")
     scratch = file.parent / f"{file.name}.copies"

@@ -10,6 +10,7 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from onnx_hone.commands import common
+from onnx_hone.graph.declared import declared_size
 from onnx_hone.graph.nodes import label, op
 from onnx_hone.interface.sizes import fix_sizes, sets_sizes
 from onnx_hone.io.load import Loaded, Source, load
@@ -17,13 +18,12 @@ from onnx_hone.options import Options
 from onnx_hone.report import Report, sections
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.rule import ROUNDING
-from onnx_hone.shapes.infer import declared_size
+from onnx_hone.running.compare import least_decibels
+from onnx_hone.running.runner import RunError, Runner
+from onnx_hone.running.subject import Subject
 from onnx_hone.verification.audit import Findings
 from onnx_hone.verification.baseline import FAILED, Baseline, Verdict
-from onnx_hone.verification.compare import least_decibels
 from onnx_hone.verification.inner import InnerTensor, Pair
-from onnx_hone.verification.runner import RunError, Runner
-from onnx_hone.verification.subject import Subject
 
 _LOSERS = 10
 

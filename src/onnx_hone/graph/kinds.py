@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from onnx_ir import Node
 
+from onnx_hone.graph.facts import constant, is_constant
 from onnx_hone.graph.nodes import maybe_input, op, walk
-from onnx_hone.shapes.facts import constant, is_constant
 
 
 def names(text: str) -> frozenset[str]:

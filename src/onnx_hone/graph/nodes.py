@@ -9,9 +9,9 @@ from typing import Any
 from onnx_ir import AttributeType, Graph, Node, Value
 
 from onnx_hone.errors import Unproved, require
+from onnx_hone.graph.dims import Dim
+from onnx_hone.graph.facts import constant, elements, facts, fixed, is_constant, rank
 from onnx_hone.graph.schemas import MICROSOFT, signature_of
-from onnx_hone.shapes.dims import Dim
-from onnx_hone.shapes.facts import constant, elements, facts, fixed, is_constant, rank
 
 Q, DQ = "QuantizeLinear", "DequantizeLinear"
 _REQUIRED: Any = object()

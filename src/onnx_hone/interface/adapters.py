@@ -11,13 +11,13 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import Node
 
+from onnx_hone.analysis.shapes.infer import infer
 from onnx_hone.errors import HoneError, Unproved, require
+from onnx_hone.graph.dims import LARGEST_SIZE
 from onnx_hone.graph.edges import set_input, use_count
+from onnx_hone.graph.facts import Array, constant, dtype, facts, fixed, rank, shape
 from onnx_hone.graph.nodes import attribute, axis_of, inputs, label, operand, opset
 from onnx_hone.interface.edits import GraphEdits
-from onnx_hone.shapes.dims import LARGEST_SIZE
-from onnx_hone.shapes.facts import Array, constant, dtype, facts, fixed, rank, shape
-from onnx_hone.shapes.infer import infer
 
 Adapter = Callable[[Node, int, GraphEdits], None]
 _ADAPTERS: dict[str, list[tuple[int, bool, Adapter]]] = {}

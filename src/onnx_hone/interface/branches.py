@@ -5,17 +5,17 @@ from __future__ import annotations
 import onnx_ir as ir
 from onnx_ir import Node
 
+from onnx_hone.analysis.shapes.standard import fails_shape_inference
 from onnx_hone.errors import require
+from onnx_hone.graph.facts import elements, size
 from onnx_hone.graph.nodes import attribute, operand, walk
 from onnx_hone.options import Options
 from onnx_hone.rewrite import driver
 from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.editor import Editor
 from onnx_hone.rewrite.journal import Journal
-from onnx_hone.rewrite.rewriter import Rewriter
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
 from onnx_hone.rules.structure.control_flow import failing_branch
-from onnx_hone.shapes.facts import elements, size
-from onnx_hone.shapes.standard import is_nonsense
 
 
 def drop_impossible_branches(model: ir.Model, options: Options) -> int:
@@ -23,7 +23,7 @@ def drop_impossible_branches(model: ir.Model, options: Options) -> int:
     if not any(node.op_type == "If" for node in walk(model.graph)):
         return 0
     journal = Journal()
-    g = Rewriter(model, options, journal)
+    g = Editor(model, options, journal)
     driver.run(g, [_impossible_branch, failing_branch], [])
     g.settle()
     return len(journal.rewrites)
@@ -35,4 +35,4 @@ def _impossible_branch(node: Node, g: Builder) -> Replacement:
     require(size(operand(node)) == 1)
     then, otherwise = attribute(node, "then_branch"), attribute(node, "else_branch")
     taken, other = (then, otherwise) if elements(operand(node)).item() else (otherwise, then)
-    return g.inline(taken) if any(map(is_nonsense, walk(other))) else None
+    return g.inline(taken) if any(map(fails_shape_inference, walk(other))) else None

@@ -7,16 +7,16 @@ from collections.abc import Iterable
 import onnx_ir as ir
 from onnx_ir import Node, Value
 
+from onnx_hone.analysis.quantization import Quantization
 from onnx_hone.errors import HoneError, attempt
 from onnx_hone.graph import edges
+from onnx_hone.graph.facts import maybe_shape
 from onnx_hone.graph.nodes import DQ, Q, op
 from onnx_hone.interface.edits import GraphEdits
-from onnx_hone.layout.perms import Perm, identity, inverse, permuted
 from onnx_hone.options import Options
-from onnx_hone.qdq.quantization import Quantization
 from onnx_hone.rewrite.constants import array_tensor
 from onnx_hone.rewrite.journal import Bridge, Journal
-from onnx_hone.shapes.facts import maybe_shape
+from onnx_hone.rules.layout.perms import Perm, identity, inverse, permuted
 
 
 def change_channels(model: ir.Model, options: Options, journal: Journal) -> None:

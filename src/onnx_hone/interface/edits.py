@@ -7,12 +7,12 @@ from typing import Any
 import onnx_ir as ir
 from onnx_ir import DataType, Value
 
+from onnx_hone.analysis.shapes.infer import infer
 from onnx_hone.graph.edges import set_input
+from onnx_hone.graph.facts import Array
+from onnx_hone.graph.names import value_names
 from onnx_hone.rewrite.constants import array_tensor, new_constant
-from onnx_hone.rewrite.heirs import hand_over
-from onnx_hone.rewrite.names import value_names
-from onnx_hone.shapes.facts import Array
-from onnx_hone.shapes.infer import infer
+from onnx_hone.rewrite.naming import hand_over
 
 
 class GraphEdits:

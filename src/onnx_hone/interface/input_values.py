@@ -11,11 +11,11 @@ import onnx_ir as ir
 from onnx_ir import DataType, Value
 
 from onnx_hone.errors import HoneError
+from onnx_hone.graph.declared import declared_size
+from onnx_hone.graph.facts import Array, dtype
 from onnx_hone.options import Options
 from onnx_hone.rewrite.constants import array_tensor
 from onnx_hone.rewrite.journal import Journal
-from onnx_hone.shapes.facts import Array, dtype
-from onnx_hone.shapes.infer import declared_size
 
 _MOST_REPEATS = 1 << 24
 

@@ -10,15 +10,15 @@ import onnx_ir as ir
 from onnx_ir import DataType, Node, Value
 
 from onnx_hone.errors import HoneError
+from onnx_hone.graph import dims
 from onnx_hone.graph.edges import set_input
+from onnx_hone.graph.facts import Array, constant, facts, is_constant
+from onnx_hone.graph.initializers import register_constants
 from onnx_hone.graph.kinds import COMPARISONS, CONTROL_FLOW, MOVEMENT
 from onnx_hone.graph.nodes import graphs, inputs, label, op, subgraphs, walk
 from onnx_hone.graph.schemas import signature_of
 from onnx_hone.interface.edits import GraphEdits
 from onnx_hone.rewrite.journal import Bridge, Journal
-from onnx_hone.rewrite.tidy import register_constants
-from onnx_hone.shapes import dims
-from onnx_hone.shapes.facts import Array, constant, facts, is_constant
 
 INT32, INT64 = DataType.INT32, DataType.INT64
 _CARRY_VALUES = MOVEMENT | {"Cast", "Concat", "Where"}
@@ -118,7 +118,8 @@ class _Narrowing:
             if is_constant(value):
                 _narrowed(constant(value), value, False)
             elif node is not None and _passes_int64_on(node):
-                pending += [x for x in node.inputs[op(node) == "Loop" :] if x]  # Not the most trips of a Loop.
+                carried = node.inputs[1:] if op(node) == "Loop" else node.inputs  # A Loop's first is its trip count.
+                pending += [x for x in carried if x]
                 pending += [result for body in subgraphs(node) for result in body.outputs]
 
     def _retype(self, value: Value) -> None:

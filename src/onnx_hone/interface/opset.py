@@ -10,9 +10,13 @@ import onnx
 import onnx_ir as ir
 from onnx_ir import Node
 
+from onnx_hone.analysis.shapes.infer import infer_model
 from onnx_hone.errors import HoneError
+from onnx_hone.graph.declared import proved_shape
 from onnx_hone.graph.edges import detach, set_input
+from onnx_hone.graph.facts import MOST_ELEMENTS, facts, set_facts
 from onnx_hone.graph.kinds import CONTROL_FLOW
+from onnx_hone.graph.names import Names
 from onnx_hone.graph.nodes import attribute, inputs, label, op, walk
 from onnx_hone.graph.protos import positional_proto
 from onnx_hone.graph.schemas import (
@@ -26,12 +30,8 @@ from onnx_hone.graph.schemas import (
 from onnx_hone.interface.adapters import adapt
 from onnx_hone.interface.edits import GraphEdits
 from onnx_hone.rewrite.constants import array_tensor
-from onnx_hone.rewrite.heirs import hand_over
 from onnx_hone.rewrite.journal import Journal
-from onnx_hone.rewrite.names import Names
-from onnx_hone.shapes.declare import proved_shape
-from onnx_hone.shapes.facts import MOST_ELEMENTS, facts, set_facts
-from onnx_hone.shapes.infer import infer_model
+from onnx_hone.rewrite.naming import hand_over
 
 _NEEDS_NO_ADAPTER = {"Constant", *CONTROL_FLOW}
 
@@ -148,9 +148,9 @@ def _splice(node: Node, converted: ir.Graph, version: int, names: Names) -> list
     for value in added:
         value.const_value = value.const_value and array_tensor(value.const_value.numpy())
         graph.initializers.add(value)
-    heir = next((new for new in nodes if new.op_type == node.op_type), nodes[-1])
-    heir.name, heir.doc_string = node.name, node.doc_string
-    heir.metadata_props.update(node.metadata_props)
+    successor = next((new for new in nodes if new.op_type == node.op_type), nodes[-1])
+    successor.name, successor.doc_string = node.name, node.doc_string
+    successor.metadata_props.update(node.metadata_props)
     node.prepend(nodes)
     for result, old in results.items():
         hand_over(old, result, old.name)

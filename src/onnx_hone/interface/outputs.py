@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from onnx_hone.errors import HoneError, suggestion
+from onnx_hone.graph.declared import proved_shape
 from onnx_hone.graph.edges import detach, use_count
+from onnx_hone.graph.initializers import drop_unread_initializers
 from onnx_hone.graph.nodes import values, walk
 from onnx_hone.rewrite.journal import Journal
-from onnx_hone.rewrite.tidy import drop_unread_initializers
-from onnx_hone.shapes.declare import proved_shape
 
 
 def choose_outputs(model: ir.Model, names: Sequence[str], journal: Journal) -> None:

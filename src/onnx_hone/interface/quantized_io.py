@@ -8,19 +8,19 @@ from typing import Any
 import onnx_ir as ir
 from onnx_ir import Graph, Node, Value
 
+from onnx_hone.analysis.quantization import Quantization
+from onnx_hone.analysis.shapes.infer import infer_model
 from onnx_hone.errors import HoneError, Unproved
 from onnx_hone.graph import edges
+from onnx_hone.graph.facts import is_float, maybe_shape
+from onnx_hone.graph.initializers import register_constants
+from onnx_hone.graph.names import Names, value_names
 from onnx_hone.graph.nodes import DQ, Q, inputs, op, operand
 from onnx_hone.interface.channels import new_layout
-from onnx_hone.layout.perms import Perm
 from onnx_hone.options import Options
-from onnx_hone.qdq.quantization import Quantization
-from onnx_hone.rewrite.heirs import hand_over
 from onnx_hone.rewrite.journal import Bridge, Journal
-from onnx_hone.rewrite.names import Names, value_names
-from onnx_hone.rewrite.tidy import register_constants
-from onnx_hone.shapes.facts import is_float, maybe_shape
-from onnx_hone.shapes.infer import infer_model
+from onnx_hone.rewrite.naming import hand_over
+from onnx_hone.rules.layout.perms import Perm
 
 METADATA_PREFIX = "quantized_io"
 _CODE_BITS = (8, 16)

@@ -8,16 +8,16 @@ from collections.abc import Iterator, Sequence
 import onnx_ir as ir
 from onnx_ir import Value
 
+from onnx_hone.analysis.shapes.infer import infer_model
+from onnx_hone.analysis.shapes.standard import fails_shape_inference
 from onnx_hone.errors import HoneError
+from onnx_hone.graph.declared import declared_size, proved_shape
+from onnx_hone.graph.dims import LARGEST_SIZE
+from onnx_hone.graph.facts import maybe_shape
 from onnx_hone.graph.nodes import inputs, label, values
 from onnx_hone.interface.branches import drop_impossible_branches
 from onnx_hone.options import Options
 from onnx_hone.rewrite.journal import Journal
-from onnx_hone.shapes.declare import proved_shape
-from onnx_hone.shapes.dims import LARGEST_SIZE
-from onnx_hone.shapes.facts import maybe_shape
-from onnx_hone.shapes.infer import declared_size, infer_model
-from onnx_hone.shapes.standard import is_nonsense
 
 # A dimension that has a name is known by it, and any other by its value and axis.
 Key = str | tuple[Value, int]
@@ -28,7 +28,7 @@ def sets_sizes(options: Options) -> bool:
 
 
 def fix_sizes(model: ir.Model, options: Options, journal: Journal) -> None:
-    sensible = [node for node in model.graph if not is_nonsense(node)]
+    sensible = [node for node in model.graph if not fails_shape_inference(node)]
     chosen: dict[Key, tuple[int, str]] = {}
     for value, axis, size, flag in _requests(model, options):
         if not isinstance(size, numbers.Integral) or not 0 <= size <= LARGEST_SIZE:
@@ -49,7 +49,7 @@ def fix_sizes(model: ir.Model, options: Options, journal: Journal) -> None:
                 _set_size(value, axis, choice[0])
     infer_model(model)
     flags = " ".join(dict.fromkeys(flag for _, flag in chosen.values()))
-    if node := next(filter(is_nonsense, sensible), None):
+    if node := next(filter(fails_shape_inference, sensible), None):
         given = " and ".join(str(proved_shape(value)) for value in inputs(node) if maybe_shape(value) is not None)
         raise HoneError(f"{flags}: the {node.op_type} '{label(node)}' cannot run then, on inputs of the shapes {given}")
     journal.changes.append(f"Fixed sizes: {flags or 'none was free'}")

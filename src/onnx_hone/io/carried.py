@@ -9,8 +9,8 @@ import onnx_ir as ir
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TypeProto
 
 from onnx_hone.errors import HoneError
+from onnx_hone.graph.names import CARRIED
 
-CARRIED = "onnx_hone.carried"
 _SPARSE_ATTRIBUTES = (AttributeProto.SPARSE_TENSOR, AttributeProto.SPARSE_TENSORS)
 
 
@@ -48,11 +48,6 @@ def root_cause(error: BaseException) -> str:
 
 def has_training_info(model: ir.Model) -> bool:
     return CARRIED in model.meta and bool(model.meta[CARRIED].training_info)
-
-
-def names_set_aside(model: ir.Model) -> list[str]:
-    """Of the sparse initializers that no node of the main graph stands for."""
-    return [t.values.name for t in model.meta[CARRIED].graph.sparse_initializer] if CARRIED in model.meta else []
 
 
 def _favour_inputs(graph: GraphProto) -> None:

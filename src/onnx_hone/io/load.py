@@ -18,13 +18,13 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 from onnx_ir import DataType, TensorProtocol
 
+from onnx_hone.analysis.shapes.infer import infer_model
 from onnx_hone.errors import HoneError
+from onnx_hone.graph.tensors import FileTensor, SourceFile
 from onnx_hone.io import carried, framing
 from onnx_hone.io.repair import repair
 from onnx_hone.io.slots import notes_of, tensor_slots
-from onnx_hone.io.tensors import FileTensor, SourceFile
 from onnx_hone.options import StrPath
-from onnx_hone.shapes.infer import infer_model
 
 Source: TypeAlias = StrPath | onnx.ModelProto | ir.Model
 

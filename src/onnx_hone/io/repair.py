@@ -8,11 +8,10 @@ import onnx_ir as ir
 from onnx_ir import DataType, Graph, Node
 
 from onnx_hone.errors import HoneError
+from onnx_hone.graph.names import CARRIED, Names, node_names, value_names
 from onnx_hone.graph.nodes import graphs, label, op, subgraphs, walk
+from onnx_hone.graph.order import sort
 from onnx_hone.graph.schemas import NEWEST_OPSET, signature_of
-from onnx_hone.io.carried import CARRIED
-from onnx_hone.rewrite.names import Names, node_names, value_names
-from onnx_hone.rewrite.tidy import sort
 
 _TYPE_ATTRIBUTES = ("to", "output_dtype")
 

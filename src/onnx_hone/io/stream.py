@@ -12,8 +12,8 @@ from typing import TypeGuard
 import numpy as np
 from onnx_ir import TensorProtocol
 
+from onnx_hone.graph.tensors import ComputedTensor, FileTensor
 from onnx_hone.io.framing import Part
-from onnx_hone.io.tensors import ComputedTensor, FileTensor
 
 _MOST_AHEAD = 3
 _LARGEST_AHEAD = 12 << 20

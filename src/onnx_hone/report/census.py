@@ -9,13 +9,13 @@ from typing import Any
 import onnx_ir as ir
 from onnx_ir import Node, Value
 
+from onnx_hone.analysis.units import is_unit, runs_in_float
+from onnx_hone.graph.declared import declared_size
+from onnx_hone.graph.facts import is_constant
+from onnx_hone.graph.names import CARRIED
 from onnx_hone.graph.nodes import DQ, Q, inputs, op, walk
-from onnx_hone.io.carried import CARRIED
 from onnx_hone.io.slots import tensor_slots
-from onnx_hone.layout.cost import transposed_elements
-from onnx_hone.qdq.units import is_unit, runs_in_float
-from onnx_hone.shapes.facts import is_constant
-from onnx_hone.shapes.infer import declared_size
+from onnx_hone.rules.layout.cost import transposed_elements
 
 
 def census(model: ir.Model, path: object, size: int | None) -> dict[str, Any]:

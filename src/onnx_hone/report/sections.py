@@ -14,9 +14,9 @@ from onnx_hone.report.words import DB_LIMIT
 from onnx_hone.rewrite.journal import Journal, Rewrite
 
 if TYPE_CHECKING:
+    from onnx_hone.running.compare import Difference
     from onnx_hone.targets.placement import Placement
     from onnx_hone.verification.audit import Findings
-    from onnx_hone.verification.compare import Difference
 
 
 FORMAT = 1

@@ -11,8 +11,10 @@ import onnx
 import onnx_ir as ir
 from onnx_ir import Attr, DataType, Graph, Node, Value
 
+from onnx_hone.analysis.shapes.infer import infer
 from onnx_hone.errors import Unproved, require
 from onnx_hone.graph import edges
+from onnx_hone.graph.facts import Array, byte_size, dtype, is_constant, set_constant
 from onnx_hone.graph.nodes import OLDER_NAMES, label, values, walk
 from onnx_hone.graph.schemas import Signature, signature, signature_of
 from onnx_hone.options import Options
@@ -21,8 +23,6 @@ from onnx_hone.rewrite.edit import Draft
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.kernels import Kernels
 from onnx_hone.rewrite.rounding import RoundingGuard
-from onnx_hone.shapes.facts import Array, byte_size, dtype, is_constant, set_constant
-from onnx_hone.shapes.infer import infer
 
 T = TypeVar("T")
 

@@ -11,8 +11,8 @@ import onnx_ir as ir
 from onnx_ir import DataType, TensorProtocol, Value
 
 from onnx_hone.graph.edges import use_count
-from onnx_hone.io.tensors import ComputedTensor, leading_bytes
-from onnx_hone.shapes.facts import SMALL_BYTES, Array, byte_size, constant, facts, set_constant
+from onnx_hone.graph.facts import SMALL_BYTES, Array, byte_size, constant, facts, set_constant
+from onnx_hone.graph.tensors import ComputedTensor, leading_bytes
 
 _MOST_DEFERRED_STEPS = 16
 _LARGEST_COMPARED = 1 << 19  # Comparing a larger deferred tensor is not worth computing it twice.

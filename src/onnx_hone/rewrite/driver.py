@@ -9,21 +9,21 @@ from collections.abc import Sequence
 
 from onnx_ir import Node, Value
 
+from onnx_hone.analysis.shapes.infer import infer
 from onnx_hone.errors import HoneError
 from onnx_hone.graph.edges import sole_reader, use_count
+from onnx_hone.graph.facts import facts
 from onnx_hone.graph.kinds import CONTROL_FLOW
 from onnx_hone.graph.nodes import label, op
 from onnx_hone.rewrite.edit import Edit
-from onnx_hone.rewrite.rewriter import Rewriter
+from onnx_hone.rewrite.editor import Editor
 from onnx_hone.rewrite.rule import ANY, Rule
-from onnx_hone.shapes.facts import facts
-from onnx_hone.shapes.infer import infer
 
 _REWRITES_PER_NODE = 50
 _SPARE_REWRITES = 5000
 
 
-def run(g: Rewriter, rules: Sequence[Rule], finished: Sequence[Rule] = ()) -> None:
+def run(g: Editor, rules: Sequence[Rule], finished: Sequence[Rule] = ()) -> None:
     """Apply the rules until none fires. `finished` are those of them that have nothing to do on the graph as it is.
 
     A rule may look further than the neighbours that an edit queues, so the last sweep is one without an edit.
@@ -45,7 +45,7 @@ class _RulesByOp(dict[str, list[Rule]]):
 
 
 class _Sweep:
-    def __init__(self, g: Rewriter, by_op: _RulesByOp, first_visit: _RulesByOp, cap: int) -> None:
+    def __init__(self, g: Editor, by_op: _RulesByOp, first_visit: _RulesByOp, cap: int) -> None:
         self._g, self._by_op, self._first_visit, self._cap = g, by_op, first_visit, cap
         nodes = g.begin_sweep()
         # The earliest node always comes first, so a change of facts runs through the graph once.

@@ -7,16 +7,16 @@ from collections.abc import Collection, Iterable
 
 from onnx_ir import Node, Value
 
+from onnx_hone.analysis.units import QdqStatus, qdq_status
 from onnx_hone.graph.edges import sole_reader, use_count
+from onnx_hone.graph.facts import constant, is_constant, is_float
 from onnx_hone.graph.kinds import MOVEMENT
 from onnx_hone.graph.nodes import DQ, Q, inputs, op
 from onnx_hone.options import Options
-from onnx_hone.qdq.units import Standing, standing
 from onnx_hone.rewrite.rule import Rule
-from onnx_hone.shapes.facts import constant, is_constant, is_float
 from onnx_hone.targets import find_target
 
-_Census = Counter[tuple[str, Standing]]
+_Census = Counter[tuple[str, QdqStatus]]
 
 
 def divides_by_constant_zero(node: Node) -> bool:
@@ -35,12 +35,12 @@ class UnitGuard:
 
     def __init__(self, nodes: Collection[Node]) -> None:
         self.is_active = any(op(node) in (Q, DQ) for node in nodes)
-        self._standings: dict[Node, Standing | None] = {}
+        self._statuses: dict[Node, QdqStatus | None] = {}
         if self.is_active:
             self.note(nodes)
 
     def affected(self, readers: Iterable[Node], touched: Iterable[Value]) -> set[Node]:
-        """The nodes whose standing can change when these get other inputs and those values other readers."""
+        """The nodes whose status can change when these get other inputs and those values other readers."""
         nodes = set(readers)
         for value in touched:
             producer = value.producer()
@@ -57,25 +57,25 @@ class UnitGuard:
     def allows(self, survivors: Collection[Node], born: Collection[Node], dead: Collection[Node]) -> bool:
         """Asked while the edit is in place."""
         for node in survivors:
-            before = self._standings.get(node)
-            if before and (standing(node) or Standing.FLOAT) < before:
+            before = self._statuses.get(node)
+            if before and (qdq_status(node) or QdqStatus.FLOAT) < before:
                 return False
-        lost = Counter((op(node), found) for node in dead if (found := self._standings.get(node)) is not None)
+        lost = Counter((op(node), found) for node in dead if (found := self._statuses.get(node)) is not None)
         if not any(found for _, found in lost):
             return True
-        made = Counter((op(node), found) for node in born if (found := standing(node)) is not None)
+        made = Counter((op(node), found) for node in born if (found := qdq_status(node)) is not None)
         return all(self._succeeds(name, found, made, lost) for name, found in made)
 
     @staticmethod
-    def _succeeds(name: str, found: Standing, made: _Census, lost: _Census) -> bool:
+    def _succeeds(name: str, found: QdqStatus, made: _Census, lost: _Census) -> bool:
         """Whether new operators that are no units only take the place of their like, and swallow no unit."""
-        if found == Standing.UNIT or name == "Identity":
+        if found == QdqStatus.UNIT or name == "Identity":
             return True
-        keeps_units = name in MOVEMENT or made[name, Standing.UNIT] >= lost[name, Standing.UNIT]
+        keeps_units = name in MOVEMENT or made[name, QdqStatus.UNIT] >= lost[name, QdqStatus.UNIT]
         return keeps_units and made[name, found] <= lost[name, found]
 
     def note(self, nodes: Iterable[Node]) -> None:
-        self._standings.update((node, standing(node)) for node in nodes)
+        self._statuses.update((node, qdq_status(node)) for node in nodes)
 
 
 def _will_fold(node: Node) -> bool:

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from onnx_hone.graph.facts import Array
 from onnx_hone.rewrite.rule import Exactness, Rule
-from onnx_hone.shapes.facts import Array
 
 
 @dataclass(frozen=True, slots=True)

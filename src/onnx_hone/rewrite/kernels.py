@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from onnx_ir import DataType, Node
 
-from onnx_hone.compute.runtime import has_kernel
+from onnx_hone.analysis.compute.runtime import has_kernel
 from onnx_hone.graph.nodes import DQ, Q, inputs, op
 from onnx_hone.graph.schemas import MICROSOFT, forbidden_type, signature_of
 
@@ -39,7 +39,8 @@ class Kernels:
 
 def _kernel(node: Node) -> tuple[str, str, tuple[DataType | None, ...]]:
     """What picks a runtime's kernel. Where's first input is always boolean, so its second leads."""
-    types = tuple(dict.fromkeys(value.dtype for value in (*inputs(node)[node.op_type == "Where" :], *node.outputs)))
+    operands = inputs(node)[1:] if node.op_type == "Where" else inputs(node)
+    types = tuple(dict.fromkeys(value.dtype for value in (*operands, *node.outputs)))
     return node.domain, node.op_type, types
 
 

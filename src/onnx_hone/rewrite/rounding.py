@@ -7,10 +7,10 @@ from collections.abc import Iterable
 import onnx_ir as ir
 from onnx_ir import Graph, Node, Value
 
+from onnx_hone.graph.facts import is_float
 from onnx_hone.graph.kinds import CONTROL_FLOW, ELEMENTWISE, MOVEMENT, names
 from onnx_hone.graph.nodes import attribute, inputs, op, subgraphs
 from onnx_hone.rewrite.edit import Edit
-from onnx_hone.shapes.facts import is_float
 
 _STEPS = names("Ceil Equal Floor Mod NonZero OneHot Range Round Sign Unique")
 _RESIZES = names("Resize Upsample")  # They floor sizes and places times their scales.

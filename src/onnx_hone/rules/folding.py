@@ -7,18 +7,18 @@ from collections.abc import Callable, Sequence
 
 from onnx_ir import DataType, Node, Value
 
-from onnx_hone.compute.arithmetic import numpy_function
-from onnx_hone.compute.movement import MOVED, data_count, mover
-from onnx_hone.compute.runtime import runtime_function
+from onnx_hone.analysis.compute.arithmetic import numpy_function
+from onnx_hone.analysis.compute.movement import MOVED, data_count, mover
+from onnx_hone.analysis.compute.runtime import runtime_function
 from onnx_hone.errors import require
 from onnx_hone.graph.edges import is_read_only_by, use_count
+from onnx_hone.graph.facts import Array, byte_size, constant, dtype, facts, is_constant, maybe_shape, static_shape
 from onnx_hone.graph.kinds import CONTROL_FLOW, is_deterministic
 from onnx_hone.graph.nodes import DQ, inputs, op
 from onnx_hone.graph.schemas import signature_of
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.constants import new_constant
 from onnx_hone.rewrite.rule import ANY, EXACT, Replacement, rule
-from onnx_hone.shapes.facts import Array, byte_size, constant, dtype, facts, is_constant, maybe_shape, static_shape
 
 # A DQ's constant input is a quantized weight, which must stay one.
 _NEVER_FOLDED = frozenset(("Constant", DQ, *CONTROL_FLOW))

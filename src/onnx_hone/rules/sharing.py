@@ -8,13 +8,13 @@ from onnx_ir import Attr, AttributeType, Node, Value
 
 from onnx_hone.errors import require
 from onnx_hone.graph.edges import sole_reader, use_count
+from onnx_hone.graph.facts import byte_size, constant, is_constant
 from onnx_hone.graph.kinds import COMMUTATIVE, CONTROL_FLOW, is_deterministic, is_random
 from onnx_hone.graph.nodes import DQ, Q, inputs, op, operand
 from onnx_hone.graph.schemas import signature_of
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.constants import ConstantPool, array_tensor, new_constant
 from onnx_hone.rewrite.rule import ANY, EXACT, Replacement, rule
-from onnx_hone.shapes.facts import byte_size, constant, is_constant
 
 _PLAIN = frozenset((AttributeType.INT, AttributeType.INTS, AttributeType.STRING, AttributeType.STRINGS))
 # An Identity that is left names a graph output, so another would take its place.
@@ -32,7 +32,8 @@ def dead_node(node: Node, g: Builder) -> Replacement:
 def share_constants(node: Node, g: Builder) -> Replacement:
     """Equal constants become one."""
     shared = {}
-    for value in inputs(node)[op(node) == DQ :]:
+    operands = inputs(node)[1:] if op(node) == DQ else inputs(node)  # `share_codes` looks after the codes.
+    for value in operands:
         if value.producer() is None and is_constant(value) and not value.is_graph_output():
             first = g.constants.stand_in(value)
             if first is not value:

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 
 from onnx_ir import Node, Value
 
+from onnx_hone.analysis.quantization import Quantization
+from onnx_hone.analysis.units import dequantizer, quantizer
 from onnx_hone.errors import attempt, require
-from onnx_hone.qdq.quantization import Quantization
-from onnx_hone.qdq.units import dequantizer, quantizer
+from onnx_hone.graph.facts import Array, static_shape
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.shapes.facts import Array, static_shape
+from onnx_hone.rewrite.qdq import dequantize, per_tensor, round_trip
 
 
 def input_grid(value: Value | None) -> Quantization | None:
@@ -31,7 +32,7 @@ def _plain(node: Node | None) -> Quantization | None:
 
 
 def on_grid(g: Builder, value: Value, grid: Quantization | None) -> Value:
-    return value if grid is None else grid.round_trip(g, value)
+    return value if grid is None else round_trip(g, value, grid)
 
 
 def reshaped_input(g: Builder, value: Value, sizes: Sequence[int]) -> Value:
@@ -63,16 +64,16 @@ def grid_over(g: Builder, low: float, high: float, like: Quantization, symmetric
     low, high, (_, last) = min(low, 0), max(high, 0), like.code_range
     require(math.isfinite(high - low))
     if symmetric or like.code_type.is_signed():
-        return Quantization.per_tensor(g, max(high, -low) / (last - middle_code(like)) or 1, middle_code(like), like)
+        return per_tensor(g, max(high, -low) / (last - middle_code(like)) or 1, middle_code(like), like)
     step = (high - low) / last or 1
-    return Quantization.per_tensor(g, step, round(-low / step), like)
+    return per_tensor(g, step, round(-low / step), like)
 
 
 def stored_on(g: Builder, numbers: Array, grid: Quantization) -> Value:
     """The DQ of a new constant."""
-    return grid.dequantize(g, g.constant(grid.to_codes(numbers)))
+    return dequantize(g, g.constant(grid.to_codes(numbers)), grid)
 
 
-def stored(g: Builder, numbers: Array, like: Quantization, symmetric: bool = False) -> Value:
+def stored_on_own_grid(g: Builder, numbers: Array, like: Quantization, symmetric: bool = False) -> Value:
     """The same on a grid of its own."""
     return stored_on(g, numbers, grid_over(g, float(numbers.min()), float(numbers.max()), like, symmetric))

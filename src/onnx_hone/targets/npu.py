@@ -8,14 +8,14 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType, Node
 
-from onnx_hone import masks
 from onnx_hone.errors import require
+from onnx_hone.graph.facts import FLOAT16_MAX, Array, constant, dtype, is_constant, scalar, static_shape
 from onnx_hone.graph.nodes import DQ, Q, attribute, axis_of, inputs, maybe_input, op, operand, walk
 from onnx_hone.options import Options
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.rule import EXACT, Replacement, group, rule
-from onnx_hone.shapes.facts import FLOAT16_MAX, Array, constant, dtype, is_constant, scalar, static_shape
+from onnx_hone.rules import masks
 from onnx_hone.targets.grids import reshaped_input, reshaped_output
 from onnx_hone.targets.ranks import LOWERED, highest_rank, lowered
 

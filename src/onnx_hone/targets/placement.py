@@ -10,10 +10,10 @@ from typing import Any, Literal
 import onnx_ir as ir
 from onnx_ir import Node, Value
 
+from onnx_hone.graph.facts import facts, is_constant, maybe_shape
 from onnx_hone.graph.kinds import CONTROL_FLOW, is_deterministic, is_random
 from onnx_hone.graph.nodes import DQ, Q, inputs, label, op, walk
 from onnx_hone.options import Options
-from onnx_hone.shapes.facts import facts, is_constant, maybe_shape
 from onnx_hone.targets.target import Target
 
 _MOST_FOLDED_VALUES = 64

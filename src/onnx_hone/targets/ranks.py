@@ -11,6 +11,7 @@ from onnx_ir import Node, Value
 
 from onnx_hone.errors import require
 from onnx_hone.graph.edges import use_count
+from onnx_hone.graph.facts import fixed, maybe_shape, rank, static_shape
 from onnx_hone.graph.kinds import BROADCASTING, ELEMENTWISE, REDUCTIONS
 from onnx_hone.graph.nodes import (
     inputs,
@@ -28,7 +29,6 @@ from onnx_hone.graph.nodes import (
 from onnx_hone.graph.schemas import SOFTMAX_HAS_ONE_AXIS
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import Replacement
-from onnx_hone.shapes.facts import fixed, maybe_shape, rank, static_shape
 from onnx_hone.targets.grids import input_grid, on_grid, reshaped_input, reshaped_output
 
 Groups = list[list[int]]

@@ -6,9 +6,9 @@ import shlex
 
 import onnx_ir as ir
 
+from onnx_hone.graph.declared import declared_size
+from onnx_hone.graph.facts import maybe_shape
 from onnx_hone.graph.nodes import inputs
-from onnx_hone.shapes.facts import maybe_shape
-from onnx_hone.shapes.infer import declared_size
 
 
 def free_sizes(model: ir.Model) -> str | None:

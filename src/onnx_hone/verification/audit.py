@@ -14,10 +14,10 @@ from onnx_hone.io.load import Source, load
 from onnx_hone.options import Options
 from onnx_hone.rewrite.journal import Journal, Rewrite
 from onnx_hone.rewrite.rule import LOSSY, Exactness
+from onnx_hone.running.compare import least_decibels
+from onnx_hone.running.runner import Runner, Tensors
+from onnx_hone.running.subject import Subject
 from onnx_hone.verification.baseline import FAILED, Baseline, Verdict
-from onnx_hone.verification.compare import least_decibels
-from onnx_hone.verification.runner import Runner, Tensors
-from onnx_hone.verification.subject import Subject
 
 
 @dataclass

@@ -10,17 +10,17 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from onnx_hone.errors import HoneError, Unproved
+from onnx_hone.graph.facts import Array, byte_size
 from onnx_hone.graph.nodes import walk
 from onnx_hone.options import Options
 from onnx_hone.rewrite.journal import Bridge
 from onnx_hone.rewrite.rule import LOSSY, Exactness
-from onnx_hone.shapes.facts import Array, byte_size
-from onnx_hone.verification.compare import Difference, Tolerance, differences, has_blown_up
+from onnx_hone.running.compare import Difference, Tolerance, differences, has_blown_up
+from onnx_hone.running.inputs import damped, rounds
+from onnx_hone.running.runner import Breakdown, RunError, Runner, Tensors
+from onnx_hone.running.samples import read_sample
+from onnx_hone.running.subject import Subject, match_seeds
 from onnx_hone.verification.inner import Pair
-from onnx_hone.verification.inputs import damped, rounds
-from onnx_hone.verification.runner import Breakdown, RunError, Runner, Tensors
-from onnx_hone.verification.samples import read_sample
-from onnx_hone.verification.subject import Subject, match_seeds
 
 PASSED, FAILED, NOT_VERIFIED = "passed", "failed", "not verified"
 _LARGEST_TENSOR = 4 << 30

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 import onnx_ir as ir
 from onnx_ir import Node, Value
 
+from onnx_hone.graph.facts import is_constant
 from onnx_hone.graph.nodes import inputs
-from onnx_hone.shapes.facts import is_constant
-from onnx_hone.verification import copies
-from onnx_hone.verification.compare import Difference, differences
-from onnx_hone.verification.runner import Runner, Tensors
-from onnx_hone.verification.subject import Subject
+from onnx_hone.running import copies
+from onnx_hone.running.compare import Difference, differences
+from onnx_hone.running.runner import Runner, Tensors
+from onnx_hone.running.subject import Subject
 
 _ELEMENTS_AT_ONCE = 1 << 26
 

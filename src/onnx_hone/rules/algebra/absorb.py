@@ -8,17 +8,17 @@ from dataclasses import replace
 import numpy as np
 from onnx_ir import DataType, Node, Value
 
+from onnx_hone.analysis.match import with_constant
 from onnx_hone.errors import Unproved, attempt, require
+from onnx_hone.graph import dims
 from onnx_hone.graph.edges import sole_reader, use_count
+from onnx_hone.graph.facts import Array, dtype, fixed, is_constant, rank, shape, static_shape
 from onnx_hone.graph.kinds import RESHAPES
 from onnx_hone.graph.nodes import attribute, axis_of, maybe_input, op, operand, permutation
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.match import with_constant
 from onnx_hone.rules.algebra.affine import Affine, affine_of, is_inference
 from onnx_hone.rules.algebra.numbers import finite, is_moderate, is_own, rounded, scaled
 from onnx_hone.rules.algebra.patterns.activations import is_gelu
-from onnx_hone.shapes import dims
-from onnx_hone.shapes.facts import Array, dtype, fixed, is_constant, rank, shape, static_shape
 
 _FURTHEST = 8
 _WIDEST_SPLIT = 256

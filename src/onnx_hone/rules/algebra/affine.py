@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from onnx_ir import Node, Value
 
+from onnx_hone.analysis.match import broadcasts_into, with_constant
 from onnx_hone.errors import require
+from onnx_hone.graph.facts import Array, is_constant, rank, shape, static_shape
 from onnx_hone.graph.nodes import attribute, op, operand
-from onnx_hone.rewrite.match import broadcasts_into, with_constant
 from onnx_hone.rules.algebra.numbers import finite
-from onnx_hone.shapes.facts import Array, is_constant, rank, shape, static_shape
 
 _ONE, _ZERO = np.ones(1), np.zeros(1)
 

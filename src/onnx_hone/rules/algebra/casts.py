@@ -6,12 +6,12 @@ import math
 
 from onnx_ir import DataType, Node
 
+from onnx_hone.analysis.match import producer
 from onnx_hone.errors import require
+from onnx_hone.graph.facts import dtype
 from onnx_hone.graph.nodes import operand
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.match import producer
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
-from onnx_hone.shapes.facts import dtype
 
 # The bits of precision, with the hidden one. Narrower types saturate, round and lack infinity each in its own way.
 _FLOATS = {DataType.BFLOAT16: 8, DataType.FLOAT16: 11, DataType.FLOAT: 24, DataType.DOUBLE: 53}

@@ -7,10 +7,7 @@ import math
 import numpy as np
 from onnx_ir import Node, Value
 
-from onnx_hone.errors import require
-from onnx_hone.graph.nodes import op, operand
-from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.match import (
+from onnx_hone.analysis.match import (
     broadcasts_into,
     is_filled_with,
     made_by,
@@ -18,10 +15,13 @@ from onnx_hone.rewrite.match import (
     sole_producer,
     with_constant,
 )
+from onnx_hone.errors import require
+from onnx_hone.graph.facts import Array, constant, dtype, is_constant, is_float, static_shape
+from onnx_hone.graph.nodes import op, operand
+from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
 from onnx_hone.rules.algebra.numbers import finite, is_moderate, is_own, rounded
 from onnx_hone.rules.algebra.patterns.activations import is_gelu
-from onnx_hone.shapes.facts import Array, constant, dtype, is_constant, is_float, static_shape
 
 
 @rule("Mul", exactness=ROUNDING)

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from onnx_ir import Node, Value
 
+from onnx_hone.analysis.match import broadcasts_into, producer
 from onnx_hone.errors import require
+from onnx_hone.graph.facts import dtype, is_constant, is_float, scalar
 from onnx_hone.graph.nodes import number, op, operand
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.match import broadcasts_into, producer
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
-from onnx_hone.shapes.facts import dtype, is_constant, is_float, scalar
 
 CLAMPS = ("Clip", "Max", "Min", "Relu")
 

@@ -8,18 +8,18 @@ from __future__ import annotations
 import numpy as np
 from onnx_ir import DataType, Node, Value
 
+from onnx_hone.analysis.match import broadcasts_into, is_filled_with, made_by, operands_where, producer, sole_producer
 from onnx_hone.errors import attempt, require
 from onnx_hone.graph.edges import is_read_only_by
+from onnx_hone.graph.facts import dtype, is_float, rank, scalar
 from onnx_hone.graph.nodes import attribute, op, operand, opset, reduced_axes
 from onnx_hone.graph.schemas import SOFTMAX_HAS_ONE_AXIS
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.match import broadcasts_into, is_filled_with, made_by, operands_where, producer, sole_producer
 from onnx_hone.rewrite.rule import EXACT, ROUNDING, Replacement, rule
 from onnx_hone.rules.algebra.clamps import Clamp
 from onnx_hone.rules.algebra.patterns.activations import gated, gelu
 from onnx_hone.rules.algebra.patterns.terms import Term, only, terms_in, terms_of
 from onnx_hone.rules.algebra.patterns.view import PLAIN, View
-from onnx_hone.shapes.facts import dtype, is_float, rank, scalar
 
 _LARGEST_OFFSET = 8  # (x - 1e6) * a is precise, while a * x - a * 1e6 loses the digits that cancel.
 

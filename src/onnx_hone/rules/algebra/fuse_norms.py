@@ -10,18 +10,18 @@ import math
 import numpy as np
 from onnx_ir import DataType, Node, Value
 
+from onnx_hone.analysis.match import is_filled_with, made_by, operands_where, producer, sole_producer
 from onnx_hone.errors import Unproved, require
+from onnx_hone.graph import dims
 from onnx_hone.graph.edges import sole_reader, use_count
+from onnx_hone.graph.facts import byte_size, dtype, fixed, is_constant, maybe_shape, rank, shape
 from onnx_hone.graph.kinds import ELEMENTWISE
 from onnx_hone.graph.nodes import inputs, maybe_input, op, operand
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.match import is_filled_with, made_by, operands_where, producer, sole_producer
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
 from onnx_hone.rules.algebra.patterns.norms import Norm, norm
 from onnx_hone.rules.algebra.patterns.view import PLAIN
 from onnx_hone.rules.structure.reshapes import reshaped
-from onnx_hone.shapes import dims
-from onnx_hone.shapes.facts import byte_size, dtype, fixed, is_constant, maybe_shape, rank, shape
 
 _FEWEST_TO_TRANSPOSE = 32  # Shorter rows are normalized faster where they lie.
 _FURTHEST_CONV = 6

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from onnx_ir import Node
 
+from onnx_hone.analysis.match import made_by, operands_where, producer
 from onnx_hone.errors import require
+from onnx_hone.graph.facts import is_float, rank, shape
 from onnx_hone.graph.nodes import maybe_input, op, operand
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.match import made_by, operands_where, producer
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
-from onnx_hone.shapes.facts import is_float, rank, shape
 
 
 @rule("Add", exactness=ROUNDING)

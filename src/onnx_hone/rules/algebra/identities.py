@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from onnx_ir import DataType, Node
 
+from onnx_hone.analysis.match import broadcasts_into, is_filled_with, made_by, operands_where, producer
 from onnx_hone.errors import require
 from onnx_hone.graph.edges import sole_reader
+from onnx_hone.graph.facts import dtype, is_float
 from onnx_hone.graph.nodes import op, operand
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.match import broadcasts_into, is_filled_with, made_by, operands_where, producer
 from onnx_hone.rewrite.rule import EXACT, ROUNDING, Replacement, rule
-from onnx_hone.shapes.facts import dtype, is_float
 
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1, "And": True, "Or": False, "Xor": False}
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from onnx_ir import DataType, Node
 
+from onnx_hone.analysis.match import broadcasts_into, fill, is_filled_with, operands_where, producer, sole_producer
 from onnx_hone.errors import require
+from onnx_hone.graph.facts import dtype
 from onnx_hone.graph.nodes import op, operand
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.match import broadcasts_into, fill, is_filled_with, operands_where, producer, sole_producer
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
-from onnx_hone.shapes.facts import dtype
 
 _OPPOSITES = {"Less": "GreaterOrEqual", "LessOrEqual": "Greater", "Greater": "LessOrEqual", "GreaterOrEqual": "Less"}
 

@@ -10,8 +10,8 @@ from onnx_ir import DataType, Value
 
 from onnx_hone.errors import require
 from onnx_hone.graph.edges import use_count
+from onnx_hone.graph.facts import Array, byte_size, constant, dtype, static_shape
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.shapes.facts import Array, byte_size, constant, dtype, static_shape
 
 _FLOATS = (DataType.FLOAT, DataType.FLOAT16, DataType.DOUBLE)
 _TINY_BYTES = 256

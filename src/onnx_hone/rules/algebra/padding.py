@@ -6,14 +6,14 @@ import math
 
 from onnx_ir import Node, Value
 
+from onnx_hone.analysis.match import made_by, producer
 from onnx_hone.errors import require
+from onnx_hone.graph import dims
+from onnx_hone.graph.facts import fixed, is_float, shape
 from onnx_hone.graph.nodes import attribute, number, op, operand, padding
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.match import made_by, producer
 from onnx_hone.rewrite.rule import EXACT, ROUNDING, Replacement, rule
 from onnx_hone.rules.algebra.clamps import CLAMPS, Clamp
-from onnx_hone.shapes import dims
-from onnx_hone.shapes.facts import fixed, is_float, shape
 
 
 @rule("Conv", exactness=EXACT)

@@ -6,16 +6,16 @@ from collections import Counter
 
 from onnx_ir import DataType, Node, Value
 
+from onnx_hone.analysis.match import made_by, producer, sole_producer, with_constant
 from onnx_hone.errors import Unproved, attempt, require
+from onnx_hone.graph import dims
 from onnx_hone.graph.edges import use_count
+from onnx_hone.graph.facts import dtype, is_constant, maybe_shape, rank, shape, static_shape
 from onnx_hone.graph.kinds import UNARY
 from onnx_hone.graph.nodes import inputs, op, operand, permutation
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.match import made_by, producer, sole_producer, with_constant
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
 from onnx_hone.rules.algebra.numbers import is_own
-from onnx_hone.shapes import dims
-from onnx_hone.shapes.facts import dtype, is_constant, maybe_shape, rank, shape, static_shape
 
 _CHANNELS_FIRST = (0, 3, 1, 2)
 _MOST_NODES = 24

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from onnx_ir import Value
 
+from onnx_hone.analysis.shapes.reshape import constant_target
 from onnx_hone.errors import Unproved
+from onnx_hone.graph.dims import Shape
+from onnx_hone.graph.facts import fixed, maybe_shape, rank, shape
 from onnx_hone.graph.schemas import SHAPE_HAS_BOUNDS
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.shapes.dims import Shape
-from onnx_hone.shapes.facts import fixed, maybe_shape, rank, shape
-from onnx_hone.shapes.reshape import constant_target
 
 
 def can_reshape(source: Shape, wanted: Shape, g: Builder) -> bool:

@@ -6,17 +6,17 @@ from collections.abc import Iterator
 
 from onnx_ir import Node, Value
 
+from onnx_hone.analysis.match import made_by
 from onnx_hone.errors import attempt, require
+from onnx_hone.graph import dims
+from onnx_hone.graph.dims import Shape
 from onnx_hone.graph.edges import sole_reader
+from onnx_hone.graph.facts import is_constant, is_float, maybe_shape, rank, shape
 from onnx_hone.graph.kinds import RESHAPES, UNARY
 from onnx_hone.graph.nodes import attribute, axis_of, in_order, inputs, op, operand, opset, reduced_axes
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.match import made_by
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
 from onnx_hone.rules.algebra.reshaping import can_reshape, reshape
-from onnx_hone.shapes import dims
-from onnx_hone.shapes.dims import Shape
-from onnx_hone.shapes.facts import is_constant, is_float, maybe_shape, rank, shape
 
 _BINARY = frozenset(("Add", "Div", "Mul", "Pow", "Sub"))
 _ALONG_AN_AXIS = frozenset(("LayerNormalization", "RMSNormalization", "Split"))

@@ -9,13 +9,13 @@ import numpy as np
 from onnx_ir import Node, Value
 
 from onnx_hone.errors import attempt, require
+from onnx_hone.graph import dims
 from onnx_hone.graph.edges import use_count
+from onnx_hone.graph.facts import byte_size, dtype, is_constant, maybe_shape, rank, size, static_shape
 from onnx_hone.graph.nodes import attribute, maybe_input, op, operand
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
 from onnx_hone.rules.algebra.numbers import is_own, joined_vectors
-from onnx_hone.shapes import dims
-from onnx_hone.shapes.facts import byte_size, dtype, is_constant, maybe_shape, rank, size, static_shape
 
 _FEWEST = 3  # Two would only trade a product for a Split.
 _MOST_BYTES = 64 << 20  # A merged weight is in memory while it is written, and a larger one gains no speed.

@@ -5,12 +5,12 @@ from __future__ import annotations
 from onnx_ir import DataType, Node
 
 from onnx_hone.errors import require
+from onnx_hone.graph import dims
+from onnx_hone.graph.facts import dtype, is_constant, shape, static_shape
 from onnx_hone.graph.nodes import attribute, operand
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
 from onnx_hone.rules.algebra.numbers import is_own
-from onnx_hone.shapes import dims
-from onnx_hone.shapes.facts import dtype, is_constant, shape, static_shape
 
 _BLOCK = 16  # The channels that ONNX Runtime's widest x86 kernels take at once.
 _SHORTEST = 32  # Reordering the channels of a shorter signal costs more than those kernels gain.

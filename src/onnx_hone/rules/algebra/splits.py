@@ -6,18 +6,18 @@ from collections.abc import Sequence
 
 from onnx_ir import Node, Value
 
+from onnx_hone.analysis.match import operands_where, sole_producer, with_constant
+from onnx_hone.analysis.shapes.reshape import joining_axis
 from onnx_hone.errors import require
+from onnx_hone.graph import dims
 from onnx_hone.graph.edges import sole_reader
+from onnx_hone.graph.facts import fixed, is_constant, rank, shape
 from onnx_hone.graph.kinds import RESHAPES
 from onnx_hone.graph.nodes import axis_of, op, operand
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.match import operands_where, sole_producer, with_constant
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
 from onnx_hone.rules.algebra.numbers import joined_vectors
 from onnx_hone.rules.algebra.reshaping import reshape
-from onnx_hone.shapes import dims
-from onnx_hone.shapes.facts import fixed, is_constant, rank, shape
-from onnx_hone.shapes.reshape import joining_axis
 
 
 @rule("Split", exactness=EXACT, level=2)

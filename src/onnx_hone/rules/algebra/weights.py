@@ -7,17 +7,17 @@ import math
 import numpy as np
 from onnx_ir import Node, Value
 
+from onnx_hone.analysis.match import made_by, sole_producer
 from onnx_hone.errors import attempt, require
+from onnx_hone.graph.facts import dtype, is_constant, is_float, rank, static_shape
 from onnx_hone.graph.nodes import attribute, op, operand
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.match import made_by, sole_producer
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
 from onnx_hone.rules.algebra.absorb import Absorber, can_absorb
 from onnx_hone.rules.algebra.affine import affine_of
 from onnx_hone.rules.algebra.numbers import is_moderate, scaled
 from onnx_hone.rules.algebra.patterns.activations import is_gelu
 from onnx_hone.rules.algebra.patterns.norms import norm
-from onnx_hone.shapes.facts import dtype, is_constant, is_float, rank, static_shape
 
 
 @rule("BatchNormalization", exactness=ROUNDING)

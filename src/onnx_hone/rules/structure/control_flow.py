@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from onnx_ir import Graph, Node, Value
 
+from onnx_hone.analysis.match import producer
 from onnx_hone.errors import attempt, require
 from onnx_hone.graph.edges import use_count
+from onnx_hone.graph.facts import SMALL_BYTES, byte_size, constant, is_constant, scalar, shape
 from onnx_hone.graph.kinds import is_deterministic
 from onnx_hone.graph.nodes import attribute, inputs, ints, maybe_input, op, operand, positive, subgraphs, walk
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.match import producer
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
-from onnx_hone.shapes.facts import SMALL_BYTES, byte_size, constant, is_constant, scalar, shape
 
 
 @rule("If", exactness=EXACT)

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from onnx_ir import Node, Value
 
+from onnx_hone.analysis.match import fill, made_by, producer
+from onnx_hone.analysis.shapes.operators import broadcast_shapes
 from onnx_hone.errors import require
+from onnx_hone.graph.dims import Shape
+from onnx_hone.graph.facts import fixed, is_constant, maybe_shape, rank, shape
 from onnx_hone.graph.kinds import BROADCASTING, ELEMENTWISE
 from onnx_hone.graph.nodes import inputs, op, operand, sizes
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.match import fill, made_by, producer
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
-from onnx_hone.shapes.dims import Shape
-from onnx_hone.shapes.facts import fixed, is_constant, maybe_shape, rank, shape
-from onnx_hone.shapes.operators import broadcast_shapes
 
 _MOST_OPERANDS = 8
 

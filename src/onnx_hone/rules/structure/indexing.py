@@ -5,20 +5,20 @@ from __future__ import annotations
 import numpy as np
 from onnx_ir import DataType, Node, Value
 
+from onnx_hone.analysis.match import made_by, sole_producer
 from onnx_hone.errors import require
+from onnx_hone.graph import dims
+from onnx_hone.graph.dims import Dim
 from onnx_hone.graph.edges import use_count
+from onnx_hone.graph.facts import constant, dtype, elements, fixed, is_constant, maybe_shape, rank, scalar, shape, size
 from onnx_hone.graph.kinds import RESHAPES
 from onnx_hone.graph.nodes import attribute, axis_of, op, operand
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.match import made_by, sole_producer
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
 from onnx_hone.rules.structure.ramps import Ramp, coordinates, flat_positions, ramp
 from onnx_hone.rules.structure.reshapes import reshaped
 from onnx_hone.rules.structure.sizes import holds_sizes
 from onnx_hone.rules.structure.slices import sliced, window_of
-from onnx_hone.shapes import dims
-from onnx_hone.shapes.dims import Dim
-from onnx_hone.shapes.facts import constant, dtype, elements, fixed, is_constant, maybe_shape, rank, scalar, shape, size
 
 
 @rule("Gather", exactness=EXACT)

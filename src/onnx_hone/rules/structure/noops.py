@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from onnx_ir import DataType, Node
 
+from onnx_hone.analysis.match import is_filled_with
 from onnx_hone.errors import require
+from onnx_hone.graph.dims import LARGEST_SIZE, lower
 from onnx_hone.graph.edges import use_count
+from onnx_hone.graph.facts import maybe_shape, shape
 from onnx_hone.graph.kinds import RESHAPES, is_random
 from onnx_hone.graph.nodes import attribute, axis_of, inputs, maybe_input, op, operand, opset, sizes, windows
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.match import is_filled_with
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
-from onnx_hone.shapes.dims import LARGEST_SIZE, lower
-from onnx_hone.shapes.facts import maybe_shape, shape
 
 
 @rule("Identity", exactness=EXACT)

@@ -8,18 +8,18 @@ from dataclasses import dataclass, replace
 
 from onnx_ir import Node, Value
 
+from onnx_hone.analysis.match import made_by, producer
+from onnx_hone.analysis.shapes.windows import clamped
 from onnx_hone.errors import Unproved, require
+from onnx_hone.graph import dims
+from onnx_hone.graph.dims import LARGEST_SIZE, Dim
 from onnx_hone.graph.edges import sole_reader, use_count
+from onnx_hone.graph.facts import fixed, maybe_shape, rank, scalar, shape
 from onnx_hone.graph.nodes import attribute, axis_of, inputs, op, operand, positive, windows
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.match import made_by, producer
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
 from onnx_hone.rules.structure.sizes import holds_sizes
 from onnx_hone.rules.structure.slices import sliced
-from onnx_hone.shapes import dims
-from onnx_hone.shapes.dims import LARGEST_SIZE, Dim
-from onnx_hone.shapes.facts import fixed, maybe_shape, rank, scalar, shape
-from onnx_hone.shapes.windows import clamped
 
 _WIDEST_CONCAT = 256  # Each reader that looks into a Concat goes over its inputs.
 

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 from onnx_ir import DataType, Value
 
+from onnx_hone.analysis.match import made_by, producer
 from onnx_hone.errors import require
+from onnx_hone.graph import dims
+from onnx_hone.graph.dims import Dim, Shape
+from onnx_hone.graph.facts import Array, constant, dtype, elements, fixed, is_constant, rank, shape, size
 from onnx_hone.graph.kinds import RESHAPES
 from onnx_hone.graph.nodes import axis_of, inputs, op, operand
-from onnx_hone.rewrite.match import made_by, producer
-from onnx_hone.shapes import dims
-from onnx_hone.shapes.dims import Dim, Shape
-from onnx_hone.shapes.facts import Array, constant, dtype, elements, fixed, is_constant, rank, shape, size
 
 _DEEPEST = 8
 _MOST_INDICES = 1 << 22

@@ -8,16 +8,16 @@ from collections import Counter
 from onnx_ir import Node, Value
 
 from onnx_hone.errors import Unproved, require
+from onnx_hone.graph import dims
+from onnx_hone.graph.dims import Shape
 from onnx_hone.graph.edges import use_count
+from onnx_hone.graph.facts import fixed, is_constant, maybe_shape, rank, shape
 from onnx_hone.graph.kinds import BROADCASTING, ELEMENTWISE, REDUCTIONS, RESHAPES, UNARY
 from onnx_hone.graph.nodes import attribute, axis_of, in_order, inputs, op, operand, padding, reduced_axes
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
 from onnx_hone.rules.structure.reshapes import reshaped
 from onnx_hone.rules.structure.sizes import holds_sizes
-from onnx_hone.shapes import dims
-from onnx_hone.shapes.dims import Shape
-from onnx_hone.shapes.facts import fixed, is_constant, maybe_shape, rank, shape
 
 _ALONG_AN_AXIS = frozenset(("Concat", "LayerNormalization", "LogSoftmax", "RMSNormalization", "Softmax", "Split"))
 

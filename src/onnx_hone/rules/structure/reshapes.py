@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from onnx_ir import Node, Value
 
+from onnx_hone.analysis.match import producer, sole_producer
+from onnx_hone.analysis.shapes.reshape import constant_target, joining_axis
 from onnx_hone.errors import Unproved, attempt, require
+from onnx_hone.graph import dims
+from onnx_hone.graph.dims import Dim, Shape
+from onnx_hone.graph.facts import is_constant, maybe_shape, shape
 from onnx_hone.graph.kinds import REDUCTIONS, RESHAPES
 from onnx_hone.graph.nodes import attribute, axis_of, op, operand, reduced_axes, sizes
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.match import producer, sole_producer
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
-from onnx_hone.shapes import dims
-from onnx_hone.shapes.dims import Dim, Shape
-from onnx_hone.shapes.facts import is_constant, maybe_shape, shape
-from onnx_hone.shapes.reshape import constant_target, joining_axis
 
 
 @rule(*RESHAPES, exactness=EXACT)

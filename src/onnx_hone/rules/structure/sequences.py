@@ -6,13 +6,13 @@ import itertools
 
 from onnx_ir import Node, Value
 
+from onnx_hone.analysis.match import made_by, producer
 from onnx_hone.errors import require
+from onnx_hone.graph.facts import constant, fixed, rank, scalar, shape
 from onnx_hone.graph.nodes import attribute, axis_of, inputs, maybe_input, op, operand, positive
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.match import made_by, producer
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
 from onnx_hone.rules.structure.slices import sliced
-from onnx_hone.shapes.facts import constant, fixed, rank, scalar, shape
 
 _LONGEST = 256  # Each insertion copies the list.
 

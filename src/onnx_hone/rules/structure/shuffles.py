@@ -9,18 +9,18 @@ from collections.abc import Iterator
 import numpy as np
 from onnx_ir import DataType, Node, Value
 
+from onnx_hone.analysis.shapes.windows import index_range
 from onnx_hone.errors import Unproved, require
+from onnx_hone.graph import dims
+from onnx_hone.graph.dims import Dim
 from onnx_hone.graph.edges import is_read_only_by
+from onnx_hone.graph.facts import Array, constant, fixed, is_constant, rank, shape
 from onnx_hone.graph.kinds import RESHAPES
 from onnx_hone.graph.nodes import axis_of, inputs, op, operand, permutation
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
 from onnx_hone.rules.structure.reshapes import reshaped
 from onnx_hone.rules.structure.slices import constant_windows
-from onnx_hone.shapes import dims
-from onnx_hone.shapes.dims import Dim
-from onnx_hone.shapes.facts import Array, constant, fixed, is_constant, rank, shape
-from onnx_hone.shapes.windows import index_range
 
 _MOVES = RESHAPES | {"Concat", "Gather", "Slice", "Split", "Transpose"}
 _MOST_NODES = 16

@@ -7,16 +7,16 @@ from collections.abc import Hashable
 
 from onnx_ir import DataType, Node, Value
 
+from onnx_hone.analysis.match import made_by
+from onnx_hone.analysis.shapes.contents import FOLLOWED
 from onnx_hone.errors import Unproved, require
+from onnx_hone.graph.dims import Dim, Shape
 from onnx_hone.graph.edges import use_count
+from onnx_hone.graph.facts import dtype, facts, is_constant, maybe_shape, rank, shape
 from onnx_hone.graph.nodes import inputs, op, operand
 from onnx_hone.graph.schemas import SHAPE_HAS_BOUNDS
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.match import made_by
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
-from onnx_hone.shapes.contents import FOLLOWED
-from onnx_hone.shapes.dims import Dim, Shape
-from onnx_hone.shapes.facts import dtype, facts, is_constant, maybe_shape, rank, shape
 
 _COMPUTING = FOLLOWED - {"Split", "Identity"}
 _LARGEST_COMPUTATION = 48

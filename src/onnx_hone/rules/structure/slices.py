@@ -7,15 +7,15 @@ from typing import TypeAlias
 
 from onnx_ir import Node, Value
 
+from onnx_hone.analysis.match import producer
+from onnx_hone.analysis.shapes.windows import clamped, index_range
 from onnx_hone.errors import require
+from onnx_hone.graph import dims
+from onnx_hone.graph.dims import LARGEST_SIZE, Dim
+from onnx_hone.graph.facts import fixed, is_constant, shape
 from onnx_hone.graph.nodes import attribute, number, operand, padding, windows
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.match import producer
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
-from onnx_hone.shapes import dims
-from onnx_hone.shapes.dims import LARGEST_SIZE, Dim
-from onnx_hone.shapes.facts import fixed, is_constant, shape
-from onnx_hone.shapes.windows import clamped, index_range
 
 Window: TypeAlias = tuple[int, int, int]  # A start, an end and a step.
 END = 2**63 - 1

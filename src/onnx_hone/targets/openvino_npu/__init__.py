@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from onnx_ir import Node, Value
 
+from onnx_hone.analysis.match import made_by
+from onnx_hone.analysis.units import quantizer
 from onnx_hone.graph.nodes import DQ, Q, op
 from onnx_hone.options import Options
-from onnx_hone.qdq.units import quantizer
-from onnx_hone.rewrite.match import made_by
 from onnx_hone.rewrite.rule import group
 from onnx_hone.targets import npu
 from onnx_hone.targets.openvino_npu import strip

@@ -5,10 +5,10 @@ from __future__ import annotations
 import onnx_ir as ir
 from onnx_ir import DataType, Node
 
+from onnx_hone.graph.facts import is_constant
 from onnx_hone.graph.nodes import inputs
 from onnx_hone.graph.schemas import MICROSOFT
 from onnx_hone.options import Options
-from onnx_hone.shapes.facts import is_constant
 from onnx_hone.targets.sizes import size_fault
 
 # As ONNX Runtime's OpenVINO provider has them, in its `data_ops.cc`.

@@ -8,21 +8,21 @@ from collections.abc import Mapping
 import onnx_ir as ir
 from onnx_ir import Node, Value
 
+from onnx_hone.analysis.match import made_by
+from onnx_hone.analysis.quantization import Quantization, real_constant
+from onnx_hone.analysis.ranges import grid_range
 from onnx_hone.errors import Unproved
+from onnx_hone.graph.facts import FLOAT16_MAX, is_constant
 from onnx_hone.graph.nodes import DQ, Q, op, operand, walk
 from onnx_hone.options import Options
-from onnx_hone.qdq.quantization import Quantization, real_constant
-from onnx_hone.qdq.ranges import grid_range
 from onnx_hone.rewrite.journal import Journal
-from onnx_hone.rewrite.match import made_by
-from onnx_hone.shapes.facts import FLOAT16_MAX, is_constant
 from onnx_hone.targets.npu import warn_of_large_constants
-from onnx_hone.targets.openvino_npu.verdicts import Pair, Verdict
+from onnx_hone.targets.openvino_npu.decisions import Decision, QdqPair
 from onnx_hone.targets.sizes import free_sizes
 
 
-def record(pair: Pair, verdicts: Mapping[Node | None, Verdict], journal: Journal) -> None:
-    entries = (verdict.to_json(pair.source, reader) for reader, verdict in verdicts.items())
+def record(pair: QdqPair, decisions: Mapping[Node | None, Decision], journal: Journal) -> None:
+    entries = (decision.to_json(pair.source, reader) for reader, decision in decisions.items())
     journal.details.setdefault("pairs", []).extend(entries)
     _note_overflow(pair.dq, pair.source, journal)
 
@@ -42,9 +42,9 @@ def review(model: ir.Model, options: Options, journal: Journal) -> None:
     pairs = journal.details.setdefault("pairs", [])
     for node in walk(model.graph):
         if op(node) == DQ and operand(node).is_graph_input():
-            pairs.append(Verdict(True, 1, "its DQ reads a graph input").to_json(operand(node), node))
+            pairs.append(Decision(True, 1, "its DQ reads a graph input").to_json(operand(node), node))
         elif op(node) == Q and node.outputs[0].is_graph_output():
-            pairs.append(Verdict(True, 1, "its Q makes a graph output").to_json(operand(node), None))
+            pairs.append(Decision(True, 1, "its Q makes a graph output").to_json(operand(node), None))
         elif op(node) == DQ:
             _record_survivor(node, options, journal)
         if (op(node) == DQ and not made_by(operand(node), Q)) or op(node) == Q:
@@ -61,9 +61,9 @@ def review(model: ir.Model, options: Options, journal: Journal) -> None:
 
 def _record_survivor(dq: Node, options: Options, journal: Journal) -> None:
     with contextlib.suppress(Unproved):
-        pair = Pair.making(dq.outputs[0])
-        verdicts = {reader: pair.judge(reader, options.quantized_io) for reader in pair.readers}
-        for reader, verdict in verdicts.items():
-            if not verdict.kept:
-                verdicts[reader] = Verdict(True, verdict.rule, f"{verdict.reason}, but it could not be stripped")
-        record(pair, verdicts, journal)
+        pair = QdqPair.making(dq.outputs[0])
+        decisions = {reader: pair.decide(reader, options.quantized_io) for reader in pair.readers}
+        for reader, decision in decisions.items():
+            if not decision.kept:
+                decisions[reader] = Decision(True, decision.rule, f"{decision.reason}, but it could not be stripped")
+        record(pair, decisions, journal)

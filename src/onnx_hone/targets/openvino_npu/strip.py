@@ -7,17 +7,17 @@ import contextlib
 import numpy as np
 from onnx_ir import Node, Value
 
+from onnx_hone.analysis.quantization import Quantization
+from onnx_hone.analysis.ranges import Ranges
 from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.edges import use_count
+from onnx_hone.graph.facts import Array, dtype, shape
 from onnx_hone.graph.nodes import DQ, Q, inputs, op
-from onnx_hone.masks.rules import repair_mask
-from onnx_hone.qdq.quantization import Quantization
-from onnx_hone.qdq.ranges import Ranges
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, LOSSY, Replacement, rule
-from onnx_hone.shapes.facts import Array, dtype, shape
+from onnx_hone.rules.masks.rules import repair_mask
+from onnx_hone.targets.openvino_npu.decisions import CONVERTS_KEY, DECIDING_READERS, QdqPair, converts
 from onnx_hone.targets.openvino_npu.review import record
-from onnx_hone.targets.openvino_npu.verdicts import CONVERTS_KEY, JUDGED_READERS, Pair, converts
 
 # Rounding a zero point shifts a range by up to half a step, in this pair and in the one that bounds its source.
 _SLACK_STEPS = 1.001
@@ -26,27 +26,27 @@ _SLACK_STEPS = 1.001
 @rule("Softmax", exactness=LOSSY, keeps_units=False)
 def shrink_stripped_mask(softmax: Node, g: Builder) -> Replacement:
     """A huge mask constant is brought into float16's range before the 16-bit pairs that hold it are stripped."""
-    require(Pair.making(softmax.inputs[0]).quantization.code_type.bitwidth == 16)
+    require(QdqPair.making(softmax.inputs[0]).quantization.code_type.bitwidth == 16)
     return repair_mask.function(softmax, g)
 
 
-@rule(*JUDGED_READERS, exactness=EXACT)
+@rule(*DECIDING_READERS, exactness=EXACT)
 def separate_dq_reader(node: Node, g: Builder) -> Replacement:
     """An operator gets a DQ of its own where a pair stays for some readers and goes for others."""
     for value in inputs(node):
         with contextlib.suppress(Unproved):
-            pair = Pair.making(value)
-            if use_count(value) > node.inputs.count(value) and _is_outvoted(pair, node, g):
+            pair = QdqPair.making(value)
+            if use_count(value) > node.inputs.count(value) and _needs_own_dq(pair, node, g):
                 own = g.like(pair.dq)
                 return g.like(node, *(own if other is value else other for other in node.inputs))
     return None
 
 
-def _is_outvoted(pair: Pair, reader: Node, g: Builder) -> bool:
+def _needs_own_dq(pair: QdqPair, reader: Node, g: Builder) -> bool:
     """Whether the readers disagree, and this one with an operator of no special kind, which keeps the DQ."""
 
     def stays(for_reader: Node | None) -> bool:
-        return pair.judge(for_reader, g.options.quantized_io).kept
+        return pair.decide(for_reader, g.options.quantized_io).kept
 
     return stays(reader) != stays(pair.q) and g.memo(pair.dq, lambda: len(set(map(stays, pair.readers))) > 1)
 
@@ -54,14 +54,14 @@ def _is_outvoted(pair: Pair, reader: Node, g: Builder) -> bool:
 @rule(DQ, exactness=LOSSY, keeps_units=False)
 def strip_pair(dq: Node, g: Builder) -> Replacement:
     """A Q and DQ go unless they are 8-bit ones around a Conv, MatMul or Add. Their clamp stays where it can bite."""
-    pair = Pair.making(dq.outputs[0])
-    verdicts = {reader: pair.judge(reader, g.options.quantized_io) for reader in pair.readers}
-    require(not any(verdict.kept for verdict in verdicts.values()))
+    pair = QdqPair.making(dq.outputs[0])
+    decisions = {reader: pair.decide(reader, g.options.quantized_io) for reader in pair.readers}
+    require(not any(decision.kept for decision in decisions.values()))
     result = _clamped(pair.source, pair.quantization, g)
-    for reader in verdicts:
+    for reader in decisions:
         if reader is not None and op(reader) == Q and converts(dq, reader):
             reader.metadata_props[CONVERTS_KEY] = pair.quantization.code_type.name.lower()
-    record(pair, verdicts, g.journal)
+    record(pair, decisions, g.journal)
     return result
 
 

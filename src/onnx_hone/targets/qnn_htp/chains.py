@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from onnx_ir import Node, Value
 
+from onnx_hone.analysis.quantization import Quantization, real_constant
 from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.edges import sole_reader, use_count
+from onnx_hone.graph.facts import Array, is_constant, is_float, size
 from onnx_hone.graph.nodes import DQ, Q, inputs, op, operand
-from onnx_hone.qdq.quantization import Quantization, real_constant
 from onnx_hone.rules.algebra.patterns.view import View
-from onnx_hone.shapes.facts import Array, is_constant, is_float, size
 from onnx_hone.targets.grids import bounds, input_grid
 
 _MOST_PAIRS = 4

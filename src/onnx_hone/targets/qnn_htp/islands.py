@@ -5,17 +5,18 @@ from __future__ import annotations
 import numpy as np
 from onnx_ir import Node, Value
 
-from onnx_hone.compute.runtime import run_node
+from onnx_hone.analysis.compute.runtime import run_node
+from onnx_hone.analysis.quantization import Quantization, real_constant
+from onnx_hone.analysis.ranges import grid_range
+from onnx_hone.analysis.units import data_inputs, is_float_operator
 from onnx_hone.errors import Unproved, attempt, require
 from onnx_hone.graph.edges import use_count
+from onnx_hone.graph.facts import Array, byte_size, dtype, is_float
 from onnx_hone.graph.kinds import COMPARISONS, ELEMENTWISE
 from onnx_hone.graph.nodes import Q, inputs, op
-from onnx_hone.qdq.quantization import Quantization, real_constant
-from onnx_hone.qdq.ranges import grid_range
-from onnx_hone.qdq.units import data_inputs, is_float_operator
 from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.qdq import round_trip
 from onnx_hone.rewrite.rule import LOSSY, Replacement, rule
-from onnx_hone.shapes.facts import Array, byte_size, dtype, is_float
 from onnx_hone.targets.grids import bounds, grid_over, input_grid, output_grid
 from onnx_hone.targets.qnn_htp.accepted import OPERATORS
 from onnx_hone.targets.qnn_htp.chips import chip_of
@@ -35,7 +36,7 @@ def quantize_island(node: Node, g: Builder) -> Replacement:
     require(not chip_of(g.options).has_float16 and is_float(result) and not output_grid(result))
     (low, high), last = _range_of(node), _next_grid(result)
     require(op(node) in _BOUNDED or _keeps_half_the_bits(high - low, node, last))
-    return grid_over(g, low, high, last).round_trip(g, result)
+    return round_trip(g, result, grid_over(g, low, high, last))
 
 
 def _keeps_half_the_bits(width: float, node: Node, last: Quantization) -> bool:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import numpy as np
 from onnx_ir import DataType, Node, Value
 
+from onnx_hone.analysis.match import broadcasts_into, made_by
 from onnx_hone.errors import require
+from onnx_hone.graph.facts import INDEX_TYPES, constant, dtype, fixed, is_float, static_shape
 from onnx_hone.graph.kinds import MOVEMENT, RESHAPES
 from onnx_hone.graph.nodes import attribute, maybe_input, number, op, operand, padding, reduced_axes
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.match import broadcasts_into, made_by
+from onnx_hone.rewrite.qdq import round_trip
 from onnx_hone.rewrite.rule import EXACT, LOSSY, ROUNDING, Replacement, rule
-from onnx_hone.shapes.facts import INDEX_TYPES, constant, dtype, fixed, is_float, static_shape
 from onnx_hone.targets.grids import bounds, grid_over, input_grid, on_grid, output_grid, stored_on
 from onnx_hone.targets.qnn_htp.chains import QUANTIZED
 from onnx_hone.targets.qnn_htp.refusals import safe_rank
@@ -77,7 +78,7 @@ def cube_to_products(power: Node, g: Builder) -> Replacement:
         return None
     require(QUANTIZED.equals(operand(power, 1), 3) and broadcasts_into(operand(power, 1), x))
     squares = grid_over(g, 0, max(map(abs, bounds(grid))) ** 2, grid)
-    return g.Mul(squares.round_trip(g, g.Mul(x, x)), x)
+    return g.Mul(round_trip(g, g.Mul(x, x), squares), x)
 
 
 @rule("Neg", "Relu", "Sign", exactness=EXACT)

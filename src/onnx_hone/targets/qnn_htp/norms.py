@@ -8,21 +8,22 @@ from dataclasses import replace
 import numpy as np
 from onnx_ir import DataType, Node, Value
 
+from onnx_hone.analysis.quantization import Quantization
 from onnx_hone.errors import Unproved, attempt, require
+from onnx_hone.graph.facts import Array, rank, shape, static_shape
 from onnx_hone.graph.nodes import axis_of, inputs, op, operand
-from onnx_hone.qdq.quantization import Quantization
 from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.qdq import round_trip
 from onnx_hone.rewrite.rule import EXACT, LOSSY, Replacement, rule
 from onnx_hone.rules.algebra.patterns.norms import Norm, l2_norm, norm
-from onnx_hone.shapes.facts import Array, rank, shape, static_shape
 from onnx_hone.targets.grids import (
     bounds,
     grid_over,
     input_grid,
     reshaped_input,
     reshaped_output,
-    stored,
     stored_on,
+    stored_on_own_grid,
 )
 from onnx_hone.targets.qnn_htp.chains import QUANTIZED, Chain, grids_before, may_hide_relu, numbers_of
 from onnx_hone.targets.qnn_htp.chips import chip_of
@@ -56,8 +57,8 @@ def fuse_quantized_rms_norm(anchor: Node, g: Builder) -> Replacement:
         return {last.outputs[0]: g.RMSNormalization(chain.x, stored_scale(scale, grid, g), axis=-1, epsilon=epsilon)}
     root = math.sqrt(scale.size)
     low, high = _normalized_range(found, chain, root)
-    unit = grid_over(g, low / root, high / root, grid).round_trip(g, g.LpNormalization(chain.x, axis=-1, p=2))
-    return {last.outputs[0]: g.Mul(unit, stored(g, scale * root, grid))}
+    unit = round_trip(g, g.LpNormalization(chain.x, axis=-1, p=2), grid_over(g, low / root, high / root, grid))
+    return {last.outputs[0]: g.Mul(unit, stored_on_own_grid(g, scale * root, grid))}
 
 
 @rule("ReduceL2", "Sqrt", "Pow", exactness=LOSSY, keeps_units=False)
@@ -86,8 +87,8 @@ def flatten_norm(node: Node, g: Builder) -> Replacement:
 def stored_scale(numbers: Array, x: Quantization, g: Builder) -> Value:
     """A weight with as many bits as the input, if the chip has them."""
     if x.code_type in _EIGHT_BITS and chip_of(g.options).has_16_bit_weights:
-        return stored(g, numbers, x, symmetric=True)
-    return stored(g, numbers, replace(x, code_type=_EIGHT_BITS.get(x.code_type, x.code_type)))
+        return stored_on_own_grid(g, numbers, x, symmetric=True)
+    return stored_on_own_grid(g, numbers, replace(x, code_type=_EIGHT_BITS.get(x.code_type, x.code_type)))
 
 
 def stored_bias(numbers: Array, x: Quantization, scale: Value, g: Builder, of_norm: bool = True) -> Value:

@@ -7,10 +7,10 @@ import math
 from onnx_ir import Node, Value
 
 from onnx_hone.errors import require
+from onnx_hone.graph.facts import is_float, rank, static_shape
 from onnx_hone.graph.nodes import attribute, inputs, maybe_input, operand
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
-from onnx_hone.shapes.facts import is_float, rank, static_shape
 from onnx_hone.targets.grids import input_grid, on_grid, output_grid, reshaped_input
 from onnx_hone.targets.qnn_htp.refusals import argument_fault, has_refused_order
 

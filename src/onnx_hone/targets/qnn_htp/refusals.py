@@ -6,17 +6,17 @@ from collections.abc import Iterator
 
 from onnx_ir import DataType, Node, Value
 
+from onnx_hone.analysis.match import made_by
+from onnx_hone.analysis.quantization import Quantization
+from onnx_hone.analysis.units import data_inputs, dequantizer, is_float_operator, missing_qdq
 from onnx_hone.errors import Unproved, attempt
 from onnx_hone.graph.edges import sole_reader, use_count
+from onnx_hone.graph.facts import INDEX_TYPES, is_constant, is_float, maybe_shape, rank
 from onnx_hone.graph.kinds import RESHAPES
 from onnx_hone.graph.nodes import DQ, Q, attribute, axis_of, inputs, maybe_input, op, operand, subgraphs
 from onnx_hone.options import Options
-from onnx_hone.qdq.quantization import Quantization
-from onnx_hone.qdq.units import data_inputs, dequantizer, is_float_operator, why_not_enclosed
-from onnx_hone.rewrite.match import made_by
 from onnx_hone.rules.algebra.patterns.activations import gelu
 from onnx_hone.rules.algebra.patterns.view import PLAIN
-from onnx_hone.shapes.facts import INDEX_TYPES, is_constant, is_float, maybe_shape, rank
 from onnx_hone.targets import npu
 from onnx_hone.targets.grids import input_grid, middle_code
 from onnx_hone.targets.placement import is_known_at_load
@@ -58,14 +58,14 @@ def _faults(node: Node, chip: Chip) -> Iterator[str | None]:
             yield f"of a node in its body: {fault}"
 
 
-def _is_enclosed(node: Node) -> bool:
-    return is_float_operator(node) and why_not_enclosed(node) is None
+def _has_all_qdq(node: Node) -> bool:
+    return is_float_operator(node) and missing_qdq(node) is None
 
 
 def rank_limit(node: Node) -> int:
     name = op(node)
     if name in accepted.FIVE_AXES_IF_QUANTIZED | accepted.FIVE_AXES_IF_FLOAT:
-        return 5 if _is_enclosed(node) == (name in accepted.FIVE_AXES_IF_QUANTIZED) else 4
+        return 5 if _has_all_qdq(node) == (name in accepted.FIVE_AXES_IF_QUANTIZED) else 4
     if name == "MatMul" and len(maybe_shape(node.inputs[1]) or ()) == 2 and is_known_at_load(operand(node, 1)):
         return 4
     return 5 if name in accepted.FIVE_AXES else 4
@@ -145,11 +145,11 @@ def unit_fault(node: Node, chip: Chip) -> str | None:
     if not is_float_operator(node):
         return None
     grids = [attempt(Quantization.of, dequantizer(value)) for value in data_inputs(node)]
-    if not _is_enclosed(node):
+    if not _has_all_qdq(node):
         if not chip.has_float16 and grids and op(node) not in ("Cast", "Identity", "Transpose", *RESHAPES):
-            return f"the {chip.name} has no float16, and {why_not_enclosed(node)}"
+            return f"the {chip.name} has no float16, and {missing_qdq(node)}"
         if any(grid is not None and (grid.code_type == DataType.INT32 or not grid.is_per_tensor) for grid in grids):
-            return f"it is no unit, since {why_not_enclosed(node)}, and its int32 or per-channel DQ is refused alone"
+            return f"it is no unit, since {missing_qdq(node)}, and its int32 or per-channel DQ is refused alone"
         return None
     first, *others = grids
     bias = others[1] if op(node) in accepted.PRODUCTS | accepted.NORMS and others[1:] else None

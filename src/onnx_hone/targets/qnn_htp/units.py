@@ -8,13 +8,14 @@ from dataclasses import replace
 import numpy as np
 from onnx_ir import DataType, Node, Value
 
+from onnx_hone.analysis.quantization import Quantization, quantized_constant, real_constant
+from onnx_hone.analysis.units import data_inputs, dequantizer, keeps_parameters, missing_qdq
 from onnx_hone.errors import Unproved, attempt, require
+from onnx_hone.graph.facts import byte_size, dtype, is_constant, is_float, size, static_shape
 from onnx_hone.graph.nodes import inputs, maybe_input, op, operand
-from onnx_hone.qdq.quantization import Quantization, quantized_constant, real_constant
-from onnx_hone.qdq.units import data_inputs, dequantizer, keeps_parameters, why_not_enclosed
 from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.qdq import per_tensor, round_trip
 from onnx_hone.rewrite.rule import EXACT, LOSSY, Replacement, rule
-from onnx_hone.shapes.facts import byte_size, dtype, is_constant, is_float, size, static_shape
 from onnx_hone.targets.grids import bounds, grid_over, input_grid, output_grid, stored_on
 from onnx_hone.targets.qnn_htp.accepted import NO_UNIT_FOR, NORMS, PRODUCTS
 from onnx_hone.targets.qnn_htp.chips import chip_of
@@ -60,7 +61,7 @@ def _operand(node: Node, value: Value, result: Quantization, g: Builder) -> Valu
     low, high = float(numbers.min()), float(numbers.max())
     if low == high and low:  # One step from 0 is exact, which an exponent has to be.
         zero_point = int(low < 0 and not result.code_type.is_signed())
-        return stored_on(g, numbers, Quantization.per_tensor(g, abs(low), zero_point, result))
+        return stored_on(g, numbers, per_tensor(g, abs(low), zero_point, result))
     grid = grid_over(g, low, high, result)
     others = [input_grid(other) for other in inputs(node) if other is not value]
     gain = max(max(map(abs, bounds(other))) for other in others if other) if op(node) in ("Mul", "PRelu") else 1
@@ -74,10 +75,10 @@ def unsigned_codes(node: Node, g: Builder) -> Replacement:
     data = data_inputs(node)[: 1 if op(node) in NORMS else None]
     grids = [Quantization.of(dequantizer(value)) for value in data]
     require(grids and grids[0].code_type in _UNSIGNED and op(node) in NO_UNIT_FOR[grids[0].code_type])
-    require(not why_not_enclosed(node) and not keeps_parameters(node))
-    new = {value: _unsigned(input_grid(value), g).round_trip(g, value) for value in dict.fromkeys(data)}
+    require(not missing_qdq(node) and not keeps_parameters(node))
+    new = {value: round_trip(g, value, _unsigned(input_grid(value), g)) for value in dict.fromkeys(data)}
     result = g.like(node, *(value and new.get(value, value) for value in node.inputs))
-    return _unsigned(output_grid(node.outputs[0]), g).round_trip(g, result) if is_float(result) else result
+    return round_trip(g, result, _unsigned(output_grid(node.outputs[0]), g)) if is_float(result) else result
 
 
 def _unsigned(grid: Quantization | None, g: Builder) -> Quantization:
@@ -120,7 +121,7 @@ def requantize_wide_weights(node: Node, g: Builder) -> Replacement:
 def dequantize_float_weights(node: Node, g: Builder) -> Replacement:
     """An operator that runs in float gets floats for its int32 bias, and for small weights with several scales."""
     require(not dequantizer(node.inputs[0]) or not output_grid(node.outputs[0]))
-    require(why_not_enclosed(node))
+    require(missing_qdq(node))
     new = {}
     for value in inputs(node):
         codes, grid = attempt(quantized_constant, value) or (None, None)

@@ -8,12 +8,12 @@ from typing import Literal
 
 from onnx_ir import Node, Value
 
+from onnx_hone.analysis.match import broadcasts_into
 from onnx_hone.errors import Unproved, attempt, require
+from onnx_hone.graph.facts import fixed, rank, shape
 from onnx_hone.graph.nodes import attribute, maybe_input, op, reduced_axes
-from onnx_hone.rewrite.match import broadcasts_into
 from onnx_hone.rules.algebra.patterns.terms import Term, only, terms_in, terms_of
 from onnx_hone.rules.algebra.patterns.view import PLAIN, View
-from onnx_hone.shapes.facts import fixed, rank, shape
 
 Axes = tuple[int, ...]
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from onnx_ir import Node, Value
 
+from onnx_hone.analysis.match import broadcasts_into
 from onnx_hone.errors import require
+from onnx_hone.graph.facts import is_float
 from onnx_hone.graph.nodes import op
-from onnx_hone.rewrite.match import broadcasts_into
 from onnx_hone.rules.algebra.patterns.view import View
-from onnx_hone.shapes.facts import is_float
 
 _DEEPEST = 5
 _MOST_TERMS = 4

@@ -7,11 +7,11 @@ from typing import TypeVar
 
 from onnx_ir import Node, Value
 
+from onnx_hone.analysis.match import fill
 from onnx_hone.errors import Unproved, attempt, require
 from onnx_hone.graph.edges import sole_reader, use_count
+from onnx_hone.graph.facts import dtype, is_constant, is_float, size
 from onnx_hone.graph.nodes import op, operand
-from onnx_hone.rewrite.match import fill
-from onnx_hone.shapes.facts import dtype, is_constant, is_float, size
 
 T = TypeVar("T")
 

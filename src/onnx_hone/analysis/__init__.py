@@ -1,0 +1,1 @@
+"""Read-only questions about a graph: shapes, ranges, quantization parameters, node units and patterns."""

@@ -1,0 +1,24 @@
+"""Shapes as a file states them."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+from onnx_ir import Value
+
+from onnx_hone.graph import dims
+from onnx_hone.graph.facts import maybe_shape
+
+UNKNOWN_NAMES = (None, "", "?", "-1")
+
+
+def declared_size(size: int | ir.SymbolicDim) -> int | str | None:
+    """What a declared dimension says: a number, a name, or nothing."""
+    if isinstance(size, int):
+        return size if size >= 0 else None
+    return None if size.value in UNKNOWN_NAMES else size.value
+
+
+def proved_shape(value: Value) -> ir.Shape | None:
+    """The proved sizes that a file can state: numbers, and the names of input dimensions."""
+    sizes = maybe_shape(value)
+    return None if sizes is None else ir.Shape([s if isinstance(s, int) else dims.name_of(s) for s in sizes])

@@ -1,0 +1,55 @@
+"""Write what is proved about shapes into the model, for viewers and runtimes to read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import onnx_ir as ir
+from onnx_ir import Value
+
+from onnx_hone.analysis.shapes.standard import fails_shape_inference
+from onnx_hone.graph.declared import declared_size, proved_shape
+from onnx_hone.graph.facts import maybe_shape
+from onnx_hone.graph.nodes import attribute, graphs, op, walk
+from onnx_hone.rewrite.journal import Journal
+
+
+def declare_shapes(model: ir.Model, journal: Journal) -> None:
+    """The interface keeps its declarations, and so does a value of whose shape nothing is proved."""
+    outputs = {*model.graph.outputs, *_stacked_results(model)}
+    for node in () if _hides_invalid_branch(model) else walk(model.graph):
+        for value in node.outputs:
+            if value not in outputs and maybe_shape(value) is not None and value.type is not None:
+                value.shape = _without_new_names(value)
+    for value in filter(_is_misdeclared, model.graph.outputs):
+        journal.warn(f"Output '{value.name}' is declared as {value.shape}, but its shape is {proved_shape(value)}.")
+
+
+def _stacked_results(model: ir.Model) -> Iterator[Value]:
+    """The results that a Loop stacks. After no trip, ONNX Runtime shapes the empty stack by their declarations."""
+    for node in walk(model.graph):
+        if op(node) == "Loop":
+            yield from attribute(node, "body").outputs[1 + len(node.inputs[2:]) :]
+
+
+def _hides_invalid_branch(model: ir.Model) -> bool:
+    """Whether a branch that is never taken does not fit the proved shapes, and loads only while those are unsaid."""
+    return any(fails_shape_inference(node) for graph in graphs(model.graph)[1:] for node in graph)
+
+
+def _without_new_names(value: Value) -> ir.Shape:
+    """The proved shape, with a free size named only where the file names it too.
+
+    ONNX Runtime fuses an Add into a LayerNormalization if the names show equal shapes, and on a CPU that is slower.
+    """
+    declared = dict(enumerate(value.shape or ()))
+    sizes = enumerate(proved_shape(value) or ())
+    return ir.Shape([size if isinstance(size, int) or size == declared.get(axis) else None for axis, size in sizes])
+
+
+def _is_misdeclared(value: Value) -> bool:
+    proved = maybe_shape(value)
+    if proved is None or value.shape is None:
+        return False
+    pairs = zip(proved, map(declared_size, value.shape), strict=False)
+    return len(proved) != len(value.shape) or any(type(a) is type(b) is int and a != b for a, b in pairs)

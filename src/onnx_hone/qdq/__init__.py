@@ -1,1 +1,0 @@
-"""Quantization parameters, node units, and the rules on Q and DQ."""

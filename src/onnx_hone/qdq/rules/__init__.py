@@ -1,9 +1,0 @@
-"""The rules on Q and DQ."""
-
-from onnx_hone.qdq.rules import constants, pairs, spread, weights, where
-from onnx_hone.rewrite.rule import group
-
-RULES = group("qdq", pairs, constants, where)
-LATE_RULES = group("spread", spread)
-# Lossy: only a flag or a target asks for it.
-QUANTIZE_WEIGHTS = group("qdq", weights)

@@ -1,0 +1,48 @@
+"""The rules that solve the whole region around a Transpose."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from onnx_ir import Node
+
+from onnx_hone.errors import require
+from onnx_hone.graph.nodes import op
+from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.rule import EXACT, ROUNDING, Replacement, rule
+from onnx_hone.rules.layout.rebuild import Rebuild
+from onnx_hone.rules.layout.region import Member, Region, Survey
+from onnx_hone.rules.layout.search import Search
+
+_FIXED_ON_NPUS = ("Resize", "Upsample")  # Their compilers expect these with the channels first.
+
+
+# Units are kept by construction, and a region may hold both them and float operators, which the guard would refuse.
+@rule("Transpose", exactness=EXACT, keeps_units=False)
+def choose_layouts(node: Node, g: Builder) -> Replacement:
+    """The operators around a Transpose take the layouts in which the fewest elements are transposed."""
+    return _solve(_region_around(node, g), g, lambda member: not member.recipe.rounds)
+
+
+@rule("Transpose", exactness=ROUNDING, keeps_units=False)
+def choose_layouts_of_sums(node: Node, g: Builder) -> Replacement:
+    """So do reductions, Softmax and linear or cubic Resize, which then add up in another order."""
+    region = _region_around(node, g)
+    require(any(member.recipe.rounds for member in region.members))
+    # A Floor inside must hold back its own sums, and not the whole region.
+    return _solve(region, g, lambda member: not member.recipe.rounds or g.may_round(member.node.outputs[0]))
+
+
+def _region_around(transpose: Node, g: Builder) -> Region:
+    """The second rule gets the region that the first one found, as long as nothing was edited."""
+    graph = transpose.graph
+    assert graph is not None
+    survey = g.memo(("layout survey", graph), lambda: Survey(graph))
+    return g.memo(("layout region", transpose, len(g.journal.rewrites)), lambda: Region(transpose, survey, g))
+
+
+def _solve(region: Region, g: Builder, may_move: Callable[[Member], bool]) -> Replacement:
+    require(region.members)
+    fixed = () if g.options.target == "generic" else _FIXED_ON_NPUS
+    touched = Search(region, lambda m: not m.is_pinned and op(m.node) not in fixed and may_move(m)).run()
+    return Rebuild(region, touched, g).replacements() if touched else None

@@ -1,0 +1,251 @@
+"""What is known of the values that lead to a Softmax: which entries a huge constant hides, and where the rest lie."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from onnx_ir import DataType, Node, Value
+
+from onnx_hone.analysis.quantization import Quantization
+from onnx_hone.errors import Unproved, require
+from onnx_hone.graph.facts import Array, byte_size, constant, dtype, is_constant, is_float
+from onnx_hone.graph.kinds import MOVEMENT
+from onnx_hone.graph.nodes import DQ, Q, attribute, inputs, maybe_input, op, operand
+
+HUGE = 1000.0
+# Nothing but a mask is this large, whatever else is known of it.
+_UNMISTAKABLE = 1e8
+_LARGEST_MASK_BYTES = 64 << 20
+# How far quantization may move a 0 or a 1, and how far rounding may.
+_SLACK, _TINY = 0.01, 1e-4
+
+PASSING = MOVEMENT | {"Cast", "CastLike", "Trilu", Q, DQ}
+# Each output element is an element of one of these inputs.
+_CHOOSING = {"Where": slice(1, 3), "Concat": slice(None), "Min": slice(None), "ScatterND": slice(0, 3, 2)}
+_ARITHMETIC = frozenset(("Add", "Sub", "Mul", "Div", "Neg", "Max", "Clip"))
+
+
+@dataclass(frozen=True)
+class Span:
+    # The visible entries lie in this range, which includes 0.
+    low: float = -math.inf
+    high: float = math.inf
+    # The hidden entries lie at least this far out, on this side. It is 0 if there are none.
+    hidden: float = 0.0
+    all_hidden: bool = False
+    # Whether the hidden entries have shared a scale with visible ones other than 0.
+    is_squeezed: bool = False
+    # The number that fills a constant.
+    fill: float | None = None
+    # A gate holds nothing but 0 and this number, which is 1 or -1.
+    gate: int = 0
+    # Whether the entries are those of a graph input.
+    is_input: bool = False
+
+    @property
+    def width(self) -> float:
+        return self.high - self.low
+
+    @property
+    def factor(self) -> float:
+        """The one number other than 0 that the value holds, or 0 if there is no such number."""
+        return 0 if self.hidden else self.fill or self.gate
+
+
+def followed_inputs(node: Node) -> list[Value]:
+    """The inputs whose entries, hidden or not, can be traced into the node's output."""
+    name = op(node)
+    if name == "ScatterND" and attribute(node, "reduction", "none") != "none":
+        return []
+    if name in _CHOOSING:
+        return inputs(node)[_CHOOSING[name]]
+    if name in PASSING:
+        return [] if name == DQ and is_constant(node.inputs[0]) else inputs(node)[:1]
+    return inputs(node) if name in _ARITHMETIC else []
+
+
+def trace(sinks: Iterable[Node]) -> dict[Value, Span]:
+    """The spans of all that leads to these nodes of one graph, each after those that it is made from."""
+    spans: dict[Value, Span] = {}
+    for sink in sinks:
+        pending = [(value, False) for value in inputs(sink)]
+        while pending:
+            value, is_ready = pending.pop()
+            if value in spans:
+                continue
+            node = value.producer()
+            node = node if node is not None and node.graph in (None, sink.graph) else None
+            sources = followed_inputs(node) if node is not None else []
+            if sources and not is_ready:
+                pending += [(value, True), *((source, False) for source in sources)]
+                continue
+            try:
+                spans[value] = _span(value, node, [spans[source] for source in sources])
+            except Unproved:
+                spans[value] = Span()
+    return spans
+
+
+def _span(value: Value, node: Node | None, sources: list[Span]) -> Span:
+    if dtype(value) == DataType.BOOL:
+        return Span(0, 1, gate=1)
+    if node is not None and op(node) == DQ and not sources:
+        return _stored(node)
+    if is_constant(value) or op(node) == "ConstantOfShape":
+        require(dtype(value) != DataType.STRING)
+        return _of_numbers(stored_numbers(value))
+    if node is None or not sources:
+        is_input = value.is_graph_input()
+        return Span(is_input=is_input, gate=int(is_input and dtype(value) in (DataType.INT32, DataType.INT64)))
+    span = _result(node, sources)
+    require(not span.hidden or is_float(value) or op(node) == Q)
+    return span if abs(span.hidden) >= HUGE or not span.hidden else Span()
+
+
+def _result(node: Node, sources: list[Span]) -> Span:
+    first = sources[0]
+    match op(node):
+        case "QuantizeLinear":
+            return _quantized(first, Quantization.of(node))
+        case "DequantizeLinear":
+            q = operand(node).producer()
+            if q is not None and op(q) == Q and Quantization.of(q) == Quantization.of(node):
+                return first
+            return Span(*limits(Quantization.of(node)))
+        case "Trilu":
+            return replace(first, all_hidden=False, fill=None, gate=first.gate or int(first.fill == 1))
+        case "Cast" | "CastLike" if is_float(node.inputs[0]) and not is_float(node.outputs[0]):
+            return Span()
+        case "Add":
+            return _sum(*sources)
+        case "Sub":
+            return _difference(*sources)
+        case "Neg":
+            return _scaled(first, -1)
+        case "Mul":
+            return _product(*sources)
+        case "Div":
+            require(sources[1].fill and not sources[1].hidden and is_float(node.outputs[0]))
+            return _scaled(first, 1 / sources[1].factor)
+        case "Max" | "Clip":
+            require(len(sources) == 2 and maybe_input(node, 2) is None)
+            kept, floor = sorted(sources, key=lambda span: span.all_hidden)
+            require(floor.all_hidden and floor.hidden < 0 and kept.hidden < 0)
+            return replace(kept, hidden=max(kept.hidden, floor.hidden))
+        case "Min":
+            require(all(span.hidden <= 0 for span in sources))
+            return replace(functools.reduce(_either, sources), all_hidden=any(span.all_hidden for span in sources))
+    return functools.reduce(_either, sources)
+
+
+def stored_numbers(value: Value) -> Array:
+    """The contents of a constant or of a DQ of one, or the number that a ConstantOfShape repeats."""
+    node = value.producer()
+    if node is not None and op(node) == "ConstantOfShape":
+        return attribute(node, "value").numpy().astype(np.float64) if "value" in node.attributes else np.zeros(1)
+    if node is not None and op(node) == DQ:
+        grid = Quantization.of(node)
+        require(grid.is_per_tensor)
+        with np.errstate(invalid="ignore"):
+            return (stored_numbers(operand(node)) - float(grid.zero_point.item())) * float(grid.scale.item())
+    require(is_constant(value) and byte_size(value) <= _LARGEST_MASK_BYTES)
+    return constant(value).astype(np.float64)
+
+
+def limits(grid: Quantization) -> tuple[float, float]:
+    """The least and the greatest value that integer codes can stand for."""
+    require(grid.code_type.is_integer() and grid.scale.size and grid.is_increasing)
+    low, high = grid.value_range
+    return float(low.min()), float(high.max())
+
+
+def _stored(dq: Node) -> Span:
+    grid = Quantization.of(dq)
+    if grid.is_per_tensor and byte_size(dq.outputs[0]) <= _LARGEST_MASK_BYTES:
+        return _of_numbers(stored_numbers(dq.outputs[0]))
+    return Span(*limits(grid))
+
+
+def _of_numbers(numbers: Array) -> Span:
+    require(numbers.size and not np.isnan(numbers).any())
+    is_huge = np.abs(numbers) >= HUGE
+    huge, rest = numbers[is_huge], numbers[~is_huge]
+    low, high = float(rest.min(initial=0)), float(rest.max(initial=0))
+    if not huge.size:
+        is_gate = low == 0 and bool((np.minimum(rest, np.abs(rest - 1)) < _TINY).all())
+        return Span(low, high, fill=float(rest[0]) if (rest == rest[0]).all() else None, gate=int(is_gate))
+    least, greatest = float(huge.min()), float(huge.max())
+    # Large numbers that differ may differ for a reason.
+    if least == greatest or greatest <= -_UNMISTAKABLE:
+        return Span(low, high, hidden=greatest, all_hidden=not rest.size)
+    return Span(min(low, least), max(high, greatest))
+
+
+def _quantized(span: Span, grid: Quantization) -> Span:
+    if span.hidden and grid.is_per_tensor and not np.isfinite(grid.scale).all():  # It was calibrated on infinity.
+        return replace(span, is_squeezed=span.is_squeezed or span.width > 0)
+    low, high = limits(grid)
+    if span.is_input and grid.is_per_tensor and low <= -_UNMISTAKABLE and high == 0:
+        return Span(0, 0, hidden=low)
+    if span.hidden:
+        hidden = min(max(span.hidden, low), high)
+        if abs(hidden) >= HUGE and grid.is_per_tensor:
+            return replace(span, hidden=hidden, is_squeezed=span.is_squeezed or span.width > 0)
+        return Span(low, high)
+    # Calibration has seen what the value really holds.
+    fits = abs(low - min(span.gate, 0)) < _SLACK and abs(high - max(span.gate, 0)) < _SLACK
+    gate = span.gate if fits or (span.width <= 1 and low - _SLACK < span.gate < high + _SLACK) else 0
+    fill = span.fill if span.fill is not None and low - _SLACK < span.fill < high + _SLACK else None
+    is_input = span.is_input and (abs(low) < _SLACK and abs(high - 1) < _SLACK)
+    return Span(max(low, span.low), min(high, span.high), fill=fill, gate=gate, is_input=is_input)
+
+
+def _nearest(a: float, b: float) -> float:
+    """The least extreme of two hidden levels, which must be on one side."""
+    require(not (a < 0 < b or b < 0 < a))
+    return min(a, b, key=abs) if a and b else a or b
+
+
+def _either(a: Span, b: Span) -> Span:
+    return Span(
+        min(a.low, b.low),
+        max(a.high, b.high),
+        _nearest(a.hidden, b.hidden),
+        all_hidden=a.all_hidden and b.all_hidden,
+        is_squeezed=a.is_squeezed or b.is_squeezed,
+        gate=a.gate if a.gate == b.gate else 0,
+    )
+
+
+def _sum(a: Span, b: Span) -> Span:
+    gate = next((-other.gate for one, other in ((a, b), (b, a)) if _is_near(one.fill, -other.gate)), 0)
+    all_hidden = a.all_hidden or b.all_hidden
+    return replace(_either(a, b), low=a.low + b.low, high=a.high + b.high, gate=gate, all_hidden=all_hidden)
+
+
+def _difference(a: Span, b: Span) -> Span:
+    """A float input is taken for a gate where it is subtracted from 1, or 1 from it."""
+    a, b = (replace(x, gate=1) if x.is_input and _is_near(other.fill, 1) else x for x, other in ((a, b), (b, a)))
+    return _sum(a, _scaled(b, -1))
+
+
+def _is_near(found: float | None, sign: int) -> bool:
+    return bool(sign) and found is not None and abs(found - sign) < _SLACK
+
+
+def _scaled(span: Span, factor: float) -> Span:
+    low, high = sorted((span.low * factor, span.high * factor))
+    fill = None if span.fill is None else span.fill * factor
+    gate = round(span.gate * factor) if _is_near(abs(factor), 1) else 0
+    return replace(span, low=low, high=high, hidden=span.hidden * factor, fill=fill, gate=gate, is_input=False)
+
+
+def _product(a: Span, b: Span) -> Span:
+    span, by = (a, b) if b.factor else (b, a)
+    require(by.factor)
+    scaled = _scaled(span, by.factor)
+    return scaled if by.fill else replace(scaled, all_hidden=False, fill=None)

@@ -1,0 +1,9 @@
+"""The rules on Q and DQ."""
+
+from onnx_hone.rewrite.rule import group
+from onnx_hone.rules.qdq import constants, pairs, spread, weights, where
+
+RULES = group("qdq", pairs, constants, where)
+LATE_RULES = group("spread", spread)
+# Lossy: only a flag or a target asks for it.
+QUANTIZE_WEIGHTS = group("qdq", weights)

@@ -1,0 +1,49 @@
+"""Remove what changes no code."""
+
+from __future__ import annotations
+
+from onnx_ir import Node, Value
+
+from onnx_hone.analysis.match import broadcasts_into, made_by, operands_where, producer
+from onnx_hone.analysis.quantization import Quantization, quantized_constant, real_constant
+from onnx_hone.analysis.units import absorbs
+from onnx_hone.errors import require
+from onnx_hone.graph.facts import SMALL_BYTES, byte_size
+from onnx_hone.graph.nodes import DQ, Q, attribute, op, operand
+from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.rule import EXACT, Replacement, rule
+
+_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
+
+
+@rule(Q, exactness=EXACT)
+def dq_q_round_trip(q: Node, g: Builder) -> Replacement:
+    """Q(DQ(codes))  ->  codes, where both have the same parameters and every code survives. Two equal pairs in a row
+    become one.
+    """
+    dq = producer(q.inputs[0], DQ)
+    codes, quantization = operand(dq), Quantization.of(q)
+    require(quantization == Quantization.of(dq))
+    source = made_by(codes, Q)
+    is_finite = source is not None and attribute(source, "saturate", 1)
+    return codes if (quantization.keeps_finite_codes if is_finite else quantization.keeps_codes) else None
+
+
+@rule("Relu", "Clip", exactness=EXACT)
+def clamp_before_q(clamp: Node, g: Builder) -> Replacement:
+    """A Relu or Clip goes if only Qs read it that saturate at least as tightly."""
+    clamped = clamp.outputs[0]
+    require(not clamped.is_graph_output() and all(absorbs(reader, clamp) for reader in clamped.consumers()))
+    return operand(clamp)
+
+
+@rule(*_NEUTRAL, exactness=EXACT)
+def neutral_quantized_operand(node: Node, g: Builder) -> Replacement:
+    """x + 0, x - 0, x * 1, x / 1  ->  x, where the number is a quantized constant."""
+
+    def is_neutral(value: Value) -> bool:
+        codes, _ = quantized_constant(value)
+        return byte_size(codes) <= SMALL_BYTES and bool((real_constant(value) == _NEUTRAL[op(node)]).all())
+
+    x, neutral = operands_where(node, is_neutral)
+    return x if broadcasts_into(neutral, x) else None

@@ -1,0 +1,81 @@
+"""Alter a copy of a model so that it can be run and compared."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir import DataType, Node, Value
+
+from onnx_hone.graph.facts import dtype
+from onnx_hone.graph.kinds import is_random
+from onnx_hone.graph.nodes import op, walk
+from onnx_hone.interface.edits import GraphEdits
+
+
+def random_nodes(model: ir.Model) -> list[Node]:
+    return [node for top in (model.graph, *model.functions.values()) for node in walk(top) if is_random(node)]
+
+
+def set_seeds(model: ir.Model, seeds: Iterable[int]) -> None:
+    for node, number in zip(random_nodes(model), seeds, strict=False):
+        seed = (number + 1) * 7919  # The generator treats 0 as 1, and starts alike from small seeds.
+        if "seed" not in node.attributes:
+            node.attributes.add(ir.AttrInt64("seed", seed) if op(node) == "Dropout" else ir.AttrFloat32("seed", seed))
+
+
+def is_foreign(kind: np.dtype[Any]) -> bool:
+    """ONNX Runtime cannot exchange bfloat16, float8 or 4-bit tensors with numpy."""
+    return kind.isbuiltin == 2
+
+
+def has_foreign_type(value: Value) -> bool:
+    is_tensor = type(value.type) is ir.TensorType and bool(value.dtype)
+    return is_tensor and is_foreign(dtype(value).numpy()) and not value.is_initializer()
+
+
+def widen_interface(model: ir.Model) -> None:
+    """Take and return float32 in place of the foreign types."""
+    edits = GraphEdits(model)
+    for value in list(filter(has_foreign_type, model.graph.outputs)):
+        edits.take_over_output(value, edits.cast(value, DataType.FLOAT))
+    for value in filter(has_foreign_type, model.graph.inputs):
+        edits.take_over_readers(value, edits.cast(value, dtype(value)))
+        value.type = ir.TensorType(DataType.FLOAT)
+
+
+def show_only(model: ir.Model, names: Iterable[str]) -> None:
+    """Make these tensors of the main graph its outputs."""
+    model.graph.outputs[:] = _named(model, names)
+    for value in model.graph.outputs:
+        value.shape = None
+
+
+def show_sizes(model: ir.Model, names: Iterable[str]) -> None:
+    """Give the number of elements of these tensors in place of the tensors."""
+    show_only(model, names)
+    edits = GraphEdits(model)
+    for value in list(model.graph.outputs):
+        edits.take_over_output(value, edits.behind(value, "Size"))
+
+
+def cut_at(model: ir.Model, names: Iterable[str]) -> None:
+    """Make these tensors outputs too, and let their readers take a new input in their place."""
+    for value in _named(model, names):
+        given = Value(name=given_name(value.name or ""), type=value.type)
+        GraphEdits.take_over_readers(value, given)
+        model.graph.inputs.append(given)
+        if not value.is_graph_output():
+            value.shape = None
+            model.graph.outputs.append(value)
+
+
+def given_name(name: str) -> str:
+    return f"onnx_hone.given.{name}"
+
+
+def _named(model: ir.Model, names: Iterable[str]) -> list[Value]:
+    by_name = {value.name: value for node in model.graph for value in node.outputs}
+    return [by_name[name] for name in names]

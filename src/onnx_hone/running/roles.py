@@ -1,0 +1,93 @@
+"""Tell from how a graph uses each input which values and sizes make sense for it. Names play no part."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Container, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from onnx_ir import Node, Value
+
+from onnx_hone.analysis.quantization import Quantization
+from onnx_hone.errors import Unproved
+from onnx_hone.graph.facts import fixed, is_constant, is_float, rank, scalar, shape, static_shape
+from onnx_hone.graph.kinds import COMPARISONS, MOVEMENT
+from onnx_hone.graph.nodes import DQ, Q, attribute, axis_of, op, operand, positive
+
+_MOST_USES = 200
+_KEEP_VALUES = MOVEMENT | {"Cast", "Concat"}
+_KEEP_SHAPE = ("Cast", "Identity", Q, DQ)
+_LOOKUPS = ("Gather", "GatherElements", "com.microsoft.GatherBlockQuantized")
+# For each attention operator, the inputs that take cached keys and values, whose length is the last axis but one.
+_CACHE_INPUTS = {
+    "Attention": (4, 5),
+    "com.microsoft.Attention": (4,),
+    "com.microsoft.GroupQueryAttention": (3, 4),
+    "com.microsoft.MultiHeadAttention": (6, 7),
+}
+
+
+@dataclass
+class Role:
+    rows: int | None = None  # It picks from a table of this many rows.
+    is_length: bool = False  # It is compared with positions.
+    is_inverted: bool = False  # It is subtracted from 1, as a mask is.
+    special_values: list[Any] = field(default_factory=list)  # It is compared with these for equality.
+    value_range: tuple[float, float] | None = None  # It is quantized to this range.
+    pinned_sizes: dict[int, int] = field(default_factory=dict)  # A weight decides the size of these axes.
+    cache_axis: int | None = None  # New tokens are appended along this axis.
+
+
+def role_of(value: Value) -> Role:
+    role = Role()
+    for node, index in itertools.islice(_uses(value, _KEEP_VALUES), _MOST_USES):
+        with contextlib.suppress(Unproved, IndexError):
+            _note_values(role, node, index)
+    for node, index in itertools.islice(_uses(value, _KEEP_SHAPE), _MOST_USES):
+        with contextlib.suppress(Unproved, IndexError):
+            _note_sizes(role, node, index, rank(value))
+    return role
+
+
+def _uses(value: Value, through: Container[str]) -> Iterator[tuple[Node, int]]:
+    uses = list(value.uses())
+    for node, index in uses:
+        yield node, index
+        if op(node) in through and (index == 0 or op(node) == "Concat"):
+            uses.extend(use for result in node.outputs for use in result.uses())
+
+
+def _note_values(role: Role, node: Node, index: int) -> None:
+    if op(node) in _LOOKUPS and index == 1:
+        table = shape(node.inputs[0])
+        (rows,) = fixed([table[positive(attribute(node, "axis", attribute(node, "gather_axis", 0)), len(table))]])
+        role.rows = min(rows, role.rows or rows)
+    elif op(node) == "Equal":
+        role.special_values.append(scalar(node.inputs[1 - index]))
+    elif op(node) in COMPARISONS:
+        role.is_length |= not is_constant(node.inputs[1 - index])
+    elif op(node) == "Sub" and index == 1:
+        role.is_inverted |= scalar(node.inputs[0]) == 1
+    elif op(node) == Q and index == 0:
+        low, high = Quantization.of(node).value_range
+        role.value_range = float(low.min()), float(high.max())
+
+
+def _note_sizes(role: Role, node: Node, index: int, count: int) -> None:
+    name = op(node)
+    if index in _CACHE_INPUTS.get(name, ()):
+        role.cache_axis = count - 2
+        if node.domain:
+            (hidden,) = fixed(shape(node.outputs[0])[-1:])
+            heads = attribute(node, "num_heads")
+            role.pinned_sizes |= {count - 3: attribute(node, "kv_num_heads", heads), count - 1: hidden // max(heads, 1)}
+    elif index != 0:
+        return
+    elif name == "Conv":
+        role.pinned_sizes[1] = static_shape(node.inputs[1])[1] * attribute(node, "group")
+    elif name == "MatMul" and rank(node.inputs[1]) == 2:
+        role.pinned_sizes[count - 1] = static_shape(node.inputs[1])[0]
+    elif name == "Concat" and count >= 3 and is_float(node.inputs[0]) and operand(node, 1).producer():
+        role.cache_axis = axis_of(node) or None

@@ -1,0 +1,120 @@
+"""A model under test."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir import Node
+
+from onnx_hone.graph.facts import dtype, is_float
+from onnx_hone.graph.initializers import initializers_unlisted
+from onnx_hone.graph.nodes import DQ, Q, inputs, op, walk
+from onnx_hone.io.load import Loaded, load
+from onnx_hone.io.save import Storage, write
+from onnx_hone.io.slots import weight_bytes
+from onnx_hone.rewrite.journal import Bridge
+from onnx_hone.running import copies
+from onnx_hone.running.runner import Runner, Tensors
+
+_LEAST_SECONDS = 5
+_ROUND_TO_CODES = (Q, DQ, "DynamicQuantizeLinear", "com.microsoft.DynamicQuantizeMatMul", "com.microsoft.MatMulNBits")
+_serial = itertools.count()
+
+
+@dataclass
+class Subject:
+    model: ir.Model
+    file: Path | None  # Holds this very model, in a form that ONNX Runtime loads.
+    scratch: Path
+    bridges: Sequence[Bridge] = ()
+    seeds: Sequence[int] = ()  # For the random nodes, in order.
+
+    @staticmethod
+    def of(loaded: Loaded, scratch: Path, bridges: Sequence[Bridge] = ()) -> Subject:
+        # ONNX Runtime refuses external data behind a link.
+        folder = loaded.path.absolute().parent.resolve() if loaded.path else None
+        is_plain = loaded.is_binary_file and all(path.parent == folder for path in loaded.data_files)
+        return Subject(loaded.model, loaded.path if is_plain and not loaded.repaired else None, scratch, bridges)
+
+    @property
+    def is_quantized(self) -> bool:
+        return any(op(node) in _ROUND_TO_CODES for node in walk(self.model.graph))
+
+    @property
+    def narrowest_float(self) -> int:
+        """In bytes, among the values that the outputs are computed from."""
+        needed = set(self.model.graph.outputs)
+        for node in reversed(self.model.graph):
+            if not needed.isdisjoint(node.outputs):
+                needed.update(value for inner in walk([node]) for value in inputs(inner))
+        return min((int(dtype(value).itemsize) for value in needed if is_float(value)), default=8)
+
+    def run_all(self, runner: Runner, trials: Iterable[Tensors]) -> list[Tensors]:
+        return [self.run(runner, trial) for trial in trials]
+
+    def run(self, runner: Runner, trial: Tensors) -> Tensors:
+        """Inputs and outputs have the form that they had before any flag changed it."""
+        taken = {value.name for value in self.model.graph.inputs}
+        feeds = {name: array for name, array in trial.items() if name in taken}
+        for bridge in self.bridges:
+            if bridge.is_input and bridge.name in feeds:
+                feeds[bridge.name] = np.asarray(bridge.to_new(feeds[bridge.name]), order="C")
+        arrays = {name: array for name, array in feeds.items() if isinstance(array, np.ndarray)}
+        feeds |= {name: array.astype(np.float32) for name, array in arrays.items() if copies.is_foreign(array.dtype)}
+        outputs = runner.run(self._runnable, feeds, self._patience + sum(a.nbytes for a in arrays.values()) / 1e5)
+        for bridge in reversed(self.bridges):
+            if not bridge.is_input and bridge.name in outputs:
+                outputs[bridge.name] = np.asarray(bridge.to_old(outputs[bridge.name]))
+        return outputs
+
+    def altered(self, alter: Callable[[ir.Model], object]) -> Subject:
+        """A copy, changed by this function."""
+        self.file = self.file or self._write(self.model)
+        model = load(self.file).model
+        with initializers_unlisted(model):
+            alter(model)
+        return Subject(model, None, self.scratch, self.bridges, self.seeds)
+
+    def discard(self, runner: Runner) -> None:
+        """Free the disk space of a model that is not run again."""
+        runner.close()
+        for path in (self.file, self.__dict__.get("_runnable")):
+            if path is not None and path.parent == self.scratch:
+                for file in self.scratch.glob(f"{path.name}*"):
+                    file.unlink()
+
+    @functools.cached_property
+    def _patience(self) -> float:
+        """Seconds for one run: many times what a slow processor needs, yet few for a tiny model that never ends."""
+        return _LEAST_SECONDS + weight_bytes(self.model) / 1e5 + len(self.model.graph) / 100
+
+    @functools.cached_property
+    def _runnable(self) -> Path:
+        interface = [*self.model.graph.inputs, *self.model.graph.outputs]
+        if not copies.random_nodes(self.model) and not any(map(copies.has_foreign_type, interface)):
+            self.file = self.file or self._write(self.model)
+            return self.file
+        model = self.altered(copies.widen_interface).model
+        copies.set_seeds(model, self.seeds or itertools.count())
+        return self._write(model)
+
+    def _write(self, model: ir.Model) -> Path:
+        return write(model, self.scratch / f"copy{next(_serial)}.onnx", Storage())[-1]
+
+
+def match_seeds(first: Subject, second: Subject) -> None:
+    """Give each random node of the second model the seed of its counterpart in the first, which is its position."""
+    ours, theirs = copies.random_nodes(first.model), copies.random_nodes(second.model)
+    seeds: dict[Node, int] = {}
+    keys: list[Callable[[Node], str | None]] = [lambda node: node.name, lambda node: node.outputs[0].name, op]
+    for key, node in itertools.product(keys, theirs):
+        free = (i for i, other in enumerate(ours) if key(other) == key(node) and i not in seeds.values())
+        if node not in seeds and key(node) and (seed := next(free, None)) is not None:
+            seeds[node] = seed
+    second.seeds = [seeds.get(node, len(ours) + index) for index, node in enumerate(theirs)]
