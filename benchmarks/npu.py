@@ -24,7 +24,7 @@ from onnx_hone.targets.placement import Placement, predict
 from onnx_hone.targets.qnn_htp import TARGET
 from onnx_hone.targets.qnn_htp.chips import chip_of
 from onnx_hone.targets.qnn_htp.compiler import compile_model
-from onnx_hone.targets.qnn_htp.worker import htp_session
+from onnx_hone.targets.qnn_htp.session import Session
 
 OPTIONS = Options(target="qnn-htp")
 SEEDS = (0, 1, 2)
@@ -72,8 +72,8 @@ def decibels(name: str, run: Callable[[Inputs], list[np.ndarray]]) -> float:
 
 def emulated(name: str, path: Path) -> float:
     chip = chip_of(OPTIONS)
-    session = htp_session(str(path), chip.soc_model, chip.architecture)
-    return decibels(name, lambda sample: session.run(None, sample))
+    session = Session(str(path), chip.soc_model, chip.architecture)
+    return decibels(name, lambda sample: list(session.run(sample).values()))
 
 
 def row(name: str, compiles: bool, emulates: bool) -> list[str]:

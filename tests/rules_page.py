@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from onnx_hone.catalog import all_rules
+from onnx_hone.pipeline.catalog import all_rules
 
 PAGE = Path(__file__).parents[1] / "docs" / "rules.md"
 INTRODUCTION = """# Rules

@@ -47,7 +47,7 @@ class Outcome:
 
     @property
     def fired(self):
-        return Counter(rewrite.rule.name for rewrite in self.journal.rewrites)
+        return Counter(rewrite.author.name for rewrite in self.journal.rewrites)
 
     def __repr__(self):
         return f"{dict(self.fired)}\n{onnx.printer.to_text(self.model)[:4000]}"

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+from onnx_hone.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from onnx_hone.analysis.match import broadcasts_into, is_filled_with, operand_orders, producer, sole_producer

@@ -20,13 +20,13 @@ class CheckFailed(HoneError):
 
 
 class Unproved(Exception):
-    """A fact that was asked for is not known. A rule that meets this does not fire."""
+    """A condition is not proved, so the rule that meets this does not fire. Its message is the reason, for `--why`."""
 
 
-def require(condition: object) -> None:
-    """Give up on the current rule unless the condition holds."""
+def require(condition: object, reason: str = "") -> None:
+    """Give up on the current rule unless the condition holds. `--why` shows the reason."""
     if not condition:
-        raise Unproved
+        raise Unproved(reason)
 
 
 def attempt(function: Callable[..., T], *arguments: object) -> T | None:

@@ -1,76 +1,121 @@
-"""Everything that a user can ask for. Each field is a keyword of the Python API and a flag of the command."""
+"""Everything that a user can ask for. A field is a keyword of the Python API, and declares its flag and its help."""
 
 from __future__ import annotations
 
+import dataclasses
 import numbers
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import PureWindowsPath
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from onnx_hone.errors import HoneError
-
-if TYPE_CHECKING:
-    from onnx_hone.rewrite.rule import Rule
+from onnx_hone.flags import INSPECT, OPTIMIZE, VERIFY, Flag, Heading, shape_of_text
 
 StrPath = str | os.PathLike[str]
-_MAPPINGS = ("dims", "denotations", "input_shapes", "input_values")
-_LISTS = ("skip", "only", "rules", "outputs", "channels_last", "channels_first", "samples", "custom_ops")
+
+_runs = Heading("what runs", OPTIMIZE)
+_target = Heading("target", OPTIMIZE, INSPECT)
+_sizes = Heading("sizes", OPTIMIZE, INSPECT, VERIFY)
+_interface = Heading("interface", OPTIMIZE)
+_checking = Heading("checking", OPTIMIZE, VERIFY)
+_output = Heading("output", OPTIMIZE)
+
+_LEVELS = "0: only what a flag asks for. 1: clean up, fold, Q/DQ, layout. 2 (default): also fuse"
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Options:
-    # What runs
-    level: int = 2
-    skip: Sequence[str] = ()
-    only: Sequence[str] = ()
-    opset: int | None = None
-    repair_masks: bool = False
-    quantize_weights: bool = False
-    rules: Sequence[Rule] = ()
+    level: int = _runs.value(
+        "--level",
+        "0|1|2",
+        _LEVELS,
+        int,
+        2,
+    )
+    skip: Sequence[str] = _runs.names("--skip", "RULE", "leave out a rule or a group of rules")
+    only: Sequence[str] = _runs.names("--only", "RULE", "run no other rules or groups than these")
+    why: Sequence[str] = _runs.names("--why", "RULE", "list where this rule was tried, and why it did not fire")
+    opset: int | None = _runs.value("--opset", "N", "convert the model to this opset first", int)
+    repair_masks: bool = _runs.switch(
+        "--repair-masks", "mend attention masks that ruined their scales (changes results)"
+    )
+    quantize_weights: bool = _runs.switch(
+        "--quantize-weights", "quantize a weight that alone keeps its node in float (lossy)"
+    )
+    rules: Sequence[Any] = ()  # The user's own, each a `Rule`. Only Python can pass them.
 
-    # Target
-    target: str = "generic"
-    soc: str | None = None
-    compile: bool = False
-    require_npu: bool = False
+    target: str = _target.value("--target", "NAME", "one of {targets} (default: generic)", default="generic")
+    soc: str | None = _target.value("--soc", "NAME", "the Qualcomm chip, such as SM8650")
+    compile: bool = _target.switch("--compile", "ask the real compiler where the nodes go (needs onnx-hone[qnn])")
+    require_npu: bool = _target.switch(
+        "--require-npu", "fail unless the model is one partition with nothing on the CPU"
+    )
 
-    # Sizes
-    dims: Mapping[str, int] = field(default_factory=dict)
-    denotations: Mapping[str, int] = field(default_factory=dict)
-    input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    dims: Mapping[str, int] = _sizes.assignments(
+        "--dim", "NAME=N", "fix the free dimension of this name", int, "NAME=8"
+    )
+    denotations: Mapping[str, int] = _sizes.assignments(
+        "--denotation", "NAME=N", "fix the dimensions of this denotation", int, "NAME=8"
+    )
+    input_shapes: Mapping[str, Sequence[int]] = _sizes.assignments(
+        "--input-shape", "INPUT=1,3,224,224", "fix a shape", shape_of_text, "INPUT=1,3,224,224"
+    )
 
-    # Interface
-    freeze_initializers: bool = False
-    input_values: Mapping[str, Any] = field(default_factory=dict)
-    outputs: Sequence[str] = ()
-    int32: bool = False
-    quantized_io: bool = False
-    channels_last: Sequence[str] = ()
-    channels_first: Sequence[str] = ()
+    freeze_initializers: bool = _interface.switch(
+        "--freeze-initializers", "make constants of initializers that are also inputs"
+    )
+    input_values: Mapping[str, Any] = _interface.assignments(
+        "--input-value", "NAME=V", "make an input constant", str, "NAME=16000"
+    )
+    outputs: Sequence[str] = _interface.names("--outputs", "A,B", "end the model at these tensors")
+    int32: bool = _interface.switch("--int32", "narrow int64 inputs, outputs and arithmetic to int32")
+    quantized_io: bool = _interface.switch("--quantized-io", "take and return integers in place of floats")
+    channels_last: Sequence[str] = _interface.repeated(
+        "--channels-last", "NAME", "turn this input or output from NCHW to NHWC"
+    )
+    channels_first: Sequence[str] = _interface.repeated(
+        "--channels-first", "NAME", "turn this input or output from NHWC to NCHW"
+    )
 
-    # Checking
-    verify: bool = True
-    strict: bool = False
-    samples: Sequence[StrPath | Mapping[str, Any]] = ()
-    min_db: float | None = None
-    reference: StrPath | None = None
-    custom_ops: Sequence[StrPath] = ()
+    verify: bool = Heading("checking", OPTIMIZE).switch("--no-verify", "do not run the models to compare them", True)
+    strict: bool = _checking.switch("--strict", "fail if the results could not be compared")
+    samples: Sequence[StrPath | Mapping[str, Any]] = _checking.repeated(
+        "--sample", "FILE.npz", "inputs to compare on; may be repeated"
+    )
+    min_db: float | None = _checking.value(
+        "--min-db", "N", "the least signal-to-noise ratio that counts as equal", float
+    )
+    reference: StrPath | None = _checking.value(
+        "--reference", "FLOAT.onnx", "also report the dB against this model, before and after"
+    )
+    custom_ops: Sequence[StrPath] = _checking.repeated(
+        "--custom-ops", "LIBRARY", "a library of custom operators for ONNX Runtime"
+    )
 
-    # Output
-    data_file: str | None = None
-    embed: bool = False
-    html: StrPath | None = None
+    data_file: str | None = _output.value(
+        "--data-file", "NAME", "put the weights in a file of this name beside the model"
+    )
+    embed: bool = _output.switch("--embed", "put the weights inside the model")
+    html: StrPath | None = _output.also_for(INSPECT, VERIFY).value(
+        "--html", "FILE", "also write the report as one self-contained page"
+    )
+
+    def is_set(self, name: str) -> bool:
+        """Whether the option differs from its default."""
+        given, default = getattr(self, name), _FIELDS[name].default
+        if default is None:
+            return given is not None
+        return given != default if type(default) in (int, str) else bool(given) != (default is True)
 
     def __post_init__(self) -> None:
-        for name in _LISTS:  # One item stands for a list of one.
-            given = getattr(self, name) or ()
-            is_list = isinstance(given, Iterable) and not isinstance(given, str | Mapping)
-            object.__setattr__(self, name, list(given) if is_list else [given])
-        for name in _MAPPINGS:
-            if not isinstance(getattr(self, name), Mapping):
-                raise HoneError(f"{name} must be a dict with names for keys, not {getattr(self, name)!r}")
+        for name, field in _FIELDS.items():
+            given = getattr(self, name)
+            if field.default == ():  # One item stands for a list of one.
+                is_list = isinstance(given, Iterable) and not isinstance(given, str | Mapping)
+                object.__setattr__(self, name, list(given) if is_list else [given] if given else [])
+            elif field.default_factory is dict and not isinstance(given, Mapping):
+                raise HoneError(f"{name} must be a dict with names for keys, not {given!r}")
         if not all(isinstance(sizes, Iterable) for sizes in self.input_shapes.values()):
             raise HoneError(f"input_shapes must give each input a list of sizes, not {self.input_shapes!r}")
         if not isinstance(self.opset, numbers.Integral | None):
@@ -85,3 +130,7 @@ class Options:
             raise HoneError("--embed and --data-file contradict each other")
         if self.data_file is not None and PureWindowsPath(self.data_file).name.strip(".") != self.data_file:
             raise HoneError(f"--data-file {self.data_file}: give a plain file name. It is written beside the model")
+
+
+_FIELDS = {field.name: field for field in dataclasses.fields(Options)}
+FLAGS: dict[str, Flag] = {name: field.metadata["flag"] for name, field in _FIELDS.items() if field.metadata}

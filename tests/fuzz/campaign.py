@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from onnx_hone.catalog import all_rules
+from onnx_hone.pipeline.catalog import all_rules
 from tests.fuzz.cases import build
 from tests.fuzz.oracle import Verdict, examine, run_original
 from tests.fuzz.shrink import shrink

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from onnx_hone.catalog import all_rules
+from onnx_hone.pipeline.catalog import all_rules
 from onnx_hone.rewrite.rule import LOSSY
 from tests.fuzz.examples import example
 from tests.fuzz.graphs import keep, reads

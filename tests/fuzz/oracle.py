@@ -97,7 +97,7 @@ def _takes_both_branches(runs):
 
 
 def _fired(journal):
-    return frozenset(rewrite.rule.name for rewrite in journal.rewrites)
+    return frozenset(rewrite.author.name for rewrite in journal.rewrites)
 
 
 def _check(model, options, runs, journal):
@@ -116,7 +116,7 @@ def _check(model, options, runs, journal):
         with _blaming("invalid result"):
             onnx.checker.check_model(result, full_check=True)
         if journal.rewrites or journal.changes:
-            _check_results(model, result, runs, {rewrite.rule.exactness for rewrite in journal.rewrites})
+            _check_results(model, result, runs, {rewrite.author.exactness for rewrite in journal.rewrites})
             _check_fixed_point(result, options)
     except Fault as fault:
         raise Fault(fault.args[0], f"{fault.args[1]}\nThe result:\n{onnx.printer.to_text(result)}") from fault

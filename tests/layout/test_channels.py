@@ -8,6 +8,7 @@ from onnx_hone.interface.channels import change_channels
 from onnx_hone.io.load import load
 from onnx_hone.io.save import to_proto
 from onnx_hone.options import Options
+from onnx_hone.rewrite.editor import Editor
 from onnx_hone.rewrite.journal import Journal
 from tests.layout.graphs import model
 from tests.support import check, parse, run, trials
@@ -17,7 +18,7 @@ def changed(original, **options):
     """The optimized model, after checking through the bridges that it computes the same."""
     loaded, journal = load(original).model, Journal()
     infer_model(loaded)
-    change_channels(loaded, Options(**options), journal)
+    Editor(loaded, Options(**options), journal).run(change_channels)
     proto = to_proto(loaded)
     onnx.checker.check_model(proto, full_check=True)
     outcome, feeds = check(proto), next(trials(original))

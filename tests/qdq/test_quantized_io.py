@@ -9,6 +9,7 @@ from onnx_hone.interface.quantized_io import quantize_io
 from onnx_hone.io.load import load
 from onnx_hone.io.save import to_proto
 from onnx_hone.options import Options
+from onnx_hone.rewrite.editor import Editor
 from onnx_hone.rewrite.journal import Journal
 from tests.support import Outcome, interface, parse, run, trials
 
@@ -24,7 +25,7 @@ def converted(body, outputs="float[N,2] y"):
     original = parse(f"g (float[N,2] x) => ({outputs}) <{CONSTANTS}> {{ {body} }}")
     model, journal = load(original).model, Journal()
     infer_model(model)
-    quantize_io(model, Options(), journal)
+    Editor(model, Options(), journal).run(quantize_io)
     result = to_proto(model)
     onnx.checker.check_model(result, full_check=True)
     for old, new in zip(interface(original), interface(result), strict=True):

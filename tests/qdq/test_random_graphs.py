@@ -18,7 +18,7 @@ def test_random_graph(seed):
     # A rule that rounds may flip a later Q by one step, so only the exact ones can be held to equal bits.
     while (outcome := rewrite(model, **options)).journal.exactness != EXACT:
         assert len(in_float(outcome.model)) <= len(in_float(model)), outcome
-        options["skip"] += [done.rule.name for done in outcome.journal.rewrites if done.rule.exactness != EXACT]
+        options["skip"] += [done.author.name for done in outcome.journal.rewrites if done.author.exactness != EXACT]
     check(model, **options)
     feeds = next(trials(model))
     for expected, actual in zip(run(model, feeds), run(outcome.model, feeds), strict=True):

@@ -11,7 +11,7 @@ from benchmarks import zoo
 from onnx_hone.errors import HoneError
 from onnx_hone.options import Options
 from onnx_hone.targets.qnn_htp import compiler
-from onnx_hone.targets.qnn_htp.worker import htp_session, parts
+from onnx_hone.targets.qnn_htp.session import Session
 from tests.support import decibels, rewrite, run, trials
 from tests.targets import test_masks
 from tests.targets.models import ISLAND, REFUSED, TAKEN, model, placement, quantized
@@ -24,20 +24,20 @@ needs_compiler = pytest.mark.skipif(not importlib.util.find_spec("onnxruntime_qn
 def worker(monkeypatch, tmp_path):
     """Puts a script in the compiler's place."""
     script = tmp_path / "worker.py"
-    monkeypatch.setattr(compiler, "WORKER", script)
+    monkeypatch.setattr(compiler, "SCRIPT", script)
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: object())
-    return lambda text: script.write_text(f"import json, sys, time\n{text}", encoding="utf-8")
+    return lambda text: script.write_text(f"import sys, time\n{text}", encoding="utf-8")
 
 
 def answering(answer):
-    return f"open(sys.argv[2], 'w').write(json.dumps({answer!r}))"
+    return f"class Session:\n  def __init__(self, *_, **__): pass\n  def parts(self): return {answer!r}"
 
 
 @pytest.mark.parametrize(
     ("script", "message"),
     [
-        ("sys.exit('no luck')", "crashed with exit status 1: no luck"),
-        (answering({"error": "bad graph"}), "cannot load the model: bad graph"),
+        ("sys.exit('no luck')", r"crashed \(exit code 0x1\): no luck"),
+        ("def Session(*_, **__): raise ValueError('bad graph')", "cannot load it: bad graph"),
     ],
 )
 def test_a_failure_is_a_message(worker, tmp_path, script, message):
@@ -62,7 +62,7 @@ def test_a_missing_compiler_names_the_extra(monkeypatch, tmp_path):
 def test_the_answer_gets_reasons_and_an_order(worker, tmp_path):
     onnx.save(quantized(model("a = Abs(x) e = Erf(a) y = Sin(e)")), tmp_path / "model.onnx")
     on_cpu = [("a_DequantizeLinear", "DequantizeLinear"), ("e", "Erf")]
-    worker(answering({"parts": [(True, [("a", "Abs")]), (True, [("y", "Sin")]), (False, on_cpu)]}))
+    worker(answering([(True, [("a", "Abs")]), (True, [("y", "Sin")]), (False, on_cpu)]))
     assert compiler.compile_model(tmp_path / "model.onnx", OPTIONS).to_json() == {
         "source": "compiler",
         "partitions": [{"nodes": 1}, {"nodes": 1}],
@@ -73,15 +73,15 @@ def test_the_answer_gets_reasons_and_an_order(worker, tmp_path):
 
 def compiled(proto, soc=(60, 73)):
     """A session, its number of partitions, and the operators on the CPU."""
-    session = htp_session(proto.SerializeToString(), *soc)
-    found = parts(session)
+    session = Session(proto.SerializeToString(), *soc)
+    found = session.parts()
     return session, sum(on_npu for on_npu, _ in found), [op for on_npu, nodes in found if not on_npu for _, op in nodes]
 
 
 def assert_runs_on_the_npu(proto, inputs, least_db, soc=(60, 73)):
     session, partitions, on_cpu = compiled(proto, soc)
     assert (partitions, on_cpu) == (1, [])
-    assert decibels(run(proto, inputs)[0], session.run(None, inputs)[0]) > least_db
+    assert decibels(run(proto, inputs)[0], next(iter(session.run(inputs).values()))) > least_db
 
 
 @pytest.mark.real

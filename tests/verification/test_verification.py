@@ -4,7 +4,7 @@ import pytest
 import onnx_hone
 from onnx_hone import EXACT, LOSSY, ROUNDING, CheckFailed, HoneError, rule
 from onnx_hone.running.compare import Tolerance, differences
-from onnx_hone.running.runner import RunError, Runner
+from onnx_hone.running.runner import RunError, Runner, cpu_backend
 from tests.command import hone, refused, saved, with_weights
 from tests.support import parse
 
@@ -116,7 +116,7 @@ def test_not_verified_says_why_and_strict_refuses(model, reason, tmp_path):
 
 def test_a_native_crash_becomes_a_message(tmp_path):
     path = saved("m (float[2] x) => (float[2] y) { y = Abs(x) }", tmp_path / "m.onnx")
-    runner, inputs = Runner(), {"x": np.float32([-1, 2])}
+    runner, inputs = Runner(cpu_backend()), {"x": np.float32([-1, 2])}
     runner.run(path, inputs, 60)
     runner._process.kill()
     with pytest.raises(RunError, match="ONNX Runtime crashed"):

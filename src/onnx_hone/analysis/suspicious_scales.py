@@ -25,7 +25,7 @@ _MOST_OF_A_KIND = 5
 
 
 def suspicious_scales(model: ir.Model) -> list[str]:
-    """One sentence for each fault in a model with fresh facts."""
+    """One sentence for each fault in a model."""
     ranges = Ranges()
     return [
         *_findings(model, lambda concat: _squeezing_concat(concat, model, ranges), "Concat"),

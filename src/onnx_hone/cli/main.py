@@ -52,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _execute(arguments: argparse.Namespace) -> int:
     if arguments.command == "rules":
-        from onnx_hone.catalog import all_rules
+        from onnx_hone.pipeline.catalog import all_rules
         from onnx_hone.report.terminal import print_rules
 
         print_rules(all_rules())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import onnx_ir as ir
@@ -14,7 +14,7 @@ from onnx_hone.errors import HoneError
 from onnx_hone.graph.nodes import DQ, op, walk
 from onnx_hone.io.load import Loaded
 from onnx_hone.io.save import size_if_embedded
-from onnx_hone.options import Options
+from onnx_hone.options import FLAGS, Options
 from onnx_hone.report import Report
 from onnx_hone.report.census import census
 from onnx_hone.rewrite.journal import Journal
@@ -48,8 +48,19 @@ def naming(loaded: Loaded) -> Iterator[None]:
         raise HoneError(f"{loaded.name}: {error}") from error
 
 
+def new_journal(command: str, options: Options, progress: Callable[[str], None]) -> Journal:
+    """Python takes every keyword for every command, so one that this command has no use for is warned of."""
+    journal = Journal(progress=progress)
+    find_target(options.target)
+    for name, flag in FLAGS.items():
+        if command not in flag.commands and options.is_set(name):
+            journal.warn(f"The option {name} is for {' and '.join(flag.commands)}, and not meant for {command}.")
+    return journal
+
+
 def checked_target(options: Options) -> Target:
     target = find_target(options.target)
+    target.check_options(options)
     if options.compile and target.compile is None:
         raise HoneError(f"--compile: the target {target.name} has no compiler that runs without a device")
     if (options.require_npu or options.soc) and target.refusal is None:

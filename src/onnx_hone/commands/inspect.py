@@ -8,7 +8,7 @@ from onnx_hone import pipeline
 from onnx_hone.commands import common
 from onnx_hone.errors import HoneError
 from onnx_hone.interface.initializers import suggest_freezing
-from onnx_hone.interface.sizes import fix_sizes, narrow_outputs, sets_sizes
+from onnx_hone.interface.sizes import fix_sizes, narrow_outputs
 from onnx_hone.io.load import Source, load
 from onnx_hone.io.save import Storage, write
 from onnx_hone.options import Options
@@ -19,23 +19,20 @@ from onnx_hone.targets.placement import Placement, predict
 
 
 def inspect(source: Source, options: Options, progress: Callable[[str], None] = lambda _: None) -> Report:
-    target, journal = common.checked_target(options), Journal()
+    target, journal = common.checked_target(options), common.new_journal("inspect", options, progress)
     progress("Loading")
     loaded = load(source)
     model = loaded.model
-    if sets_sizes(options):
-        with common.naming(loaded):
-            fix_sizes(model, options, journal)
-        narrow_outputs(model)
+    with common.naming(loaded):
+        pipeline.run_passes([fix_sizes, narrow_outputs, suggest_freezing], model, options, journal)
     described, placed, compiled = common.census_of(loaded), predict(model, target, options), None
     common.warn_of_quantization_faults(model, journal)
-    suggest_freezing(model, journal)
     if options.compile and target.compile:
         progress("Compiling")
         with common.scratch_folder() as folder:
             compiled = target.compile(write(model, folder / "model.onnx", Storage())[-1], options)
     progress("Trying the target's rules")
-    mended = _after_optimizing(source, options, journal) if options.target != "generic" else None
+    mended = _after_optimizing(source, options, journal) if placed is not None else None
     section = placement_section(placed, mended, compiled)
     left = {node.label for node in mended.cpu_nodes} if mended else None
     for found in filter(None, (section["before"], section["compiled"])):

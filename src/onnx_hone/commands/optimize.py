@@ -14,7 +14,7 @@ import onnx_ir as ir
 from onnx_hone import pipeline
 from onnx_hone.commands import common
 from onnx_hone.errors import HoneError
-from onnx_hone.interface.sizes import fix_sizes, sets_sizes
+from onnx_hone.interface.sizes import fix_sizes
 from onnx_hone.io import save
 from onnx_hone.io.load import Loaded, Source, is_text, load
 from onnx_hone.io.publish import publish, staging_folder
@@ -61,7 +61,7 @@ def optimize(
     source: Source, options: Options, out: Path | None = None, progress: Callable[[str], None] = lambda _: None
 ) -> Result:
     """With `out`, the model is written there if every check passes."""
-    target, journal = common.checked_target(options), Journal(progress=progress)
+    target, journal = common.checked_target(options), common.new_journal("optimize", options, progress)
     progress("Loading")
     loaded = load(source)
     model = loaded.model
@@ -98,6 +98,7 @@ def optimize(
             input=before,
             output=census(model, out, size),
             rules=sections.rules_section(journal, findings.costs if findings else {}),
+            **({"why": sections.why_section(journal, options)} if options.why else {}),
             verification=verification,
             placement=sections.placement_section(placed_before, placed, compiled),
         )
@@ -110,14 +111,14 @@ def optimize(
 def _placement_before(source: Source, model: ir.Model, options: Options) -> Placement | None:
     """At the sizes asked for, since with free ones nothing would be on the NPU."""
     target = find_target(options.target)
-    if target.refusal is not None and sets_sizes(options):
+    if target.refusal is not None and fix_sizes.is_wanted(options):
         model = load(source).model
-        fix_sizes(model, options, Journal())
+        pipeline.run_passes([fix_sizes], model, options, Journal())
     return predict(model, target, options)
 
 
 def _verify(source: Source, model: ir.Model, file: Path, options: Options, journal: Journal) -> Findings:
-    from onnx_hone.running.runner import Runner
+    from onnx_hone.running.runner import Runner, cpu_backend
     from onnx_hone.running.subject import Subject
     from onnx_hone.verification.audit import Audit
 
@@ -128,7 +129,7 @@ def _verify(source: Source, model: ir.Model, file: Path, options: Options, journ
         written = Subject.of(load(file), scratch, journal.bridges)
     else:
         written = Subject(model, file, scratch, journal.bridges)
-    with contextlib.closing(Runner(options.custom_ops)) as runner:
+    with contextlib.closing(Runner(cpu_backend(options.custom_ops))) as runner:
         findings = Audit(source, options, journal, runner, scratch).examine(written)
     least = min((difference.decibels for difference in findings.verdict.outputs), default=_POOR_DB)
     if journal.exactness == LOSSY and least < _POOR_DB and findings.verdict.status == "passed":

@@ -9,17 +9,18 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
+from onnx_hone import pipeline
 from onnx_hone.commands import common
 from onnx_hone.graph.declared import declared_size
 from onnx_hone.graph.nodes import label, op
-from onnx_hone.interface.sizes import fix_sizes, sets_sizes
+from onnx_hone.interface.sizes import fix_sizes
 from onnx_hone.io.load import Loaded, Source, load
 from onnx_hone.options import Options
 from onnx_hone.report import Report, sections
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.rule import ROUNDING
 from onnx_hone.running.compare import least_decibels
-from onnx_hone.running.runner import RunError, Runner
+from onnx_hone.running.runner import RunError, Runner, cpu_backend
 from onnx_hone.running.subject import Subject
 from onnx_hone.verification.audit import Findings
 from onnx_hone.verification.baseline import FAILED, Baseline, Verdict
@@ -30,11 +31,12 @@ _LOSERS = 10
 
 def verify(a: Source, b: Source, options: Options, progress: Callable[[str], None] = lambda _: None) -> Report:
     progress("Loading")
-    first, second, journal = load(a), load(b), Journal()
+    journal = common.new_journal("verify", options, progress)
+    first, second = load(a), load(b)
     described = {"first": common.census_of(first), "second": common.census_of(second)}
     _agree_on_sizes(first, second, options, journal)
     _compare_outputs(first.model, second.model, journal)
-    with common.scratch_folder() as folder, contextlib.closing(Runner(options.custom_ops)) as runner:
+    with common.scratch_folder() as folder, contextlib.closing(Runner(cpu_backend(options.custom_ops))) as runner:
         progress("Running both models")
         baseline, other = Baseline(Subject.of(first, folder), runner, options, {}), Subject.of(second, folder)
         tolerance = baseline.tolerance(ROUNDING, options.min_db)
@@ -62,9 +64,8 @@ def verify(a: Source, b: Source, options: Options, progress: Callable[[str], Non
 
 def _agree_on_sizes(first: Loaded, second: Loaded, options: Options, journal: Journal) -> None:
     """Inputs are made for the first model, at the sizes that the flags give or that the second one has fixed."""
-    if sets_sizes(options):
-        with common.naming(first):
-            fix_sizes(first.model, options, journal)
+    with common.naming(first):
+        pipeline.run_passes([fix_sizes], first.model, options, journal)
     theirs = {value.name: value.shape for value in second.model.graph.inputs}
     names: dict[str, int] = {}
     for value in first.model.graph.inputs:
@@ -75,8 +76,7 @@ def _agree_on_sizes(first: Loaded, second: Loaded, options: Options, journal: Jo
             value.shape = ir.Shape([size if ours is None and isinstance(size, int) else ours for ours, size in pairs])
         elif value.shape is None:
             value.shape = other
-    if names:
-        fix_sizes(first.model, Options(dims=names), Journal())
+    pipeline.run_passes([fix_sizes], first.model, Options(dims=names), Journal())
 
 
 def _compare_outputs(first: ir.Model, second: ir.Model, journal: Journal) -> None:

@@ -1,1 +1,1 @@
-"""The flags that change what a model takes and returns. They edit the graph before or after the rules run."""
+"""The passes that change what a model takes and returns, or in which opset."""

@@ -14,21 +14,21 @@ from onnx_ir import Node
 from onnx_hone.analysis.shapes.infer import infer
 from onnx_hone.errors import HoneError, Unproved, require
 from onnx_hone.graph.dims import LARGEST_SIZE
-from onnx_hone.graph.edges import set_input, use_count
+from onnx_hone.graph.edges import use_count
 from onnx_hone.graph.facts import Array, constant, dtype, facts, fixed, rank, shape
 from onnx_hone.graph.nodes import attribute, axis_of, inputs, label, operand, opset
-from onnx_hone.interface.edits import GraphEdits
+from onnx_hone.rewrite.editor import Editor
 
-Adapter = Callable[[Node, int, GraphEdits], None]
+Adapter = Callable[[Node, int, Editor], None]
 _ADAPTERS: dict[str, list[tuple[int, bool, Adapter]]] = {}
 
 
-def adapt(node: Node, version: int, edits: GraphEdits) -> None:
+def adapt(node: Node, version: int, g: Editor) -> None:
     """If what an adapter needs is not proved, its docstring is the message of the HoneError."""
     for change, upwards, adapter in _ADAPTERS.get(node.op_type, ()):
         if opset(node) < change <= version if upwards else version < change <= opset(node):
             try:
-                adapter(node, version, edits)
+                adapter(node, version, g)
             except Unproved:
                 reason = adapter.__doc__ or "The type of its input is not known."
                 raise HoneError(reason[0].lower() + reason[1:-1]) from None
@@ -46,62 +46,62 @@ def _adapter(*ops: str, up_to: int = 0, down_from: int = 0) -> Callable[[Adapter
 
 
 @_adapter("Clip", up_to=11)
-def _clip_bounds(node: Node, version: int, edits: GraphEdits) -> None:
+def _clip_bounds(node: Node, version: int, g: Editor) -> None:
     for index, name in enumerate(("min", "max"), 1):
         if bound := node.attributes.pop(name, None):
             with np.errstate(over="ignore"):
-                _give(node, index, np.array(bound.value, dtype(operand(node)).numpy()), edits)
+                _give(node, index, np.array(bound.value, dtype(operand(node)).numpy()), g)
     node.version = 11
 
 
 @_adapter("Pad", up_to=11)
-def _pad_arguments(node: Node, version: int, edits: GraphEdits) -> None:
+def _pad_arguments(node: Node, version: int, g: Editor) -> None:
     if "pads" in node.attributes:
-        _give(node, 1, np.array(node.attributes.pop("pads").value, np.int64), edits)
+        _give(node, 1, np.array(node.attributes.pop("pads").value, np.int64), g)
         if filler := node.attributes.pop("value", None):
-            _give(node, 2, np.array(filler.value, dtype(operand(node)).numpy()), edits)
+            _give(node, 2, np.array(filler.value, dtype(operand(node)).numpy()), g)
         node.version = 11
 
 
 @_adapter("Dropout", up_to=10)
-def _unread_mask(node: Node, version: int, edits: GraphEdits) -> None:
+def _unread_mask(node: Node, version: int, g: Editor) -> None:
     """Its mask is read, and becomes boolean in opset 10."""
     require(not any(map(use_count, node.outputs[1:])))
     node.resize_outputs(1)
 
 
 @_adapter("GroupNormalization", up_to=21)
-def _scale_each_channel(node: Node, version: int, edits: GraphEdits) -> None:
+def _scale_each_channel(node: Node, version: int, g: Editor) -> None:
     """Its scale and bias must be constants, and its number of channels fixed."""
     (channels,) = fixed(shape(operand(node))[1:2])
     for index in (1, 2):
         array = constant(operand(node, index))
-        _give(node, index, np.repeat(array, channels // max(array.size, 1)), edits)
+        _give(node, index, np.repeat(array, channels // max(array.size, 1)), g)
     node.version = 21
 
 
 @_adapter("GroupNormalization", down_from=21)
-def _scale_each_group(node: Node, version: int, edits: GraphEdits) -> None:
+def _scale_each_group(node: Node, version: int, g: Editor) -> None:
     """Before opset 21 it has a scale for each group, not for each channel."""
     raise Unproved
 
 
 @_adapter("Scan", up_to=9)
 @_adapter("Scan", down_from=9)
-def _scan(node: Node, version: int, edits: GraphEdits) -> None:
+def _scan(node: Node, version: int, g: Editor) -> None:
     """It has a batch axis in opset 8 and none later."""
     raise Unproved
 
 
 @_adapter("Constant", down_from=12)
-def _constant_tensor(node: Node, version: int, edits: GraphEdits) -> None:
+def _constant_tensor(node: Node, version: int, g: Editor) -> None:
     if (tensor := facts(node.outputs[0]).tensor) is not None:
         node.attributes.clear()
         node.attributes.add(ir.AttrTensor("value", tensor))
 
 
 @_adapter("Hardmax", "LogSoftmax", "Softmax", down_from=13)
-def _along_the_last_axis(node: Node, version: int, edits: GraphEdits) -> None:
+def _along_the_last_axis(node: Node, version: int, g: Editor) -> None:
     """Before opset 13 it cannot work along one axis, unless that is the last."""
     require(attribute(node, "axis") == -1 or axis_of(node) == rank(operand(node)) - 1)
     node.attributes.add(ir.AttrInt64("axis", -1 if version >= 11 else axis_of(node)))
@@ -109,7 +109,7 @@ def _along_the_last_axis(node: Node, version: int, edits: GraphEdits) -> None:
 
 
 @_adapter("Identity", down_from=16)
-def _identity(node: Node, version: int, edits: GraphEdits) -> None:
+def _identity(node: Node, version: int, g: Editor) -> None:
     """That opset does not allow it on this type."""
     kind = type(operand(node).type)
     require(kind is not ir.OptionalType and (kind is not ir.SequenceType or version >= 14))
@@ -118,14 +118,14 @@ def _identity(node: Node, version: int, edits: GraphEdits) -> None:
 
 @_adapter("Pow", down_from=15)
 @_adapter("Pow", down_from=12)
-def _power(node: Node, version: int, edits: GraphEdits) -> None:
+def _power(node: Node, version: int, g: Editor) -> None:
     """Before opset 12 its inputs must have one type."""
     require(version >= 12 or dtype(operand(node)) == dtype(operand(node, 1)))
     node.version = version
 
 
 @_adapter("BatchNormalization", down_from=15)
-def _batch_normalization(node: Node, version: int, edits: GraphEdits) -> None:
+def _batch_normalization(node: Node, version: int, g: Editor) -> None:
     """It trains, or its inputs have several types."""
     require(not attribute(node, "training_mode") and len({value.dtype for value in inputs(node)} - {None}) == 1)
     node.attributes.pop("training_mode", None)
@@ -133,32 +133,32 @@ def _batch_normalization(node: Node, version: int, edits: GraphEdits) -> None:
 
 
 @_adapter("Shape", down_from=15)
-def _shape_bounds(node: Node, version: int, edits: GraphEdits) -> None:
+def _shape_bounds(node: Node, version: int, g: Editor) -> None:
     start, end, sizes = attribute(node, "start"), attribute(node, "end", LARGEST_SIZE), node.outputs[0]
     node.attributes.clear()
     node.version = version
     if (start, end) != (0, LARGEST_SIZE):
         infer(node)
         if version >= 10:
-            bounds = (edits.constant(np.array([at], np.int64), f"{label(node)}_bound") for at in (start, end))
-            part = edits.behind(sizes, "Slice", *bounds)
+            bounds = (g.initializer(np.array([at], np.int64), f"{label(node)}_bound") for at in (start, end))
+            part = g.behind(sizes, "Slice", *bounds)
         else:
-            part = edits.behind(sizes, "Slice", starts=[start], ends=[end])
-        edits.take_over_readers(sizes, part)
-        edits.take_over_output(sizes, part)
+            part = g.behind(sizes, "Slice", starts=[start], ends=[end])
+        g.take_over_readers(sizes, part)
+        g.take_over_output(sizes, part)
         sizes.shape = None
 
 
 @_adapter("Split", down_from=18)
-def _split_lengths(node: Node, version: int, edits: GraphEdits) -> None:
+def _split_lengths(node: Node, version: int, g: Editor) -> None:
     """Before opset 18 its parts must be equal or have fixed lengths."""
     if node.attributes.pop("num_outputs", None):
         lengths = [shape(value)[axis_of(node)] for value in node.outputs]
         if len(set(lengths)) > 1:
-            _give(node, 1, np.array(fixed(lengths), np.int64), edits)
+            _give(node, 1, np.array(fixed(lengths), np.int64), g)
     node.version = 17
 
 
-def _give(node: Node, index: int, array: Array, edits: GraphEdits) -> None:
+def _give(node: Node, index: int, array: Array, g: Editor) -> None:
     node.resize_inputs(max(len(node.inputs), index + 1))
-    set_input(node, index, edits.constant(array, f"{label(node)}_{index}"))
+    g.set_input(node, index, g.initializer(array, f"{label(node)}_{index}"))

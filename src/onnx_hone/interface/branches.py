@@ -1,15 +1,13 @@
-"""Fixed sizes may turn a branch that is never taken into nonsense, and then no runtime loads the model."""
+"""Fixed sizes may make a branch that is never taken invalid, and then no runtime loads the model."""
 
 from __future__ import annotations
 
-import onnx_ir as ir
 from onnx_ir import Node
 
 from onnx_hone.analysis.shapes.standard import fails_shape_inference
 from onnx_hone.errors import require
 from onnx_hone.graph.facts import elements, size
 from onnx_hone.graph.nodes import attribute, operand, walk
-from onnx_hone.options import Options
 from onnx_hone.rewrite import driver
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.editor import Editor
@@ -18,15 +16,14 @@ from onnx_hone.rewrite.rule import EXACT, Replacement, rule
 from onnx_hone.rules.structure.control_flow import failing_branch
 
 
-def drop_impossible_branches(model: ir.Model, options: Options) -> int:
+def drop_impossible_branches(outer: Editor) -> int:
     """How many went. The baseline needs this too, so it counts as no rewrite."""
-    if not any(node.op_type == "If" for node in walk(model.graph)):
+    if not any(node.op_type == "If" for node in walk(outer.model.graph)):
         return 0
-    journal = Journal()
-    g = Editor(model, options, journal)
-    driver.run(g, [_impossible_branch, failing_branch], [])
+    g = Editor(outer.model, outer.options, Journal(), outer.target)
+    driver.run(g, [_impossible_branch, failing_branch])
     g.settle()
-    return len(journal.rewrites)
+    return g.edit_count
 
 
 @rule("If", exactness=EXACT)

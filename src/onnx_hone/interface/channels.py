@@ -9,23 +9,26 @@ from onnx_ir import Node, Value
 
 from onnx_hone.analysis.quantization import Quantization
 from onnx_hone.errors import HoneError, attempt
-from onnx_hone.graph import edges
 from onnx_hone.graph.facts import maybe_shape
 from onnx_hone.graph.nodes import DQ, Q, op
-from onnx_hone.interface.edits import GraphEdits
 from onnx_hone.options import Options
 from onnx_hone.rewrite.constants import array_tensor
-from onnx_hone.rewrite.journal import Bridge, Journal
+from onnx_hone.rewrite.editor import Editor
+from onnx_hone.rewrite.journal import Bridge
+from onnx_hone.rewrite.passes import graph_pass
+from onnx_hone.rewrite.rule import EXACT
 from onnx_hone.rules.layout.perms import Perm, identity, inverse, permuted
 
 
-def change_channels(model: ir.Model, options: Options, journal: Journal) -> None:
+@graph_pass("channels_last", "channels_first", exactness=EXACT)
+def change_channels(g: Editor) -> None:
     """Put a Transpose behind each named input and in front of each named output. The rules absorb it if they can."""
+    options = g.options
     if both := [name for name in options.channels_last if name in options.channels_first]:
         raise HoneError(f"--channels-last and --channels-first both name '{both[0]}'")
     for place, names in (("last", options.channels_last), ("first", options.channels_first)):
         for name in dict.fromkeys(names):
-            _change(model, name, place, journal)
+            _change(name, place, g)
 
 
 def new_layout(name: str, count: int, options: Options) -> Perm:
@@ -38,16 +41,18 @@ def _permutation(count: int, place: str) -> Perm:
     return (0, *range(2, count), 1) if place == "last" else (0, count - 1, *range(1, count - 1))
 
 
-def _change(model: ir.Model, name: str, place: str, journal: Journal) -> None:
-    value, count = _find(model, name, f"--channels-{place} {name}")
+def _change(name: str, place: str, g: Editor) -> None:
+    value, count = _find(g.model, name, f"--channels-{place} {name}")
     perm = _permutation(count, place)
     back = inverse(perm)
     roles = [role for role, has in (("input", value.is_graph_input()), ("output", value.is_graph_output())) if has]
-    changed = (_change_input if value.is_graph_input() else _change_output)(value, perm, GraphEdits(model))
+    changed = (_change_input if value.is_graph_input() else _change_output)(value, perm, g)
     for role in roles:
-        journal.bridges.append(Bridge(name, role == "input", lambda a: a.transpose(perm), lambda a: a.transpose(back)))
+        g.journal.bridges.append(
+            Bridge(name, role == "input", lambda a: a.transpose(perm), lambda a: a.transpose(back))
+        )
     sizes = "" if changed.shape is None else f": {changed.shape}"
-    journal.changes.append(f"The {' and '.join(roles)} '{name}' now has its channels {place}{sizes}")
+    g.journal.changes.append(f"The {' and '.join(roles)} '{name}' now has its channels {place}{sizes}")
 
 
 def _find(model: ir.Model, name: str, flag: str) -> tuple[Value, int]:
@@ -69,35 +74,35 @@ def _find(model: ir.Model, name: str, flag: str) -> tuple[Value, int]:
     return value, len(sizes)
 
 
-def _change_input(value: Value, perm: Perm, edits: GraphEdits) -> Value:
+def _change_input(value: Value, perm: Perm, g: Editor) -> Value:
     if uses := value.uses():
-        as_before = _transposed(value, inverse(perm), (node for node, at in uses if op(node) == DQ and not at), edits)
+        as_before = _transposed(value, inverse(perm), (node for node, at in uses if op(node) == DQ and not at), g)
         for node, index in uses:
-            edges.set_input(node, index, as_before)
+            g.set_input(node, index, as_before)
     value.shape = _permuted_shape(value.shape, perm)
     if value.const_value is not None:
         value.const_value = array_tensor(value.const_value.numpy().transpose(perm))
     return value
 
 
-def _change_output(value: Value, perm: Perm, edits: GraphEdits) -> Value:
+def _change_output(value: Value, perm: Perm, g: Editor) -> Value:
     maker = value.producer()
-    new = _transposed(value, perm, [maker] if op(maker) == Q else [], edits)
-    edits.take_over_output(value, new)
+    new = _transposed(value, perm, [maker] if op(maker) == Q else [], g)
+    g.take_over_output(value, new)
     new.type, new.shape = value.type, _permuted_shape(value.shape, perm)
     return new
 
 
-def _transposed(value: Value, perm: Perm, quantizers: Iterable[Node | None], edits: GraphEdits) -> Value:
+def _transposed(value: Value, perm: Perm, quantizers: Iterable[Node | None], g: Editor) -> Value:
     """It is a unit with the parameters of one of these nodes, if they keep every code."""
     grids = (attempt(Quantization.of, node) for node in quantizers)
     like = next((grid for grid in grids if grid and grid.is_per_tensor and grid.keeps_codes), None)
     if like is None:
-        return edits.behind(value, "Transpose", perm=perm)
+        return g.behind(value, "Transpose", perm=perm)
     # Copies, as the parameters may belong to a subgraph.
-    grid = edits.constant(like.scale, f"{value.name}_scale"), edits.constant(like.zero_point, f"{value.name}_zero")
-    moved = edits.behind(edits.behind(value, DQ, *grid, domain=like.domain), "Transpose", perm=perm)
-    return edits.behind(moved, Q, *grid, domain=like.domain)
+    grid = g.initializer(like.scale, f"{value.name}_scale"), g.initializer(like.zero_point, f"{value.name}_zero")
+    moved = g.behind(g.behind(value, DQ, *grid, domain=like.domain), "Transpose", perm=perm)
+    return g.behind(moved, Q, *grid, domain=like.domain)
 
 
 def _permuted_shape(declared: ir.Shape | None, perm: Perm) -> ir.Shape | None:

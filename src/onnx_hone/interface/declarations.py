@@ -11,11 +11,14 @@ from onnx_hone.analysis.shapes.standard import fails_shape_inference
 from onnx_hone.graph.declared import declared_size, proved_shape
 from onnx_hone.graph.facts import maybe_shape
 from onnx_hone.graph.nodes import attribute, graphs, op, walk
-from onnx_hone.rewrite.journal import Journal
+from onnx_hone.rewrite.editor import Editor
+from onnx_hone.rewrite.passes import graph_pass
 
 
-def declare_shapes(model: ir.Model, journal: Journal) -> None:
+@graph_pass(exactness=None)
+def declare_shapes(g: Editor) -> None:
     """The interface keeps its declarations, and so does a value of whose shape nothing is proved."""
+    model, journal = g.model, g.journal
     outputs = {*model.graph.outputs, *_stacked_results(model)}
     for node in () if _hides_invalid_branch(model) else walk(model.graph):
         for value in node.outputs:

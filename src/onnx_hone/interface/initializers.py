@@ -5,10 +5,14 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnx_hone.graph.facts import SMALL_BYTES, is_constant
-from onnx_hone.rewrite.journal import Journal
+from onnx_hone.rewrite.editor import Editor
+from onnx_hone.rewrite.passes import graph_pass
+from onnx_hone.rewrite.rule import EXACT
 
 
-def freeze_initializers(model: ir.Model, journal: Journal) -> None:
+@graph_pass("freeze_initializers", exactness=EXACT)
+def freeze_initializers(g: Editor) -> None:
+    model, journal = g.model, g.journal
     count = _count_defaults(model)
     for value in model.graph.inputs:  # Verification would try other values for these.
         default = value.const_value
@@ -18,9 +22,10 @@ def freeze_initializers(model: ir.Model, journal: Journal) -> None:
     journal.changes.append(f"--freeze-initializers: {count} inputs with a default became constants.")
 
 
-def suggest_freezing(model: ir.Model, journal: Journal) -> None:
-    if count := _count_defaults(model):
-        journal.hints.append(
+@graph_pass(exactness=None)
+def suggest_freezing(g: Editor) -> None:
+    if g.options.level and (count := _count_defaults(g.model)):
+        g.journal.hints.append(
             f"{count} initializers are also inputs, so a caller may override them and nothing is folded into them. "
             "If no caller does, pass --freeze-initializers."
         )

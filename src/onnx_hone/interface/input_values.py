@@ -13,16 +13,19 @@ from onnx_ir import DataType, Value
 from onnx_hone.errors import HoneError
 from onnx_hone.graph.declared import declared_size
 from onnx_hone.graph.facts import Array, dtype
-from onnx_hone.options import Options
 from onnx_hone.rewrite.constants import array_tensor
-from onnx_hone.rewrite.journal import Journal
+from onnx_hone.rewrite.editor import Editor
+from onnx_hone.rewrite.passes import graph_pass
+from onnx_hone.rewrite.rule import EXACT
 
 _MOST_REPEATS = 1 << 24
 
 
-def fix_input_values(model: ir.Model, options: Options, journal: Journal) -> None:
+@graph_pass("input_values", exactness=EXACT)
+def fix_input_values(g: Editor) -> None:
+    model, journal = g.model, g.journal
     inputs = {value.name or "": value for value in model.graph.inputs}
-    for name, given in options.input_values.items():
+    for name, given in g.options.input_values.items():
         if name not in inputs:
             raise HoneError(f"--input-value: the model has no input '{name}'. Its inputs: {', '.join(inputs)}")
         value = inputs[name]

@@ -11,14 +11,15 @@ from onnx_ir import DataType, Node, Value
 
 from onnx_hone.errors import HoneError
 from onnx_hone.graph import dims
-from onnx_hone.graph.edges import set_input
 from onnx_hone.graph.facts import Array, constant, facts, is_constant
 from onnx_hone.graph.initializers import register_constants
 from onnx_hone.graph.kinds import COMPARISONS, CONTROL_FLOW, MOVEMENT
 from onnx_hone.graph.nodes import graphs, inputs, label, op, subgraphs, walk
 from onnx_hone.graph.schemas import signature_of
-from onnx_hone.interface.edits import GraphEdits
+from onnx_hone.rewrite.editor import Editor
 from onnx_hone.rewrite.journal import Bridge, Journal
+from onnx_hone.rewrite.passes import graph_pass
+from onnx_hone.rewrite.rule import EXACT
 
 INT32, INT64 = DataType.INT32, DataType.INT64
 _CARRY_VALUES = MOVEMENT | {"Cast", "Concat", "Where"}
@@ -34,14 +35,15 @@ class Width(enum.Enum):
     EITHER = enum.auto()
 
 
-def narrow_to_int32(model: ir.Model, journal: Journal) -> None:
-    graph = model.graph
+@graph_pass("int32", exactness=EXACT)
+def narrow_to_int32(g: Editor) -> None:
+    model, graph, journal = g.model, g.model.graph, g.journal
     _narrow_interface_bridges(model, journal)
-    narrowing = _Narrowing(model)
+    narrowing = _Narrowing(g)
     for node in list(walk(graph)):
         narrowing.narrow(node)
     narrowing.fit_outputs()
-    register_constants(graph, narrowing.edits.names)
+    register_constants(graph, g.value_names)
     left = [node for node in narrowing.wide_nodes if op(node) != "Cast"]
     journal.details["int64_left"] = [{"node": label(node), "op": op(node)} for node in left]
     listed = ", ".join(f"{count} {name}" for name, count in Counter(map(op, left)).most_common())
@@ -61,8 +63,8 @@ def _narrow_interface_bridges(model: ir.Model, journal: Journal) -> None:
 
 
 class _Narrowing:
-    def __init__(self, model: ir.Model) -> None:
-        self.model, self.edits = model, GraphEdits(model)
+    def __init__(self, g: Editor) -> None:
+        self.g, model = g, g.model
         self.wide_nodes: list[Node] = []
         self._twins: dict[tuple[Value, bool], Value] = {}
         self._were_int64 = {value for scope in graphs(model.graph) for value in scope.outputs if _is_int64(value)}
@@ -87,7 +89,7 @@ class _Narrowing:
                     self._check_constants_behind(value)
                 if width != Width.EITHER:
                     clamps = width == Width.NARROW and is_constant(value) and _is_bound(node, index, value)
-                    set_input(node, index, self._as(value, INT32 if width == Width.NARROW else INT64, clamps))
+                    self.g.set_input(node, index, self._as(value, INT32 if width == Width.NARROW else INT64, clamps))
         for index, value in enumerate(node.outputs):
             if _is_int64(value) and op(node) != "Constant":
                 if node not in self._sizes and _narrow_output(node, index):
@@ -99,12 +101,12 @@ class _Narrowing:
 
     def fit_outputs(self) -> None:
         """The model returns int32. A subgraph returns what its operator declared before."""
-        for graph in graphs(self.model.graph):
-            wanted = INT32 if graph is self.model.graph else INT64
+        for graph in graphs(self.g.model.graph):
+            wanted = INT32 if graph is self.g.model.graph else INT64
             for value in list(graph.outputs):
                 if value in self._were_int64 and value.dtype != wanted:
                     self._check_constants_behind(value)
-                    self.edits.take_over_output(value, self.edits.cast(value, wanted))
+                    self.g.take_over_output(value, self.g.cast(value, wanted))
 
     def _check_constants_behind(self, narrowed: Value) -> None:
         """A constant passes through subgraphs and sequences as int64, and would wrap around in the Cast behind them."""
@@ -131,9 +133,9 @@ class _Narrowing:
             return value
         if (value, clamps) not in self._twins:
             if is_constant(value):
-                twin = self.edits.constant(_narrowed(constant(value), value, clamps), f"{value.name}_int32")
+                twin = self.g.initializer(_narrowed(constant(value), value, clamps), f"{value.name}_int32")
             else:
-                twin = self.edits.cast(value, wanted)
+                twin = self.g.cast(value, wanted)
             self._twins[value, clamps] = twin
         return self._twins[value, clamps]
 

@@ -13,10 +13,8 @@ from onnx_ir import Node
 from onnx_hone.analysis.shapes.infer import infer_model
 from onnx_hone.errors import HoneError
 from onnx_hone.graph.declared import proved_shape
-from onnx_hone.graph.edges import detach, set_input
 from onnx_hone.graph.facts import MOST_ELEMENTS, facts, set_facts
 from onnx_hone.graph.kinds import CONTROL_FLOW
-from onnx_hone.graph.names import Names
 from onnx_hone.graph.nodes import attribute, inputs, label, op, walk
 from onnx_hone.graph.protos import positional_proto
 from onnx_hone.graph.schemas import (
@@ -28,34 +26,44 @@ from onnx_hone.graph.schemas import (
     signature_of,
 )
 from onnx_hone.interface.adapters import adapt
-from onnx_hone.interface.edits import GraphEdits
 from onnx_hone.rewrite.constants import array_tensor
-from onnx_hone.rewrite.journal import Journal
+from onnx_hone.rewrite.editor import Editor
 from onnx_hone.rewrite.naming import hand_over
+from onnx_hone.rewrite.passes import graph_pass
+from onnx_hone.rewrite.rule import EXACT
 
 _NEEDS_NO_ADAPTER = {"Constant", *CONTROL_FLOW}
 
 
-def convert_opset(model: ir.Model, version: int, journal: Journal) -> None:
+@graph_pass("opset", exactness=EXACT)
+def convert_opset(g: Editor) -> None:
+    assert g.options.opset is not None
+    convert(g, g.options.opset, f"--opset {g.options.opset}")
+
+
+def convert(g: Editor, version: int, cause: str) -> None:
+    """`cause` is the flag that asks for this opset."""
+    model = g.model
     if not OLDEST_OPSET <= version <= NEWEST_OPSET:
-        raise HoneError(f"--opset {version}: choose one from {OLDEST_OPSET} to {NEWEST_OPSET}")
+        raise HoneError(f"{cause}: choose one from {OLDEST_OPSET} to {NEWEST_OPSET}")
     before = model.opset_imports.get("", version)
     if before == version:
         return
     if model.functions:  # A function's body must agree with the model's opset.
         _inline_functions(model)
     model.opset_imports[""] = version
-    edits = GraphEdits(model)
     for node in [node for node in walk(model.graph) if not node.domain]:
         try:
-            adapt(node, version, edits)
-            _convert(node, version, edits.names)
+            adapt(node, version, g)
+            _convert(node, version, g)
         except HoneError as error:
             obstacle = f"the operator {node.op_type} (node '{label(node)}')"
-            raise HoneError(f"--opset {version}: {obstacle} prevents it: {error}") from error
+            raise HoneError(f"{cause}: {obstacle} prevents it: {error}") from error
     needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", version)], ignore_unknown=True)
     model.ir_version = max(model.ir_version, needed)
-    journal.changes.append(f"--opset: converted from opset {before} to {version}, with IR version {model.ir_version}.")
+    g.journal.changes.append(
+        f"{cause.split()[0]}: converted from opset {before} to {version}, with IR version {model.ir_version}."
+    )
 
 
 def _inline_functions(model: ir.Model) -> None:
@@ -68,7 +76,7 @@ def _inline_functions(model: ir.Model) -> None:
     infer_model(model)
 
 
-def _convert(node: Node, version: int, names: Names) -> None:
+def _convert(node: Node, version: int, g: Editor) -> None:
     old, new = signature_of(node), signature(node.op_type, version)
     if old is None:
         node.version = version
@@ -89,7 +97,7 @@ def _convert(node: Node, version: int, names: Names) -> None:
             onnx.shape_inference.InferenceError,
         ) as error:
             raise HoneError(str(error).rpartition("failed: ")[2].strip()) from error
-        converted = _splice(node, _with_raw_data(proto.graph), version, names)
+        converted = _splice(node, _with_raw_data(proto.graph), version, g)
     for result in converted:
         if kind := forbidden_type(result):
             raise HoneError(f"that opset does not allow it on {kind.name.lower()}")
@@ -125,7 +133,7 @@ def _with_raw_data(graph: onnx.GraphProto) -> ir.Graph:
     return ir.serde.deserialize_graph(graph)
 
 
-def _splice(node: Node, converted: ir.Graph, version: int, names: Names) -> list[Node]:
+def _splice(node: Node, converted: ir.Graph, version: int, g: Editor) -> list[Node]:
     """Put the converted nodes in the place of the node."""
     graph = node.graph
     assert graph is not None
@@ -142,24 +150,23 @@ def _splice(node: Node, converted: ir.Graph, version: int, names: Names) -> list
             new.attributes.add(ir.AttrTensor("value", array_tensor(attribute(new, "value").numpy())))
         for index, value in enumerate(new.inputs):
             if value is not None and value.name in outer:
-                set_input(new, index, outer[value.name])
+                g.set_input(new, index, outer[value.name])
     for value in (*added, *(value for new in nodes for value in new.outputs if value.name and value not in results)):
-        value.name = names.fresh(f"{label(node)}_converted")
+        value.name = g.value_names.fresh(f"{label(node)}_converted")
     for value in added:
         value.const_value = value.const_value and array_tensor(value.const_value.numpy())
         graph.initializers.add(value)
     successor = next((new for new in nodes if new.op_type == node.op_type), nodes[-1])
     successor.name, successor.doc_string = node.name, node.doc_string
     successor.metadata_props.update(node.metadata_props)
-    node.prepend(nodes)
+    g.insert(nodes, before=node)
     for result, old in results.items():
         hand_over(old, result, old.name)
         result.type, result.shape = old.type, old.shape
         result.meta.update(old.meta)
         set_facts(result, facts(old))
         old.replace_all_uses_with(result, replace_graph_outputs=True)
-    detach(node)
-    graph.remove(node)
+    g.remove(node)
     return nodes
 
 
@@ -176,9 +183,11 @@ def _keep_old_sampling(resize: Node, may_shrink: bool) -> None:
         resize.attributes.add(ir.AttrString("nearest_mode", "ceil" if shrinks else "floor"))
 
 
-def suggest_opsets(model: ir.Model, journal: Journal) -> None:
+@graph_pass(exactness=None)
+def suggest_opsets(g: Editor) -> None:
     """Say what a later opset would gain, for the patterns that are still there."""
-    left = {label(node) for node in walk(model.graph)} if journal.wanted_ops else set()
+    model, journal = g.model, g.journal
+    left = {label(node) for node in walk(model.graph)} if journal.wanted_ops and g.options.level else set()
     for op_type, places in sorted(journal.wanted_ops.items()):
         version = first_opset_with(op_type, model.opset_imports.get("", 0))
         if version and (count := len(places & left)):

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import onnx_ir as ir
 
 from onnx_hone.errors import HoneError, suggestion
 from onnx_hone.graph.declared import proved_shape
-from onnx_hone.graph.edges import detach, use_count
+from onnx_hone.graph.edges import use_count
 from onnx_hone.graph.initializers import drop_unread_initializers
-from onnx_hone.graph.nodes import values, walk
-from onnx_hone.rewrite.journal import Journal
+from onnx_hone.graph.nodes import values
+from onnx_hone.rewrite.editor import Editor
+from onnx_hone.rewrite.passes import graph_pass
+from onnx_hone.rewrite.rule import EXACT
 
 
-def choose_outputs(model: ir.Model, names: Sequence[str], journal: Journal) -> None:
-    graph = model.graph
+@graph_pass("outputs", exactness=EXACT)
+def choose_outputs(g: Editor) -> None:
+    model, graph, names, journal = g.model, g.model.graph, g.options.outputs, g.journal
     everywhere = [value for value in values(graph) if value.name]
     known = {value.name or "": value for value in everywhere if value.graph is graph}
     for name in names:
@@ -30,15 +31,13 @@ def choose_outputs(model: ir.Model, names: Sequence[str], journal: Journal) -> N
             journal.warn(f"The rank of the output '{name}' is not known, so onnx.checker rejects the model.")
     graph.outputs[:] = [known[name] for name in dict.fromkeys(names)]
     # The rest goes here and not by a rule, so that the baseline loses it too: it may be what no runtime can run.
-    dead = []
-    for node in reversed(graph):
+    before = len(graph)
+    for node in list(reversed(graph)):
         if not any(map(use_count, node.outputs)):
-            dead.append(node)
-            for inner in walk([node]):
-                detach(inner)
-    graph.remove(dead)
+            g.remove(node)
     drop_unread_initializers(graph)
-    journal.changes.append(f"--outputs: the model ends at {', '.join(dict.fromkeys(names))}; {len(dead)} nodes went.")
+    ends = ", ".join(dict.fromkeys(names))
+    journal.changes.append(f"--outputs: the model ends at {ends}; {before - len(graph)} nodes went.")
 
 
 def _why_unknown(name: str, model: ir.Model, everywhere: list[ir.Value]) -> str:

@@ -6,20 +6,19 @@ import json
 from typing import Any
 
 import onnx_ir as ir
-from onnx_ir import Graph, Node, Value
+from onnx_ir import Node, Value
 
 from onnx_hone.analysis.quantization import Quantization
-from onnx_hone.analysis.shapes.infer import infer_model
 from onnx_hone.errors import HoneError, Unproved
 from onnx_hone.graph import edges
 from onnx_hone.graph.facts import is_float, maybe_shape
 from onnx_hone.graph.initializers import register_constants
-from onnx_hone.graph.names import Names, value_names
 from onnx_hone.graph.nodes import DQ, Q, inputs, op, operand
 from onnx_hone.interface.channels import new_layout
-from onnx_hone.options import Options
+from onnx_hone.rewrite.editor import Editor
 from onnx_hone.rewrite.journal import Bridge, Journal
-from onnx_hone.rewrite.naming import hand_over
+from onnx_hone.rewrite.passes import graph_pass
+from onnx_hone.rewrite.rule import EXACT
 from onnx_hone.rules.layout.perms import Perm
 
 METADATA_PREFIX = "quantized_io"
@@ -30,31 +29,30 @@ class _StaysFloat(Exception):
     """Says why an input or an output is left as it is."""
 
 
-def quantize_io(model: ir.Model, options: Options, journal: Journal) -> None:
-    """Remove the Q behind each input and the DQ in front of each output of a model with fresh facts."""
-    graph = model.graph
+@graph_pass("quantized_io", exactness=EXACT)
+def quantize_io(g: Editor) -> None:
+    """Remove the Q behind each input and the DQ in front of each output."""
+    model, graph, journal = g.model, g.model.graph, g.journal
     fed = [value for value in graph.inputs if not value.is_initializer()]
     readers = (reader for value in fed for reader in value.consumers())
     if {Q, DQ}.isdisjoint(map(op, (*readers, *(value.producer() for value in graph.outputs)))):
         raise HoneError(
             "--quantized-io needs a Q behind an input or a DQ in front of an output, and the model has none"
         )
-    names = value_names(model)
     for is_input, interface in ((True, fed), (False, dict.fromkeys(graph.outputs))):
         for value in filter(is_float, interface):
             name = value.name or ""
             try:
-                quantization = _quantize_input(value) if is_input else _quantize_output(value, graph, names)
+                quantization = (_quantize_input if is_input else _quantize_output)(value, g)
             except _StaysFloat as reason:
                 journal.warn(f"{'Input' if is_input else 'Output'} '{name}' stays float: {reason}.")
             else:
-                layout = new_layout(name, len(maybe_shape(value) or ()), options)
+                layout = new_layout(name, len(maybe_shape(value) or ()), g.options)
                 _record(name, is_input, quantization, layout, model, journal)
-    register_constants(graph, names)
-    infer_model(model)
+    register_constants(graph, g.value_names)
 
 
-def _quantize_input(value: Value) -> Quantization:
+def _quantize_input(value: Value, g: Editor) -> Quantization:
     readers = [reader for reader in value.consumers() if op(reader) not in ("Shape", "Size")]
     if value.is_graph_output() or not readers or any(op(q) != Q or q.inputs[0] is not value for q in readers):
         raise _StaysFloat("not only a Q reads it" if readers else "no Q reads it")
@@ -65,24 +63,21 @@ def _quantize_input(value: Value) -> Quantization:
     for q in readers:
         codes = q.outputs[0]
         if codes.is_graph_output():
-            assert q.graph is not None
-            _replace_output(q.graph, codes, _copy_of(value, q))
-        for reader, index in codes.uses():
-            edges.set_input(reader, index, value)
-        _remove_if_unread(q)
+            g.take_over_output(codes, _copy_of(value, q, g))
+        g.take_over_readers(codes, value)
+        _remove_if_unread(q, g)
     return quantization
 
 
-def _quantize_output(value: Value, graph: Graph, names: Names) -> Quantization:
+def _quantize_output(value: Value, g: Editor) -> Quantization:
     dq = value.producer()
     if dq is None or op(dq) != DQ:
         raise _StaysFloat("no DQ makes it")
     quantization, codes = _parameters(dq), operand(dq)
     if codes.producer() is None or codes.is_graph_output():  # Its own name is taken.
-        codes = _copy_of(codes, dq)
-    _replace_output(graph, value, codes)
-    value.name = names.fresh(f"{value.name}_dequantized")
-    _remove_if_unread(dq)
+        codes = _copy_of(codes, dq, g)
+    g.take_over_output(value, codes, g.value_names.fresh(f"{value.name}_dequantized"))
+    _remove_if_unread(dq, g)
     return quantization
 
 
@@ -96,27 +91,21 @@ def _parameters(node: Node) -> Quantization:
     return quantization
 
 
-def _copy_of(value: Value, place: Node) -> Value:
-    identity = Node("", "Identity", [value], version=None if place.domain else place.version)
-    place.prepend(identity)
+def _copy_of(value: Value, place: Node, g: Editor) -> Value:
+    """It stands in the graph of `place`, which may be a subgraph."""
+    identity = Node("", "Identity", [value], version=g.opset or None)
+    g.insert([identity], before=place)
     identity.outputs[0].type = value.type
     return identity.outputs[0]
 
 
-def _replace_output(graph: Graph, old: Value, new: Value) -> None:
-    """The new value takes the old one's place, name, declared shape and notes."""
-    hand_over(old, new, old.name)
-    new.shape = old.shape
-    graph.outputs[:] = [new if value is old else value for value in graph.outputs]
-
-
-def _remove_if_unread(node: Node | None) -> None:
+def _remove_if_unread(node: Node | None, g: Editor) -> None:
     if node is not None and node.graph is not None and not any(map(edges.use_count, node.outputs)):
         sources = [value.producer() for value in inputs(node)]
-        node.graph.remove(node, safe=True)
+        g.remove(node)
         for source in sources:
             if op(source) == "Constant":
-                _remove_if_unread(source)
+                _remove_if_unread(source, g)
 
 
 def _as_json(quantization: Quantization, layout: Perm) -> dict[str, Any]:

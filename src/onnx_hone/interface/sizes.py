@@ -17,17 +17,20 @@ from onnx_hone.graph.facts import maybe_shape
 from onnx_hone.graph.nodes import inputs, label, values
 from onnx_hone.interface.branches import drop_impossible_branches
 from onnx_hone.options import Options
-from onnx_hone.rewrite.journal import Journal
+from onnx_hone.rewrite.editor import Editor
+from onnx_hone.rewrite.passes import graph_pass
+from onnx_hone.rewrite.rule import EXACT
 
 # A dimension that has a name is known by it, and any other by its value and axis.
 Key = str | tuple[Value, int]
 
 
-def sets_sizes(options: Options) -> bool:
-    return bool(options.dims or options.denotations or options.input_shapes)
+_SIZE_OPTIONS = ("dims", "denotations", "input_shapes")
 
 
-def fix_sizes(model: ir.Model, options: Options, journal: Journal) -> None:
+@graph_pass(*_SIZE_OPTIONS, exactness=EXACT)
+def fix_sizes(g: Editor) -> None:
+    model, options, journal = g.model, g.options, g.journal
     sensible = [node for node in model.graph if not fails_shape_inference(node)]
     chosen: dict[Key, tuple[int, str]] = {}
     for value, axis, size, flag in _requests(model, options):
@@ -53,7 +56,7 @@ def fix_sizes(model: ir.Model, options: Options, journal: Journal) -> None:
         given = " and ".join(str(proved_shape(value)) for value in inputs(node) if maybe_shape(value) is not None)
         raise HoneError(f"{flags}: the {node.op_type} '{label(node)}' cannot run then, on inputs of the shapes {given}")
     journal.changes.append(f"Fixed sizes: {flags or 'none was free'}")
-    if count := drop_impossible_branches(model, options):
+    if count := drop_impossible_branches(g):
         journal.changes.append(f"{count} If nodes lost a branch that cannot run at these sizes.")
 
 
@@ -99,9 +102,10 @@ def _require_known(name: str, known: Sequence[str], flag: str, one: str, many: s
         raise HoneError(f"{flag}: the model has no {one} '{name}'. Its {many}: {listed}")
 
 
-def narrow_outputs(model: ir.Model) -> None:
+@graph_pass(*_SIZE_OPTIONS, "input_values", exactness=None)
+def narrow_outputs(g: Editor) -> None:
     """Declare the output sizes that follow from the fixed inputs."""
-    for value in model.graph.outputs:
+    for value in g.model.graph.outputs:
         proved = maybe_shape(value)
         if proved is None or (value.shape is not None and len(value.shape) != len(proved)):
             continue

@@ -19,7 +19,7 @@ from onnx_hone.rules.layout.cost import transposed_elements
 
 
 def census(model: ir.Model, path: object, size: int | None) -> dict[str, Any]:
-    """Of a model with fresh facts, which takes `size` bytes at `path`."""
+    """Of a model, which takes `size` bytes at `path`."""
     nodes = [node for node in walk(model.graph) if node.domain != CARRIED]
     operators = Counter(map(op, nodes))
     weights: Counter[str] = Counter()

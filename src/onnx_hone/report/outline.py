@@ -46,6 +46,7 @@ def outline(report: Report) -> list[Section]:
         _operators(models),
         _totals(models),
         _rules(report.get("rules", [])),
+        *map(_why, report.get("why", [])),
         _pairs(report.get("pairs", [])),
         *_placement(report),
         Section("Changes", report["changes"]),
@@ -103,6 +104,20 @@ def _rules(rules: list[Report]) -> Section:
         for r in rules
     ]
     return Section("Rules", columns=["Rule", "Class", ">Fired", ">Cost"][:width], rows=rows)
+
+
+def _why(asked: Report) -> Section:
+    groups: dict[tuple[str, str], list[str]] = {}
+    for decline in asked["declined"]:
+        groups.setdefault((decline["op"], decline["reason"]), []).append(decline["node"])
+    if asked["idle"]:
+        line = f"It did not run: {asked['idle']}."
+    elif groups or asked["fired"]:
+        line = f"It fired {plural(asked['fired'], 'time')}, and left {plural(len(asked['declined']), 'node')}."
+    else:
+        line = f"It was never tried: no {' or '.join(asked['operators']) or 'suitable'} node was there in its turn."
+    rows = [Row([name, f"{len(nodes):,}", nodes[0], reason], nodes) for (name, reason), nodes in groups.items()]
+    return Section(f"Why {asked['rule']}", [line], ["Operator", ">Nodes", "Such as", "Reason"], rows)
 
 
 def _pairs(pairs: list[Report]) -> Section:

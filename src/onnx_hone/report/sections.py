@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from onnx_hone import __version__
+from onnx_hone.options import FLAGS, Options
+from onnx_hone.pipeline import catalog
 from onnx_hone.report import Report
 from onnx_hone.report.words import DB_LIMIT
-from onnx_hone.rewrite.journal import Journal, Rewrite
+from onnx_hone.rewrite.journal import Journal, Step
+from onnx_hone.rewrite.passes import Pass
+from onnx_hone.rewrite.rule import Rule
+from onnx_hone.version import __version__
 
 if TYPE_CHECKING:
     from onnx_hone.running.compare import Difference
@@ -42,15 +48,15 @@ def decibels(value: float) -> float:
 
 
 def rules_section(journal: Journal, costs: dict[str, float]) -> list[Report]:
-    by_rule: dict[str, list[Rewrite]] = {}
+    by_rule: dict[str, list[Step]] = {}
     for rewrite in journal.rewrites:
-        by_rule.setdefault(rewrite.rule.name, []).append(rewrite)
+        by_rule.setdefault(rewrite.author.name, []).append(rewrite)
     return [
         {
             "name": name,
-            "group": rewrites[0].rule.group,
-            "class": str(rewrites[0].rule.exactness),
-            "summary": rewrites[0].rule.summary,
+            "group": rewrites[0].author.group,
+            "class": str(rewrites[0].author.exactness),
+            "summary": rewrites[0].author.summary,
             "count": len(rewrites),
             "nodes": [rewrite.node for rewrite in rewrites],
             "cost_db": decibels(costs[name]) if name in costs else None,
@@ -90,18 +96,44 @@ def verification_section(findings: Findings | None) -> Report:
     section["outputs"] = [difference_section(d) | {"equal": d not in verdict.rejected} for d in verdict.outputs]
     section["steps"] = verdict.steps
     if culprit := findings.culprit:
-        name = culprit.rule.name
-        section["culprit"] = {"rule": name, "node": culprit.node, "op": culprit.op, "flag": f"--skip {name}"}
+        section["culprit"] = _culprit_section(culprit)
     if findings.reference:
         section["reference"] = dict(zip(("before_db", "after_db"), map(decibels, findings.reference), strict=True))
     return section
 
 
+def _culprit_section(step: Step) -> Report:
+    """The `flag` avoids the step. That of a flag's own pass is the flag to leave out."""
+    author = step.author
+    own = [FLAGS[name].name for name in author.options] if isinstance(author, Pass) else []
+    return {"rule": author.name, "node": step.node, "op": step.op, "flag": " or ".join(own) or f"--skip {author.name}"}
+
+
+def _blame(culprit: Report) -> str:
+    advice = "Pass {flag}" if culprit["flag"].startswith("--skip") else "Leave out {flag}"
+    cause = (
+        "The rule {rule} first changes it, at node '{node}' ({op})" if culprit["node"] else "The pass {rule} changes it"
+    )
+    return f". {cause}. {advice}".format_map(culprit)
+
+
+def why_section(journal: Journal, options: Options) -> list[Report]:
+    fired = Counter(step.author.name for step in journal.steps)
+    return [
+        {
+            "rule": rule.name,
+            "operators": sorted(rule.ops) if isinstance(rule, Rule) else [],
+            "idle": catalog.why_idle(rule, options),
+            "fired": fired[rule.name],
+            "declined": [asdict(decline) for decline in journal.declines[rule.name].values()],
+        }
+        for rule in catalog.rules_named(options.why, options)
+    ]
+
+
 def verification_failures(section: Report, strict: bool, min_db: float | None) -> list[str]:
     if section["status"] == "failed":
-        blame = ""
-        if culprit := section["culprit"]:
-            blame = ". The rule {rule} first changes it, at node '{node}' ({op}). Pass {flag}".format_map(culprit)
+        blame = _blame(section["culprit"]) if section["culprit"] else ""
         return [f"The results differ: {section['reason']}{blame}"]
     if section["status"] == "not verified" and (strict or min_db is not None):
         return [f"Not verified, which {'--strict' if strict else '--min-db'} does not accept: {section['reason']}"]

@@ -14,6 +14,7 @@ from onnx_hone.report.outline import Row, Section, headline, outline
 from onnx_hone.report.words import printable
 
 if TYPE_CHECKING:
+    from onnx_hone.rewrite.passes import Pass
     from onnx_hone.rewrite.rule import Rule
 
 _MOST_ROWS = 64
@@ -27,10 +28,11 @@ def print_report(report: Report) -> None:
     console.print(Text(printable(headline(report)), "bold green" if report["ok"] else "bold red"), soft_wrap=True)
 
 
-def print_rules(rules: Iterable[Rule]) -> None:
+def print_rules(rules: Iterable[Rule | Pass]) -> None:
     groups: dict[str, list[Row]] = {}
     for rule in rules:
-        groups.setdefault(rule.group, []).append(Row([rule.name, str(rule.level), rule.exactness, rule.summary]))
+        cells = [rule.name, str(rule.level), str(rule.exactness), rule.summary]
+        groups.setdefault(rule.group, []).append(Row(cells))
     console = _console()
     for name, rows in groups.items():
         _print(console, Section(name, columns=["Rule", ">Level", "Class", "What it does"], rows=rows))

@@ -1,1 +1,1 @@
-"""The rule decorator, the worklist driver, and the one class that edits graphs."""
+"""Rules and passes, the one editor through which they change a graph, and the driver that applies rules."""

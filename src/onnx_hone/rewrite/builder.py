@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 import onnx
@@ -15,14 +15,14 @@ from onnx_hone.analysis.shapes.infer import infer
 from onnx_hone.errors import Unproved, require
 from onnx_hone.graph import edges
 from onnx_hone.graph.facts import Array, byte_size, dtype, is_constant, set_constant
-from onnx_hone.graph.nodes import OLDER_NAMES, label, values, walk
+from onnx_hone.graph.nodes import OLDER_NAMES, values, walk
 from onnx_hone.graph.schemas import Signature, signature, signature_of
 from onnx_hone.options import Options
 from onnx_hone.rewrite.constants import ConstantPool, array_tensor, computed_tensor, new_constant
-from onnx_hone.rewrite.edit import Draft
-from onnx_hone.rewrite.journal import Journal
+from onnx_hone.rewrite.edit import Draft, Notes
 from onnx_hone.rewrite.kernels import Kernels
 from onnx_hone.rewrite.rounding import RoundingGuard
+from onnx_hone.rewrite.target import Form, TargetDescription
 
 T = TypeVar("T")
 
@@ -30,19 +30,30 @@ _LEAST_GROWTH_LIMIT = 64 * 1024
 
 
 class Builder:
-    def __init__(self, model: ir.Model, options: Options, journal: Journal) -> None:
-        self.model, self.options, self.journal = model, options, journal
-        self.opset: int = model.opset_imports.get("", 0)
+    def __init__(self, model: ir.Model, options: Options, target: TargetDescription) -> None:
+        self.model, self.options, self.target = model, options, target
         self.constants = ConstantPool()
-        # How many bytes one rewrite may add to the file: 64 KiB, or 1% of the weights if that is more.
-        weights = sum(byte_size(value) for value in values(model.graph) if is_constant(value))
-        self.growth_limit: int = max(_LEAST_GROWTH_LIMIT, weights // 100)
         self.erased: dict[Node, None] = {}
+        self.edit_count = 0
         self._drafts: list[Draft] = []
+        self._notes = Notes()
         self._visited: Node | None = None
         self._memos: dict[Hashable, Any] = {}
         self._rounding = RoundingGuard(model)
-        self._kernels = Kernels(walk(model.graph))
+
+    @property
+    def opset(self) -> int:
+        return self.model.opset_imports.get("", 0)
+
+    @functools.cached_property
+    def growth_limit(self) -> int:
+        """How many bytes one rewrite may add to the file: 64 KiB, or 1% of the weights if that is more."""
+        weights = sum(byte_size(value) for value in values(self.model.graph) if is_constant(value))
+        return max(_LEAST_GROWTH_LIMIT, weights // 100)
+
+    @functools.cached_property
+    def _kernels(self) -> Kernels:
+        return Kernels(walk(self.model.graph), self.target.has_kernel)
 
     def __getattr__(self, op_type: str) -> Callable[..., Value]:
         """`g.Add(a, b)` is `g.op("Add", a, b)`."""
@@ -132,7 +143,7 @@ class Builder:
         return added_bytes - freed <= self.growth_limit
 
     def may_round(self, value: Value) -> bool:
-        """Whether the value's last bit may change. The rewriter asks this of the values that a rule replaces."""
+        """Whether the value's last bit may change. The editor asks this of the values that a rule replaces."""
         return self._rounding.allows([value])
 
     def memo(self, key: Hashable, make: Callable[[], T]) -> T:
@@ -141,17 +152,31 @@ class Builder:
             self._memos[key] = make()
         return self._memos[key]
 
-    def want(self, op_type: str) -> None:
-        """Give up on the rule for lack of this operator, and note what a later opset would gain."""
-        assert self._visited is not None
-        self.journal.wanted_ops[op_type].add(label(self._visited))
-        raise Unproved
+    def prefers(self, form: Form) -> bool:
+        return form in self.target.preferred_forms
+
+    def tell(self, sentence: str) -> None:
+        """Say this among the report's changes, if the replacement is taken."""
+        self._notes.changes.append(sentence)
+
+    def report(self, key: str, entries: Iterable[Any]) -> None:
+        """Add these JSON values to a list of the report, if the replacement is taken."""
+        self._notes.details.extend((key, entry) for entry in entries)
+
+    def annotate(self, node: Node, key: str, text: str) -> None:
+        """Store this in a node's metadata, if the replacement is taken."""
+        self._notes.metadata.append((node, key, text))
+
+    def want(self, op_type: str) -> NoReturn:
+        """Give up on the rule for lack of this operator. The report says what a later opset would gain."""
+        self._notes.wanted_ops.append(op_type)
+        raise Unproved(f"opset {self.opset} has no {op_type}")
 
     def _draft(self, node: Node, origin: Node | None = None) -> Sequence[Value]:
         assert self._visited is not None
         self._drafts.append(Draft(node, origin))
         infer(node)
-        require(self._kernels.allow(node, self._visited))
+        require(self._kernels.allow(node, self._visited), "the back end has no kernel for a node that it would add")
         return node.outputs
 
     def _placed(

@@ -17,22 +17,40 @@ from onnx_hone.graph.kinds import CONTROL_FLOW
 from onnx_hone.graph.nodes import label, op
 from onnx_hone.rewrite.edit import Edit
 from onnx_hone.rewrite.editor import Editor
+from onnx_hone.rewrite.journal import Journal
+from onnx_hone.rewrite.passes import Pass
 from onnx_hone.rewrite.rule import ANY, Rule
 
 _REWRITES_PER_NODE = 50
 _SPARE_REWRITES = 5000
 
 
-def run(g: Editor, rules: Sequence[Rule], finished: Sequence[Rule] = ()) -> None:
-    """Apply the rules until none fires. `finished` are those of them that have nothing to do on the graph as it is.
+def run(g: Editor, stage: Sequence[Rule | Pass], finished: Sequence[Rule | Pass] = ()) -> None:
+    """Apply the rules until none fires, then the passes, and start again if one of those edits.
 
-    A rule may look further than the neighbours that an edit queues, so the last sweep is one without an edit.
+    `finished` are the rules that have nothing to do on the graph as it is. A rule may look further than the neighbours
+    that an edit queues, so the last sweep is one without an edit.
     """
-    cap = len(g.journal.rewrites) + _REWRITES_PER_NODE * len(g.begin_sweep()) + _SPARE_REWRITES
-    by_op, done = _RulesByOp(rules), set(map(id, finished))
-    first_visit = _RulesByOp([rule for rule in rules if id(rule) not in done])
-    while _Sweep(g, by_op, first_visit, cap).run():
+    cap = len(g.journal.steps) + _REWRITES_PER_NODE * len(g.begin_sweep()) + _SPARE_REWRITES
+    rules, done = [rule for rule in stage if isinstance(rule, Rule)], set(map(id, finished))
+    by_op, first_visit = _RulesByOp(rules), _RulesByOp([rule for rule in rules if id(rule) not in done])
+    while _Sweep(g, by_op, first_visit, cap).run() or _run_passes(g, stage, cap):
         first_visit = by_op
+
+
+def _run_passes(g: Editor, stage: Sequence[Rule | Pass], cap: int) -> bool:
+    before = g.edit_count
+    for graph_pass in stage:
+        if isinstance(graph_pass, Pass):
+            g.run(graph_pass)
+    _require_progress(g.journal, cap)
+    return g.edit_count > before
+
+
+def _require_progress(journal: Journal, cap: int) -> None:
+    if len(journal.steps) > cap:
+        names = [name for name, _ in Counter(step.author.name for step in journal.steps[-200:]).most_common(4)]
+        raise HoneError(f"these rules undo each other without end: {', '.join(names)}. Try --skip {names[0]}")
 
 
 class _RulesByOp(dict[str, list[Rule]]):
@@ -57,13 +75,13 @@ class _Sweep:
         self._serial = itertools.count(1)
 
     def run(self) -> bool:
-        g, before = self._g, len(self._g.journal.rewrites)
+        g, before = self._g, self._g.edit_count
         while self._heap and not g.journal.is_exhausted:
             _, node = heapq.heappop(self._heap)
             self._queued.remove(node)
             if node not in g.erased:
                 self._visit(node)
-        return len(g.journal.rewrites) > before
+        return g.edit_count > before
 
     def _visit(self, node: Node) -> None:
         if node in self._stale:
@@ -74,9 +92,7 @@ class _Sweep:
             except (HoneError, MemoryError):
                 raise
             except Exception as error:  # The node is left as it is, which is always right.
-                failure = f"rule {rule.name} failed on node '{label(node)}' and left it: {error!r}"
-                if failure not in self._g.journal.failures:
-                    self._g.journal.failures.append(failure)
+                self._g.journal.note_failure(rule, label(node), error)
                 continue
             if edit is not None:
                 return self._follow(node, edit)
@@ -94,10 +110,7 @@ class _Sweep:
                     self._queue(reader, stale=True)
 
     def _follow(self, node: Node, edit: Edit) -> None:
-        rewrites = self._g.journal.rewrites
-        if len(rewrites) > self._cap:
-            names = [name for name, _ in Counter(rewrite.rule.name for rewrite in rewrites[-200:]).most_common(4)]
-            raise HoneError(f"these rules undo each other without end: {', '.join(names)}. Try --skip {names[0]}")
+        _require_progress(self._g.journal, self._cap)
         for born in edit.born:
             self._places[born] = (self._places[node][0], next(self._serial))
             self._queue(born)

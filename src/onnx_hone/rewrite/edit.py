@@ -1,8 +1,9 @@
-"""What passes between the builder, the rewriter and the driver."""
+"""What passes between the builder, the editor and the driver."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from onnx_ir import Graph, Node, Value
 
@@ -13,6 +14,19 @@ class Draft:
 
     node: Node
     origin: Node | None = None
+
+
+@dataclass
+class Notes:
+    """What a rule has to say beside its replacement. It counts only if that is taken."""
+
+    changes: list[str] = field(default_factory=list)
+    details: list[tuple[str, Any]] = field(default_factory=list)
+    metadata: list[tuple[Node, str, str]] = field(default_factory=list)
+    wanted_ops: list[str] = field(default_factory=list)  # These count if it is not.
+
+    def __bool__(self) -> bool:
+        return bool(self.changes or self.details or self.metadata or self.wanted_ops)
 
 
 @dataclass

@@ -1,45 +1,84 @@
-"""The one class that edits graphs. An edit is made, shown to the guards, and then kept or undone."""
+"""The one class that edits graphs, for rules and passes alike. It records each edit and keeps the facts fresh.
+
+A replacement is made, shown to the guards, and then kept or undone. A pass that changes what a model takes or returns
+also edits in place, which no guard judges.
+"""
 
 from __future__ import annotations
 
+import functools
 import gc
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import onnx_ir as ir
-from onnx_ir import Graph, Node, Value
+from onnx_ir import DataType, Graph, Node, Value
 
-from onnx_hone.analysis.shapes.infer import infer_model
+from onnx_hone.analysis.shapes.infer import infer, infer_model
 from onnx_hone.errors import HoneError, Unproved
 from onnx_hone.graph import edges
-from onnx_hone.graph.facts import SMALL_BYTES, byte_size, constant, is_constant, is_float
+from onnx_hone.graph.facts import Array
 from onnx_hone.graph.initializers import register_constants
-from onnx_hone.graph.names import node_names, value_names
-from onnx_hone.graph.nodes import inputs, label, op, walk
+from onnx_hone.graph.names import Names, node_names, value_names
+from onnx_hone.graph.nodes import label, op, walk
 from onnx_hone.graph.order import sort
 from onnx_hone.options import Options
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.edit import Draft, Edit
+from onnx_hone.rewrite.constants import array_tensor, new_constant
+from onnx_hone.rewrite.edit import Edit, Notes
 from onnx_hone.rewrite.guards import TargetGuard, UnitGuard, divides_by_constant_zero
-from onnx_hone.rewrite.journal import Journal, Rewrite
-from onnx_hone.rewrite.naming import name_nodes, name_values
+from onnx_hone.rewrite.journal import Decline, Journal, Step
+from onnx_hone.rewrite.naming import hand_over, name_nodes, name_values
+from onnx_hone.rewrite.passes import Pass
 from onnx_hone.rewrite.rounding import RoundingGuard
-from onnx_hone.rewrite.rule import ROUNDING, Answer, Rule
+from onnx_hone.rewrite.rule import ROUNDING, Replacement, Rule, RuleFunction
+from onnx_hone.rewrite.target import TargetDescription
+from onnx_hone.rewrite.transaction import Transaction, replaced_values, undo
 
 _MANY_NODES = 10_000
-# The opsets from which Identity takes more than tensors.
-_FIRST_IDENTITY: dict[type, int] = {ir.SequenceType: 14, ir.OptionalType: 16}
+_NO_MATCH = "the nodes around it do not have the form that the rule looks for"
 
 
 class Editor(Builder):
-    def __init__(self, model: ir.Model, options: Options, journal: Journal) -> None:
-        """The model must have fresh facts, and has them again after `settle`."""
-        super().__init__(model, options, journal)
-        self._value_names = value_names(model)
-        self._node_names = node_names(model)
-        self._target = TargetGuard(options)
-        self._is_settled = True
-        self._nodes: list[Node] | None = None
+    def __init__(
+        self,
+        model: ir.Model,
+        options: Options | None = None,
+        journal: Journal | None = None,
+        target: TargetDescription | None = None,
+    ) -> None:
+        """The model must have fresh facts."""
+        super().__init__(model, options or Options(), target or TargetDescription())
+        self.journal = journal or Journal()
+        self._target_guard = TargetGuard(self.target, self.options)
         self._units = UnitGuard([])
+        self._nodes: list[Node] | None = None  # None until the guards have seen the graph as it is.
+        self._pass: Pass | None = None
+        self._is_settled, self._is_edited_in_place = True, False
+
+    @functools.cached_property
+    def value_names(self) -> Names:
+        return value_names(self.model)
+
+    @functools.cached_property
+    def _node_names(self) -> Names:
+        return node_names(self.model)
+
+    def run(self, graph_pass: Pass) -> None:
+        """Run a pass, unless it would edit and the journal's limit is reached."""
+        if graph_pass.exactness is not None and self.journal.is_exhausted:
+            return
+        outer, self._pass = self._pass, graph_pass
+        graph_pass.function(self)
+        self._pass = outer
+        self.settle()
+        # The pass of a flag may also have changed types and attributes, which takes no method here.
+        if graph_pass.exactness is not None and (self._is_edited_in_place or graph_pass.options):
+            self.journal.steps.append(Step(graph_pass))
+            self.edit_count += 1
+            sort(self.model.graph)
+            infer_model(self.model)
+            self._is_edited_in_place, self._nodes = False, None
 
     def begin_sweep(self) -> list[Node]:
         """All nodes in the order to visit them, with fresh facts."""
@@ -64,144 +103,82 @@ class Editor(Builder):
         for graph, nodes in by_graph.items():
             graph.remove(nodes)
         self.erased.clear()
-        register_constants(self.model.graph, self._value_names)
+        register_constants(self.model.graph, self.value_names)
         try:
             sort(self.model.graph)
         except ValueError as error:
-            own = {rewrite.rule.name for rewrite in self.journal.rewrites if rewrite.rule in self.options.rules}
+            own = {step.author.name for step in self.journal.steps if step.author in self.options.rules}
             suspects = f" Suspect {' or '.join(sorted(own))}" if own else ""
             raise HoneError(f"a rule made a value depend on itself.{suspects}") from error
         infer_model(self.model)
         self._is_settled, self._nodes = True, None
 
+    # Replacements, which the guards judge.
+
     def attempt(self, rule: Rule, node: Node) -> Edit | None:
         """Ask the rule about the node, and make its edit if the guards allow."""
-        self._visited = node
+        return self._attempt(rule, node, rule.function)
+
+    def rewrite(self, node: Node, build: Callable[[], Replacement]) -> bool:
+        """For a pass: draft a replacement as a rule at this node would, and make the edit if the guards allow."""
+        assert self._pass is not None
+        if self._nodes is None:
+            self.begin_sweep()
+        return not self.journal.is_exhausted and self._attempt(self._pass, node, lambda *_: build()) is not None
+
+    def _attempt(self, author: Rule | Pass, node: Node, function: RuleFunction) -> Edit | None:
+        self._visited, reason = node, _NO_MATCH
         try:
-            answer = rule.function(node, self)
-            replaced = None if answer is None else _pairs(node, answer)
-        except Unproved:
-            replaced = None
-        except BaseException:
-            self._discard_drafts()
-            raise
-        if replaced is not None:
-            edit = self._apply(node, replaced)
-            if edit is not None and self._is_allowed(rule, edit):
-                self.journal.rewrites.append(Rewrite(rule, label(node), op(node)))
-                self._keep(node, edit)
-                return edit
-            if edit is not None:
-                self._undo(edit)
-        if self._drafts:
-            self._discard_drafts()
+            answer = function(node, self)
+            if answer is not None:
+                return self._replace(author, node, replaced_values(node, answer))
+        except Unproved as declined:
+            reason = str(declined) or reason
+        finally:
+            if self._drafts or self._notes:
+                self._discard_drafts(node)
+        if self.journal.declines and author.name in self.journal.declines:
+            self.journal.declines[author.name][node] = Decline(label(node), op(node), reason)
         return None
 
-    def _discard_drafts(self) -> None:
+    def _replace(self, author: Rule | Pass, node: Node, replaced: dict[Value, Value]) -> Edit:
+        edit = Transaction(self._drafts, self.erased, self.opset).apply(node, replaced)
+        if edit is None:
+            raise Unproved("its replacement would change nothing")
+        if objection := self._objection(author, edit):
+            undo(edit)
+            raise Unproved(objection)
+        self.journal.steps.append(Step(author, label(node), op(node)))
+        self.journal.declines.get(author.name, {}).pop(node, None)
+        self._keep(node, edit)
+        return edit
+
+    def _objection(self, author: Rule | Pass, edit: Edit) -> str | None:
+        if author.exactness == ROUNDING and not self._rounding.allows_edit(edit):
+            return "it would round a value that reaches a step, such as a Floor, where the last bit matters"
+        if not self._target_guard.allows(author, edit.born, edit.dead):
+            return "it would add a node that the target does not support"
+        if any(map(divides_by_constant_zero, (*edit.born, *edit.readers))):
+            return "it would divide integers by a constant 0, which ONNX Runtime refuses to load"
+        if self._units.is_active:
+            nearby = {node for node in self._units.affected(edit.readers, edit.touched) if node not in edit.dead}
+            if author.keeps_units and not self._units.allows(nearby, edit.born, edit.dead):
+                return "it would break a node unit, or leave more operators in float"
+            self._units.note(nearby.union(edit.born))
+        return None
+
+    def _discard_drafts(self, visited: Node) -> None:
         for node in walk(draft.node for draft in self._drafts):
             edges.detach(node)
-        self._drafts.clear()
-
-    def _apply(self, node: Node, replaced: dict[Value, Value]) -> Edit | None:
-        edit = Edit(replaced)
-        drafted = set(walk(draft.node for draft in self._drafts))
-        carriers = self._output_carriers(node, replaced)
-        if carriers is None:
-            return None
-        drafted.update(draft.node for draft in self._drafts)
-        for old, new in replaced.items():
-            for reader, index in old.uses():
-                if reader not in drafted:  # A rule may wrap the value that it replaces.
-                    edges.set_input(reader, index, new)
-                    edit.moved_uses.append((reader, index, old))
-            if old in carriers:
-                graph = old.graph
-                assert graph is not None
-                for _ in range(graph.outputs.count(old)):
-                    index = graph.outputs.index(old)
-                    graph.outputs[index] = carriers[old]
-                    edit.moved_outputs.append((graph, index, old))
-        self._erase_unread([node, *(old.producer() for old in replaced), *(d.node for d in self._drafts)], edit)
-        edit.born = [draft.node for draft in self._drafts if draft.node not in edit.dead]
-        edit.touched += [*replaced, *replaced.values(), *(value for born in edit.born for value in inputs(born))]
-        if edit.moved_uses or edit.moved_outputs or node in edit.dead:
-            return edit
-        self._undo(edit)
-        return None
-
-    def _output_carriers(self, node: Node, replaced: dict[Value, Value]) -> dict[Value, Value] | None:
-        """For each replaced graph output, a value that can take its name. None if the edit would gain nothing."""
-        carriers: dict[Value, Value] = {}
-        for old, new in replaced.items():
-            if not old.is_graph_output():
-                continue
-            producer = new.producer()
-            is_local = producer is not None and (producer.graph or node.graph) is old.graph
-            if is_local and not new.is_graph_output() and new not in carriers.values():
-                carriers[old] = new
-            elif op(old.producer()) == "Constant" or old.graph is not node.graph or old.producer() is None:
-                return None
-            elif new.const_value is not None and self._fits_constant_node(new):
-                tensor = new.const_value if new.name is None else ir.tensor(constant(new), new.dtype)
-                carriers[old] = self._carrier("Constant", [], [ir.AttrTensor("value", tensor)])
-            elif _is_carrier(old.producer(), new):
-                return None
-            elif self.opset >= _FIRST_IDENTITY.get(type(old.type or new.type), 0):
-                carriers[old] = self._carrier("Identity", [new], [])
-            else:
-                return None
-        return carriers
-
-    def _fits_constant_node(self, value: Value) -> bool:
-        """Before opset 9 it holds only floats."""
-        is_cheap = is_constant(value) and (value.name is None or byte_size(value) <= SMALL_BYTES)
-        return is_cheap and (self.opset >= 9 or is_float(value))
-
-    def _carrier(self, op_type: str, operands: list[Value], attributes: list[ir.Attr]) -> Value:
-        node = Node("", op_type, operands, attributes, version=self.opset or None)
-        self._drafts.append(Draft(node))
-        return node.outputs[0]
-
-    def _erase_unread(self, candidates: Iterable[Node | None], edit: Edit) -> None:
-        pending = list(candidates)
-        while pending:
-            node = pending.pop()
-            if node is None or node in edit.dead or not node.outputs or any(map(edges.use_count, node.outputs)):
-                continue
-            for gone in walk([node]):
-                if gone not in edit.dead and gone not in self.erased:
-                    edit.dead[gone] = None
-                    edges.detach(gone)
-                    edit.touched.extend(inputs(gone))
-                    pending.extend(value.producer() for value in inputs(gone))
-
-    def _is_allowed(self, rule: Rule, edit: Edit) -> bool:
-        if rule.exactness == ROUNDING and not self._rounding.allows_edit(edit):
-            return False
-        if not self._target.allows(rule, edit.born, edit.dead):
-            return False
-        if any(map(divides_by_constant_zero, (*edit.born, *edit.readers))):
-            return False
-        if not self._units.is_active:
-            return True
-        nearby = {node for node in self._units.affected(edit.readers, edit.touched) if node not in edit.dead}
-        if rule.keeps_units and not self._units.allows(nearby, edit.born, edit.dead):
-            return False
-        self._units.note(nearby.union(edit.born))
-        return True
-
-    def _undo(self, edit: Edit) -> None:
-        for node in edit.dead:
-            edges.attach(node)
-        for graph, index, old in edit.moved_outputs:
-            graph.outputs[index] = old
-        for reader, index, old in reversed(edit.moved_uses):
-            edges.set_input(reader, index, old)
+        for op_type in self._notes.wanted_ops:
+            self.journal.wanted_ops[op_type].add(label(visited))
+        self._drafts, self._notes = [], Notes()
 
     def _keep(self, node: Node, edit: Edit) -> None:
         self._is_settled = False
+        self.edit_count += 1
         self.erased.update(edit.dead)
-        name_values(node, edit, self._drafts, self._value_names)
+        name_values(node, edit, self._drafts, self.value_names)
         name_nodes(node, edit, self._drafts, self._node_names)
         if edit.born:
             node.prepend(edit.born)
@@ -212,29 +189,73 @@ class Editor(Builder):
         self._rounding.note(edit.born)
         for old, new in edit.replaced.items():
             self._rounding.note_replacement(old, new)
+        self.journal.changes += self._notes.changes
+        for key, entry in self._notes.details:
+            self.journal.details.setdefault(key, []).append(entry)
+        for annotated, key, text in self._notes.metadata:
+            annotated.metadata_props[key] = text
 
+    # Edits in place, for passes.
 
-def _is_carrier(node: Node | None, new: Value) -> bool:
-    """Whether it is already an Identity of this value, or of a constant that this one copies."""
-    if node is None or op(node) != "Identity":
-        return False
-    return node.inputs[0] is new or (is_constant(node.inputs[0]) and is_constant(new))
+    def initializer(self, array: Array, name: str) -> Value:
+        """A new constant of the main graph, with a name like this one."""
+        value = new_constant(array_tensor(array))
+        value.name = self.value_names.fresh(name)
+        self.model.graph.initializers.add(value)
+        return value
 
+    def behind(self, value: Value, op_type: str, *others: Value, domain: str = "", **attributes: Any) -> Value:
+        """The output of a new node that reads the value, placed as early as it can be."""
+        version = self.model.opset_imports.get(domain)
+        node = ir.node(op_type, [value, *others], attributes, domain=domain, name="", version=version)
+        node.outputs[0].name = self.value_names.fresh(f"{value.name}_{op_type}")
+        graph, producer = value.graph, value.producer()
+        assert graph is not None
+        if producer is not None:
+            producer.append(node)
+        elif len(graph):
+            graph[0].prepend(node)
+        else:
+            graph.append(node)
+        infer(node)
+        self._is_edited_in_place = True
+        return node.outputs[0]
 
-def _pairs(node: Node, answer: Answer) -> dict[Value, Value] | None:
-    """The values to replace. None if the answer leaves out an output that is read."""
-    if isinstance(answer, Mapping):
-        pairs = {old: new for old, new in answer.items() if old is not new}
-    else:
-        news = [answer] if isinstance(answer, Value) else list(answer)
-        news += [None] * (len(node.outputs) - len(news))
-        needed = [(old, new) for old, new in zip(node.outputs, news, strict=True) if edges.use_count(old)]
-        if any(new is None for _, new in needed):
-            return None
-        pairs = {old: new for old, new in needed if new is not None and old is not new}
-    for old, new in pairs.items():
-        if not isinstance(old, Value) or not isinstance(new, Value):
-            raise TypeError(f"it would replace a {type(old).__name__} by a {type(new).__name__}, not values by values")
-        if old.type and new.type and old.type != new.type:
-            raise TypeError(f"it would replace '{old.name}', which is {old.type}, by a value that is {new.type}")
-    return pairs
+    def cast(self, value: Value, to: DataType) -> Value:
+        return self.behind(value, "Cast", to=int(to))
+
+    def insert(self, nodes: Iterable[Node], before: Node) -> None:
+        before.prepend(nodes)
+        self._is_edited_in_place = True
+
+    def remove(self, node: Node) -> None:
+        """Take out a node whose outputs nothing reads."""
+        assert node.graph is not None
+        for inner in walk([node]):
+            edges.detach(inner)
+        node.graph.remove(node)
+        self._is_edited_in_place = True
+
+    def set_input(self, node: Node, index: int, value: Value | None) -> None:
+        edges.set_input(node, index, value)
+        self._is_edited_in_place = True
+
+    def take_over_readers(self, old: Value, new: Value) -> None:
+        """Every node but the one that makes the new value reads it instead of the old one."""
+        for reader, index in old.uses():
+            if reader is not new.producer():
+                self.set_input(reader, index, new)
+
+    def take_over_output(self, old: Value, new: Value, old_name: str | None = None) -> None:
+        """If the old value is an output of its graph, the new one takes its place, name and declared shape.
+
+        The old value is then called `old_name`, or else what the new one was.
+        """
+        graph = old.graph
+        if graph is None or not old.is_graph_output():
+            return
+        graph.outputs[:] = [new if value is old else value for value in graph.outputs]
+        new.shape = old.shape
+        if not old.is_graph_input():
+            hand_over(old, new, old_name or new.name)
+        self._is_edited_in_place = True

@@ -13,8 +13,9 @@ from onnx_hone.graph.facts import constant, is_constant, is_float
 from onnx_hone.graph.kinds import MOVEMENT
 from onnx_hone.graph.nodes import DQ, Q, inputs, op
 from onnx_hone.options import Options
+from onnx_hone.rewrite.passes import Pass
 from onnx_hone.rewrite.rule import Rule
-from onnx_hone.targets import find_target
+from onnx_hone.rewrite.target import TargetDescription
 
 _Census = Counter[tuple[str, QdqStatus]]
 
@@ -85,19 +86,18 @@ def _will_fold(node: Node) -> bool:
 
 
 class TargetGuard:
-    """Refuses an edit that adds nodes which the target shuns, so that no general rule undoes one of the target's."""
+    """Refuses an edit that adds nodes which the target does not support, so that no rule undoes one of the target's."""
 
-    def __init__(self, options: Options) -> None:
-        target = find_target(options.target)
-        self._options, self._shuns = options, target.shuns
+    def __init__(self, target: TargetDescription, options: Options) -> None:
+        self._options, self._unsupported = options, target.unsupported
         self._exempt = {rule.name for rule in (*target.early_rules, *target.rules, *options.rules)}
 
-    def allows(self, rule: Rule, born: Collection[Node], dead: Collection[Node]) -> bool:
-        if self._shuns is None or rule.name in self._exempt:
+    def allows(self, author: Rule | Pass, born: Collection[Node], dead: Collection[Node]) -> bool:
+        if self._unsupported is None or author.name in self._exempt or isinstance(author, Pass):
             return True
         added = self._count(node for node in born if not _will_fold(node))
         return not added or added <= self._count(dead)
 
     def _count(self, nodes: Iterable[Node]) -> int:
-        assert self._shuns is not None
-        return sum(self._shuns(node, self._options) for node in nodes)
+        assert self._unsupported is not None
+        return sum(self._unsupported(node, self._options) for node in nodes)

@@ -7,15 +7,29 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from onnx_ir import Node
+
 from onnx_hone.graph.facts import Array
+from onnx_hone.rewrite.passes import Pass
 from onnx_hone.rewrite.rule import Exactness, Rule
 
 
 @dataclass(frozen=True, slots=True)
-class Rewrite:
-    rule: Rule
+class Step:
+    """One edit. That of a pass which changes the graph in place has no node."""
+
+    author: Rule | Pass
+    node: str | None = None
+    op: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Decline:
+    """Why a rule left a node as it was."""
+
     node: str
     op: str
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -30,12 +44,16 @@ class Bridge:
 
 @dataclass
 class Journal:
-    # Stop after this many rewrites. Runs are repeatable, so this replays a prefix of one to find a rule at fault.
+    # Stop after this many steps. Runs are repeatable, so this replays a prefix of one to find the step at fault.
     limit: int | None = None
     progress: Callable[[str], None] = lambda _: None
-    rewrites: list[Rewrite] = field(default_factory=list)
-    # The first rewrites may be repairs, which change results on purpose and so belong to the baseline.
-    repairs: int = 0
+    steps: list[Step] = field(default_factory=list)
+    # The first steps may change results on purpose, as the repair of a mask does, and so belong to the baseline.
+    baseline_steps: int = 0
+    # How many steps there were when the rules last had nothing left to do.
+    steps_after_rules: int = 0
+    # For each rule that `--why` names, its last decline at each node where it never fired.
+    declines: dict[str, dict[Node, Decline]] = field(default_factory=dict)
     # What flags changed, one sentence each.
     changes: list[str] = field(default_factory=list)
     bridges: list[Bridge] = field(default_factory=list)
@@ -47,18 +65,32 @@ class Journal:
     failures: list[str] = field(default_factory=list)
     # For each operator that the model's opset lacks, the nodes at which a rule would have made one.
     wanted_ops: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
-    # Sections of the report that a stage fills itself, as JSON values.
+    # Sections of the report that a pass or a rule fills itself, as JSON values.
     details: dict[str, Any] = field(default_factory=dict)
 
     @property
     def is_exhausted(self) -> bool:
-        return self.limit is not None and len(self.rewrites) >= self.limit
+        return self.limit is not None and len(self.steps) >= self.limit
+
+    @property
+    def rewrites(self) -> list[Step]:
+        """The steps that replaced something at a node."""
+        return [step for step in self.steps if step.node is not None]
+
+    @property
+    def has_repairs(self) -> bool:
+        return any(step.node is not None for step in self.steps[: self.baseline_steps])
 
     @property
     def exactness(self) -> Exactness:
-        """The loosest class of the rules that fired after the repairs."""
-        fired = {rewrite.rule.exactness for rewrite in self.rewrites[self.repairs :]}
+        """The loosest class of the steps after the baseline."""
+        fired = {step.author.exactness for step in self.steps[self.baseline_steps :]}
         return next((kind for kind in reversed(Exactness) if kind in fired), Exactness.EXACT)
+
+    def note_failure(self, rule: Rule, node: str, error: Exception) -> None:
+        failure = f"rule {rule.name} failed on node '{node}' and left it: {error!r}"
+        if failure not in self.failures:
+            self.failures.append(failure)
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:

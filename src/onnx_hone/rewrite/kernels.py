@@ -1,12 +1,11 @@
-"""Tell whether a new node is valid and runs in ONNX Runtime, if possible without importing that."""
+"""Tell whether a new node is valid and has a kernel, if possible without asking the back end, which is slow."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from onnx_ir import DataType, Node
 
-from onnx_hone.analysis.compute.runtime import has_kernel
 from onnx_hone.graph.nodes import DQ, Q, inputs, op
 from onnx_hone.graph.schemas import MICROSOFT, forbidden_type, signature_of
 
@@ -14,9 +13,9 @@ _ANY_TYPE = frozenset(("Concat", "Gather", "Identity", "Reshape", "Slice", "Sque
 
 
 class Kernels:
-    def __init__(self, nodes: Iterable[Node]) -> None:
+    def __init__(self, nodes: Iterable[Node], has_kernel: Callable[[Node], bool]) -> None:
         """Whoever runs the model has the kernels of its own nodes."""
-        self._known = set(map(_kernel, nodes))
+        self._known, self._has_kernel = set(map(_kernel, nodes)), has_kernel
 
     def allow(self, node: Node, visited: Node) -> bool:
         """A standard operator needs no kernel where the visited node has none either."""
@@ -31,7 +30,7 @@ class Kernels:
         is_standard = signature_of(node) is not None and not node.domain
         if is_standard and op(node) not in (Q, DQ) and set(leading_type) <= {DataType.FLOAT}:
             return True
-        if has_kernel(node) or (is_standard and op(visited) != "Constant" and not has_kernel(visited)):
+        if self._has_kernel(node) or (is_standard and op(visited) != "Constant" and not self._has_kernel(visited)):
             self._known.add(kernel)
             return True
         return False

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import enum
-import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import TYPE_CHECKING, TypeAlias
 
 from onnx_ir import Node, Value
+
+from onnx_hone.rewrite.passes import Pass, summary_of
 
 if TYPE_CHECKING:
     from onnx_hone.rewrite.builder import Builder
@@ -50,18 +51,19 @@ def rule(*ops: str, exactness: Exactness, level: int = 1, keeps_units: bool = Tr
     """
 
     def make(function: RuleFunction) -> Rule:
-        summary = " ".join(inspect.cleandoc(function.__doc__ or "").split("\n\n")[0].split("\n"))
-        return Rule(function.__name__, summary, frozenset(ops), function, Exactness(exactness), level, keeps_units)
+        name, summary = function.__name__, summary_of(function)
+        return Rule(name, summary, frozenset(ops), function, Exactness(exactness), level, keeps_units)
 
     return make
 
 
-def group(name: str, *members: ModuleType | Rule) -> list[Rule]:
-    """These rules, and those that these modules define, in order, under one name for `--skip` and `--only`."""
-    return [replace(found, group=name) for member in members for found in _rules_in(member)]
+def group(name: str, *members: ModuleType | Rule | Pass) -> list[Rule | Pass]:
+    """These rules and passes, and those that these modules define, under one name for `--skip` and `--only`."""
+    return [replace(found, group=name) for member in members for found in _defined_in(member)]
 
 
-def _rules_in(member: ModuleType | Rule) -> Iterable[Rule]:
-    if isinstance(member, Rule):
+def _defined_in(member: ModuleType | Rule | Pass) -> Iterable[Rule | Pass]:
+    if not isinstance(member, ModuleType):
         return [member]
-    return [r for r in vars(member).values() if isinstance(r, Rule) and r.function.__module__ == member.__name__]
+    candidates = (found for found in vars(member).values() if isinstance(found, Rule | Pass))
+    return [found for found in candidates if found.function.__module__ == member.__name__]

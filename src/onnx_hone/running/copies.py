@@ -12,7 +12,7 @@ from onnx_ir import DataType, Node, Value
 from onnx_hone.graph.facts import dtype
 from onnx_hone.graph.kinds import is_random
 from onnx_hone.graph.nodes import op, walk
-from onnx_hone.interface.edits import GraphEdits
+from onnx_hone.rewrite.editor import Editor
 
 
 def random_nodes(model: ir.Model) -> list[Node]:
@@ -38,11 +38,11 @@ def has_foreign_type(value: Value) -> bool:
 
 def widen_interface(model: ir.Model) -> None:
     """Take and return float32 in place of the foreign types."""
-    edits = GraphEdits(model)
+    g = Editor(model)
     for value in list(filter(has_foreign_type, model.graph.outputs)):
-        edits.take_over_output(value, edits.cast(value, DataType.FLOAT))
+        g.take_over_output(value, g.cast(value, DataType.FLOAT))
     for value in filter(has_foreign_type, model.graph.inputs):
-        edits.take_over_readers(value, edits.cast(value, dtype(value)))
+        g.take_over_readers(value, g.cast(value, dtype(value)))
         value.type = ir.TensorType(DataType.FLOAT)
 
 
@@ -56,16 +56,17 @@ def show_only(model: ir.Model, names: Iterable[str]) -> None:
 def show_sizes(model: ir.Model, names: Iterable[str]) -> None:
     """Give the number of elements of these tensors in place of the tensors."""
     show_only(model, names)
-    edits = GraphEdits(model)
+    g = Editor(model)
     for value in list(model.graph.outputs):
-        edits.take_over_output(value, edits.behind(value, "Size"))
+        g.take_over_output(value, g.behind(value, "Size"))
 
 
 def cut_at(model: ir.Model, names: Iterable[str]) -> None:
     """Make these tensors outputs too, and let their readers take a new input in their place."""
+    g = Editor(model)
     for value in _named(model, names):
         given = Value(name=given_name(value.name or ""), type=value.type)
-        GraphEdits.take_over_readers(value, given)
+        g.take_over_readers(value, given)
         model.graph.inputs.append(given)
         if not value.is_graph_output():
             value.shape = None

@@ -1,4 +1,4 @@
-"""Run models in a child process, so that a native crash or a hang in ONNX Runtime becomes a message."""
+"""Run models in a child process, so that a native crash or a hang in a runtime or a compiler becomes a message."""
 
 from __future__ import annotations
 
@@ -8,8 +8,10 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -18,7 +20,7 @@ from onnx_hone.options import StrPath
 
 Tensors: TypeAlias = dict[str, Any]
 
-_LOAD_SECONDS = 120
+_LOG = "stderr.txt"
 _MOST_CRASHES = 4
 _LONGEST_MESSAGE = 400
 
@@ -28,30 +30,52 @@ class RunError(Exception):
 
 
 class Breakdown(RunError):
-    """The model does not load, or ONNX Runtime hangs or keeps crashing, so other inputs are not worth a try."""
+    """The model does not load, or the back end hangs or keeps crashing, so other inputs are not worth a try."""
+
+
+@dataclass(frozen=True)
+class Backend:
+    """A runtime or a compiler. `worker.py` says what its script must define."""
+
+    name: str  # For messages.
+    script: Path
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    load_seconds: float = 120
+
+
+def cpu_backend(libraries: Sequence[StrPath] = ()) -> Backend:
+    return Backend("ONNX Runtime", Path(__file__).with_name("cpu_session.py"), {"libraries": library_paths(libraries)})
+
+
+def library_paths(libraries: Sequence[StrPath]) -> list[str]:
+    for library in libraries:
+        if not Path(library).is_file():
+            raise HoneError(f"{library}: there is no such library of custom operators")
+    return [str(Path(library).resolve()) for library in libraries]
 
 
 class Runner:
-    def __init__(self, libraries: Sequence[StrPath] = ()) -> None:
-        for library in libraries:
-            if not Path(library).is_file():
-                raise HoneError(f"{library}: there is no such library of custom operators")
-        self._libraries = [str(Path(library).resolve()) for library in libraries]
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
         self._process: subprocess.Popen[bytes] | None = None
         self._loaded: Path | None = None
         self._crashes = 0
 
     def run(self, model: Path, inputs: Tensors, seconds: float) -> Tensors:
         """Only one model is loaded at a time, so run each on all its inputs before the next."""
+        return self.call(model, "run", inputs, seconds=seconds)
+
+    def call(self, model: Path, method: str, *arguments: Any, seconds: float) -> Any:
+        """The result of a method of the back end's session on this model."""
         if self._loaded != model:
-            self._loaded = None
+            self._loaded, path = None, str(model.absolute())
             try:
-                self._ask(("load", str(model), self._libraries), _LOAD_SECONDS + seconds)
+                self._ask(("load", [path], dict(self.backend.settings)), self.backend.load_seconds + seconds)
             except RunError as error:
-                cause = str(error).replace(f"Load model from {model} failed:", "").strip()
-                raise Breakdown(f"ONNX Runtime cannot load it: {cause}") from error
+                cause = str(error).replace(f"Load model from {path} failed:", "").strip()
+                raise Breakdown(f"{self.backend.name} cannot load it: {cause}") from error
             self._loaded = model
-        return self._ask(("run", inputs), seconds)
+        return self._ask((method, arguments, {}), seconds)
 
     def close(self) -> None:
         """Release the model's files too, which Windows could not replace otherwise."""
@@ -60,12 +84,19 @@ class Runner:
             process.kill()
             with contextlib.suppress(OSError):
                 process.communicate()
+            self._folder.cleanup()
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        """Compilers leave files in their working folder, and a crashed one may still hold them on Windows."""
+        self._folder = tempfile.TemporaryDirectory(prefix="onnx-hone-", ignore_cleanup_errors=True)
+        command = [sys.executable, "-P", str(Path(__file__).with_name("worker.py")), str(self.backend.script)]
+        with Path(self._folder.name, _LOG).open("wb") as log:
+            pipe = subprocess.PIPE
+            return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, cwd=self._folder.name)
 
     def _ask(self, request: tuple[Any, ...], seconds: float) -> Any:
         if self._process is None:
-            command = [sys.executable, "-P", str(Path(__file__).with_name("worker.py"))]
-            pipe = subprocess.PIPE
-            self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
+            self._process = self._start()
         process, timed_out = self._process, threading.Event()
         assert process.stdin is not None and process.stdout is not None
 
@@ -81,13 +112,14 @@ class Runner:
             error, result = pickle.load(process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError) as broken:
             code = process.wait()
+            last_words = Path(self._folder.name, _LOG).read_text("utf-8", "replace").strip().splitlines()[-1:]
             self.close()
             if timed_out.is_set():
-                raise Breakdown(f"ONNX Runtime did not finish within {seconds:.0f} seconds") from broken
+                raise Breakdown(f"{self.backend.name} did not finish within {seconds:.0f} seconds") from broken
             cause = signal.strsignal(-code) if code < 0 else f"exit code {code:#x}"
             self._crashes += 1
             kind = RunError if self._crashes < _MOST_CRASHES else Breakdown
-            raise kind(f"ONNX Runtime crashed ({cause})") from broken
+            raise kind(": ".join([f"{self.backend.name} crashed ({cause})", *map(_brief, last_words)])) from broken
         finally:
             watchdog.cancel()
         if error is not None:

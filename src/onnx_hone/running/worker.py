@@ -1,40 +1,47 @@
-"""The child process that runs ONNX Runtime. It is started by its path, and imports nothing of onnx-hone or onnx."""
+"""The child process in which a back end runs: python worker.py SCRIPT. It imports nothing of onnx-hone or onnx.
+
+The script defines a class `Session`, made from a model's path and the back end's settings. A request is a pickled
+(method, arguments, keywords), where the method "load" makes the session. The answer is (error, result).
+"""
 
 import os
 import pickle
-from typing import Any
+import queue
+import runpy
+import sys
+import threading
+from typing import Any, BinaryIO
 
 
-def _load(path: str, libraries: list[str]) -> Any:
-    import onnxruntime as ort
-
-    options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 4
-    # Packed weights and an arena cost memory, and packing sums in another order when a weight becomes a constant.
-    options.add_session_config_entry("session.disable_prepacking", "1")
-    options.enable_cpu_mem_arena = False
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # Build machines share their cores.
-    for library in libraries:
-        options.register_custom_ops_library(library)
-    return ort.InferenceSession(path, options, providers=["CPUExecutionProvider"], enable_fallback=0)
+def _read_requests(source: BinaryIO, requests: queue.SimpleQueue[Any]) -> None:
+    """The pipe closes when the parent dies, however it dies. That ends this process, even in the middle of a run."""
+    try:
+        while True:
+            requests.put(pickle.load(source))
+    finally:
+        os._exit(0)
 
 
-def main() -> None:
-    """Answer pickled requests from standard input with (error, result) until it closes."""
-    requests, answers = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
+def main(script: str) -> None:
+    answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What native code prints must not end up among the answers.
-    session: Any = None
-    while requests.peek(1):
-        verb, *arguments = pickle.load(requests)
+    requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    # On Windows, loading a library blocks while another thread reads standard input.
+    source = os.fdopen(os.dup(0), "rb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    import numpy  # noqa: F401  Unpickling would import it in the reading thread, in a race with the script.
+
+    threading.Thread(target=_read_requests, args=(source, requests), daemon=True).start()
+    backend, session = runpy.run_path(script), None
+    while True:
+        method, arguments, keywords = requests.get()
         answer: tuple[str | None, Any] = (None, None)
         try:
-            if verb == "load":
+            if method == "load":
                 session = None
-                session = _load(*arguments)
+                session = backend["Session"](*arguments, **keywords)
             else:
-                names = [output.name for output in session.get_outputs()]
-                answer = (None, dict(zip(names, session.run(None, *arguments), strict=True)))
+                answer = (None, getattr(session, method)(*arguments, **keywords))
         except Exception as error:
             answer = (str(error) or type(error).__name__, None)
         pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
@@ -42,4 +49,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1])

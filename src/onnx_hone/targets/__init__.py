@@ -5,9 +5,12 @@ from __future__ import annotations
 import functools
 import importlib
 import pkgutil
+from typing import TYPE_CHECKING
 
 from onnx_hone.errors import HoneError
-from onnx_hone.targets.target import Target
+
+if TYPE_CHECKING:  # `--help` lists the names, and must not import onnx.
+    from onnx_hone.targets.target import Target
 
 
 def target_names() -> list[str]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 
 import numpy as np
-import onnx_ir as ir
 from onnx_ir import DataType, Node
 
 from onnx_hone.errors import require
@@ -13,7 +12,8 @@ from onnx_hone.graph.facts import FLOAT16_MAX, Array, constant, dtype, is_consta
 from onnx_hone.graph.nodes import DQ, Q, attribute, axis_of, inputs, maybe_input, op, operand, walk
 from onnx_hone.options import Options
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.journal import Journal
+from onnx_hone.rewrite.editor import Editor
+from onnx_hone.rewrite.passes import graph_pass
 from onnx_hone.rewrite.rule import EXACT, Replacement, group, rule
 from onnx_hone.rules import masks
 from onnx_hone.targets.grids import reshaped_input, reshaped_output
@@ -78,15 +78,16 @@ EARLY_RULES = masks.FLOAT16_RULES
 RULES = group("npu", lower_rank, flatten_gather_nd, flatten_gather_elements, trilu_to_where)
 
 
-def shuns(node: Node, options: Options) -> bool:
+def unsupported(node: Node, options: Options) -> bool:
     """Whether the rules here would take the node apart."""
     is_indexing = op(node) in ("GatherElements", "GatherND") and is_constant(node.inputs[1])
     return is_indexing or op(node) == "Trilu" or (op(node) in LOWERED and highest_rank(node) > HIGHEST_RANK)
 
 
-def warn_of_large_constants(model: ir.Model, journal: Journal) -> None:
+@graph_pass(exactness=None)
+def warn_of_large_constants(g: Editor) -> None:
     """Warn of the float constants that overflow float16. A bound that does so clamps nothing either way."""
-    readers = (node for node in walk(model.graph) if op(node) not in (Q, DQ, "Clip"))
+    readers = (node for node in walk(g.model.graph) if op(node) not in (Q, DQ, "Clip"))
     operands = dict.fromkeys(value for node in readers for value in inputs(node))
     found = []
     for value in operands:
@@ -97,4 +98,6 @@ def warn_of_large_constants(model: ir.Model, journal: Journal) -> None:
     if found:
         more = f" and {len(found) - _MOST_NAMES} more" if len(found) > _MOST_NAMES else ""
         listed = ", ".join(found[:_MOST_NAMES]) + more
-        journal.warn(f"The NPU computes floats in float16, which ends at 65504. These constants overflow it: {listed}.")
+        g.journal.warn(
+            f"The NPU computes floats in float16, which ends at 65504. These constants overflow it: {listed}."
+        )

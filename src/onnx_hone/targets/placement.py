@@ -51,7 +51,7 @@ class Placement:
 
 
 def predict(model: ir.Model, target: Target, options: Options) -> Placement | None:
-    """Where the target would put the nodes of a model with fresh facts, or None if it does not say."""
+    """Where the target would put the nodes of a model, or None if it does not say."""
     refusal = target.refusal
     return None if refusal is None else place(model, lambda node: refusal(node, options))
 

@@ -1,4 +1,4 @@
-"""What a back end's folder says about it."""
+"""What a back end's folder says about it. No code outside that folder knows its name."""
 
 from __future__ import annotations
 
@@ -7,33 +7,30 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import onnx_ir as ir
+from onnx_ir import Node
 
 from onnx_hone.options import Options
-from onnx_hone.rewrite.journal import Journal
-from onnx_hone.rewrite.rule import Rule
+from onnx_hone.rewrite.passes import Pass
+from onnx_hone.rewrite.target import TargetDescription
 
 if TYPE_CHECKING:
     from onnx_hone.targets.placement import Placement
 
 
 @dataclass(frozen=True, kw_only=True)
-class Target:
+class Target(TargetDescription):
+    """What the pipeline and the commands consult, beside the description that rules do."""
+
     name: str
-    # These run from the first stage on, before other rules can disturb their patterns.
-    early_rules: Sequence[Rule] = ()
-    # These join in the last stage.
-    rules: Sequence[Rule] = ()
+    # Raises HoneError for options that the back end cannot serve, such as an unknown chip.
+    check_options: Callable[[Options], object] = lambda _: None
     # Rules and groups that would undo the target's own, or that make what it refuses.
     skips: Sequence[str] = ()
-    # Nodes that only the target's own rules may add to the graph, and for how many reasons each.
-    shuns: Callable[[ir.Node, Options], int] | None = None
     repairs_masks: bool = False
     quantizes_weights: bool = False
-    # Both get a model with fresh facts. The first runs before any rule and may refuse it; the second runs last.
-    admit: Callable[[ir.Model, Options, Journal], None] | None = None
-    review: Callable[[ir.Model, Options, Journal], None] | None = None
-    # Why this node would stay on the CPU, or None if the NPU takes it. The node's model has fresh facts.
-    refusal: Callable[[ir.Node, Options], str | None] | None = None
+    before_rules: Sequence[Pass] = ()
+    after_rules: Sequence[Pass] = ()
+    # Why this node would stay on the CPU, or None if the device takes it.
+    refusal: Callable[[Node, Options], str | None] | None = None
     # Asks the real compiler about a model file. Raises HoneError if it is not installed, crashes or hangs.
     compile: Callable[[Path, Options], Placement] | None = None

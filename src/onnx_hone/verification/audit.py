@@ -12,7 +12,7 @@ from pathlib import Path
 from onnx_hone import pipeline
 from onnx_hone.io.load import Source, load
 from onnx_hone.options import Options
-from onnx_hone.rewrite.journal import Journal, Rewrite
+from onnx_hone.rewrite.journal import Journal, Step
 from onnx_hone.rewrite.rule import LOSSY, Exactness
 from onnx_hone.running.compare import least_decibels
 from onnx_hone.running.runner import Runner, Tensors
@@ -24,7 +24,7 @@ from onnx_hone.verification.baseline import FAILED, Baseline, Verdict
 class Findings:
     verdict: Verdict
     trials: list[Tensors] = field(default_factory=list)
-    culprit: Rewrite | None = None
+    culprit: Step | None = None
     # For each lossy rule: the dB of the result with it against the result without it.
     costs: dict[str, float] = field(default_factory=dict)
     # The dB against the float model, before and after.
@@ -57,7 +57,7 @@ class Audit:
     def _original(self, source: Source, options: Options) -> Subject:
         loaded, journal = load(source), Journal()
         pipeline.make_baseline(loaded.model, options, journal)
-        if options.outputs or journal.repairs:
+        if options.outputs or journal.has_repairs:
             return Subject(loaded.model, None, self._scratch)
         return Subject.of(loaded, self._scratch)
 
@@ -72,24 +72,24 @@ class Audit:
         return verdict, journal
 
     def _exactness(self, options: Options) -> Exactness:
-        fired = self._journal.rewrites[self._journal.repairs :]
-        return Journal(rewrites=[rewrite for rewrite in fired if rewrite.rule.name not in options.skip]).exactness
+        fired = self._journal.steps[self._journal.baseline_steps :]
+        return Journal(steps=[step for step in fired if step.author.name not in options.skip]).exactness
 
-    def _culprit(self, options: Options, journal: Journal) -> Rewrite | None:
-        """The first rewrite after which the results differ. None if they do before any, through a flag."""
+    def _culprit(self, options: Options, journal: Journal) -> Step | None:
+        """The first step after which the results differ, or None if they do before any."""
 
         @functools.cache
         def fails_after(count: int) -> bool:
-            self._journal.progress(f"Looking for the rule at fault, at rewrite {count} of {len(journal.rewrites)}")
+            self._journal.progress(f"Looking for the step at fault, at {count} of {len(journal.steps)}")
             return self._replay(options, count)[0].status == FAILED
 
-        count = bisect.bisect_left(range(len(journal.rewrites)), True, lo=journal.repairs, key=fails_after)
-        return journal.rewrites[count - 1] if count > journal.repairs else None
+        count = bisect.bisect_left(range(len(journal.steps)), True, lo=journal.baseline_steps, key=fails_after)
+        return journal.steps[count - 1] if count > journal.baseline_steps else None
 
     def _weigh_lossy_rules(self, findings: Findings) -> None:
         """Without them the result must be equal, so that their cost hides no fault. Then add them one by one."""
-        fired = self._journal.rewrites[self._journal.repairs :]
-        lossy = list(dict.fromkeys(rewrite.rule.name for rewrite in fired if rewrite.rule.exactness == LOSSY))
+        fired = self._journal.steps[self._journal.baseline_steps :]
+        lossy = list(dict.fromkeys(step.author.name for step in fired if step.author.exactness == LOSSY))
         steps = []
         for count, name in enumerate(lossy):
             self._journal.progress(f"Measuring the cost of {name}")
@@ -107,7 +107,7 @@ class Audit:
         assert self._options.reference is not None
         reference = self._original(self._options.reference, Options(outputs=self._options.outputs))
         expected, before = self._baseline.reference_results(reference), self._baseline.expected
-        if self._journal.repairs:
+        if self._journal.has_repairs:
             unrepaired = self._original(self._source, dataclasses.replace(self._options, skip=["masks"]))
             before = self._baseline.results_of(unrepaired)
         return least_decibels(expected, before), least_decibels(expected, results)

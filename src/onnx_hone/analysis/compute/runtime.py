@@ -48,7 +48,7 @@ def _session(model: bytes) -> Any:
         return None
 
 
-def has_kernel(node: Node) -> bool:
+def has_cpu_kernel(node: Node) -> bool:
     """Whether ONNX Runtime can run this operator on these types. Without a kernel it may, but only in some opsets."""
     is_known = not node.domain and node.version is not None and _knows_opset(node.version)
     return _session(_one_node_model(node, node.version if is_known else None)) is not None

@@ -10,6 +10,7 @@ from onnx_hone.graph.facts import dtype, is_constant, shape, static_shape
 from onnx_hone.graph.nodes import attribute, operand
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
+from onnx_hone.rewrite.target import Form
 from onnx_hone.rules.algebra.numbers import is_own
 
 _BLOCK = 16  # The channels that ONNX Runtime's widest x86 kernels take at once.
@@ -24,7 +25,8 @@ def conv1d_to_conv2d(conv: Node, g: Builder) -> Replacement:
     The Unsqueezes and Squeezes around it copy nothing, and those between neighbours cancel.
     """
     weight, groups = operand(conv, 1), attribute(conv, "group")
-    require(g.options.target == "generic" and is_constant(weight) and dtype(weight) == DataType.FLOAT)
+    require(g.prefers(Form.CONV1D_AS_CONV2D), "the target does not gain from it")
+    require(is_constant(weight) and dtype(weight) == DataType.FLOAT)
     require(len(shape(weight)) == 3 and dims.upper(shape(conv.outputs[0])[2]) >= _SHORTEST and is_own(weight))
     outputs, inputs, width = static_shape(weight)
     is_depthwise = inputs == 1 and outputs == groups

@@ -50,7 +50,7 @@ class Estimates:
 
 
 def transposed_elements(model: ir.Model) -> tuple[int, int]:
-    """How many Transposes a model with fresh facts has, and how many elements they move."""
+    """How many Transposes a model has, and how many elements they move."""
     transposes = [node for node in walk(model.graph) if op(node) == "Transpose"]
     return len(transposes), sum(map(_moved_by, transposes))
 

@@ -10,11 +10,12 @@ from onnx_hone.errors import require
 from onnx_hone.graph.nodes import op
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, ROUNDING, Replacement, rule
+from onnx_hone.rewrite.target import Form
 from onnx_hone.rules.layout.rebuild import Rebuild
 from onnx_hone.rules.layout.region import Member, Region, Survey
 from onnx_hone.rules.layout.search import Search
 
-_FIXED_ON_NPUS = ("Resize", "Upsample")  # Their compilers expect these with the channels first.
+_RESIZES = ("Resize", "Upsample")
 
 
 # Units are kept by construction, and a region may hold both them and float operators, which the guard would refuse.
@@ -38,11 +39,11 @@ def _region_around(transpose: Node, g: Builder) -> Region:
     graph = transpose.graph
     assert graph is not None
     survey = g.memo(("layout survey", graph), lambda: Survey(graph))
-    return g.memo(("layout region", transpose, len(g.journal.rewrites)), lambda: Region(transpose, survey, g))
+    return g.memo(("layout region", transpose, g.edit_count), lambda: Region(transpose, survey, g))
 
 
 def _solve(region: Region, g: Builder, may_move: Callable[[Member], bool]) -> Replacement:
     require(region.members)
-    fixed = () if g.options.target == "generic" else _FIXED_ON_NPUS
+    fixed = () if g.prefers(Form.RESIZE_IN_ANY_LAYOUT) else _RESIZES
     touched = Search(region, lambda m: not m.is_pinned and op(m.node) not in fixed and may_move(m)).run()
     return Rebuild(region, touched, g).replacements() if touched else None

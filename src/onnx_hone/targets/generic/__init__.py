@@ -1,5 +1,6 @@
-"""Any runtime: only standard operators of the model's opset are added."""
+"""Standard ONNX for any runtime. Where runtimes disagree on what is fast, it favours ONNX Runtime on the CPU."""
 
+from onnx_hone.rewrite.target import Form
 from onnx_hone.targets.target import Target
 
-TARGET = Target(name="generic")
+TARGET = Target(name="generic", preferred_forms=(Form.CONV1D_AS_CONV2D, Form.RESIZE_IN_ANY_LAYOUT))

@@ -12,14 +12,14 @@ from onnx_hone.rewrite.rule import group
 from onnx_hone.targets import npu
 from onnx_hone.targets.openvino_npu import strip
 from onnx_hone.targets.openvino_npu.refusals import refusal
-from onnx_hone.targets.openvino_npu.review import review
+from onnx_hone.targets.openvino_npu.review import review_pairs, warn_of_free_sizes
 from onnx_hone.targets.target import Target
 
 
-def _shuns(node: Node, options: Options) -> bool:
+def _unsupported(node: Node, options: Options) -> bool:
     """A MatMul or an Add that became a Gemm would lose the pairs on either side."""
     if op(node) != "Gemm":
-        return npu.shuns(node, options)
+        return npu.unsupported(node, options)
     return any(made_by(value, DQ) for value in node.inputs) or _is_quantized(node.outputs[0])
 
 
@@ -32,7 +32,7 @@ TARGET = Target(
     early_rules=[*npu.EARLY_RULES, *group("masks", strip.shrink_stripped_mask)],
     rules=[*group("strip", strip.separate_dq_reader, strip.strip_pair), *npu.RULES],
     skips=("spread", "quantize_where_scalar"),
-    shuns=_shuns,
-    review=review,
+    unsupported=_unsupported,
+    after_rules=[review_pairs, npu.warn_of_large_constants, warn_of_free_sizes],
     refusal=refusal,
 )

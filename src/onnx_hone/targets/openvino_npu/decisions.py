@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -59,6 +60,9 @@ class QdqPair:
         """None stands for the graph's outputs."""
         value = self.dq.outputs[0]
         return [*value.consumers(), *[None] * value.is_graph_output()]
+
+    def to_json(self, decisions: Mapping[Node | None, Decision]) -> list[dict[str, Any]]:
+        return [decision.to_json(self.source, reader) for reader, decision in decisions.items()]
 
     def decide(self, reader: Node | None, quantized_io: bool) -> Decision:
         """Whether the pair stays for this reader."""

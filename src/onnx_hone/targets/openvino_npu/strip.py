@@ -9,25 +9,31 @@ from onnx_ir import Node, Value
 
 from onnx_hone.analysis.quantization import Quantization
 from onnx_hone.analysis.ranges import Ranges
-from onnx_hone.errors import Unproved, require
+from onnx_hone.errors import Unproved, attempt, require
 from onnx_hone.graph.edges import use_count
 from onnx_hone.graph.facts import Array, dtype, shape
 from onnx_hone.graph.nodes import DQ, Q, inputs, op
 from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.editor import Editor
+from onnx_hone.rewrite.passes import graph_pass
 from onnx_hone.rewrite.rule import EXACT, LOSSY, Replacement, rule
-from onnx_hone.rules.masks.rules import repair_mask
+from onnx_hone.rules.masks.passes import repaired, rewrite_masks
 from onnx_hone.targets.openvino_npu.decisions import CONVERTS_KEY, DECIDING_READERS, QdqPair, converts
-from onnx_hone.targets.openvino_npu.review import record
+from onnx_hone.targets.openvino_npu.review import overflows_float16
 
 # Rounding a zero point shifts a range by up to half a step, in this pair and in the one that bounds its source.
 _SLACK_STEPS = 1.001
 
 
-@rule("Softmax", exactness=LOSSY, keeps_units=False)
-def shrink_stripped_mask(softmax: Node, g: Builder) -> Replacement:
+@graph_pass(exactness=LOSSY, keeps_units=False)
+def shrink_stripped_mask(g: Editor) -> None:
     """A huge mask constant is brought into float16's range before the 16-bit pairs that hold it are stripped."""
-    require(QdqPair.making(softmax.inputs[0]).quantization.code_type.bitwidth == 16)
-    return repair_mask.function(softmax, g)
+    rewrite_masks(g, repaired, _reads_16_bit_pair)
+
+
+def _reads_16_bit_pair(softmax: Node) -> bool:
+    pair = attempt(QdqPair.making, softmax.inputs[0])
+    return pair is not None and pair.quantization.code_type.bitwidth == 16
 
 
 @rule(*DECIDING_READERS, exactness=EXACT)
@@ -60,8 +66,9 @@ def strip_pair(dq: Node, g: Builder) -> Replacement:
     result = _clamped(pair.source, pair.quantization, g)
     for reader in decisions:
         if reader is not None and op(reader) == Q and converts(dq, reader):
-            reader.metadata_props[CONVERTS_KEY] = pair.quantization.code_type.name.lower()
-    record(pair, decisions, g.journal)
+            g.annotate(reader, CONVERTS_KEY, pair.quantization.code_type.name.lower())
+    g.report("pairs", pair.to_json(decisions))
+    g.report("float16_overflows", [pair.source.name] if overflows_float16(dq) else [])
     return result
 
 

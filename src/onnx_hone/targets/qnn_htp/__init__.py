@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import onnx_ir as ir
-
 from onnx_hone.errors import HoneError
-from onnx_hone.options import Options
-from onnx_hone.rewrite.journal import Journal
+from onnx_hone.rewrite.editor import Editor
+from onnx_hone.rewrite.passes import graph_pass
 from onnx_hone.rewrite.rule import group
 from onnx_hone.targets import npu
 from onnx_hone.targets.qnn_htp import gelu, islands, lowering, norms, products, units
 from onnx_hone.targets.qnn_htp.chips import chip_of
 from onnx_hone.targets.qnn_htp.compiler import compile_model
-from onnx_hone.targets.qnn_htp.refusals import refusal, shuns
+from onnx_hone.targets.qnn_htp.refusals import refusal, unsupported
 from onnx_hone.targets.sizes import free_sizes
 from onnx_hone.targets.target import Target
 
@@ -27,25 +25,22 @@ _FUSIONS = group(
 _MENDS = group("qnn", gelu.plain_gelu, gelu.erf_to_tanh, norms.flatten_norm, lowering, products, units, islands)
 
 
-def _admit(model: ir.Model, options: Options, journal: Journal) -> None:
-    chip_of(options)
-    if free := free_sizes(model):
+@graph_pass(exactness=None)
+def require_fixed_sizes(g: Editor) -> None:
+    if free := free_sizes(g.model):
         raise HoneError(f"the HTP needs fixed sizes, but {free}")
-
-
-def _review(model: ir.Model, options: Options, journal: Journal) -> None:
-    npu.warn_of_large_constants(model, journal)
 
 
 TARGET = Target(
     name="qnn-htp",
     early_rules=[*npu.EARLY_RULES, *_FUSIONS],
     rules=[*npu.RULES, *_MENDS],
-    shuns=shuns,
+    unsupported=unsupported,
     repairs_masks=True,
     quantizes_weights=True,
-    admit=_admit,
-    review=_review,
+    check_options=chip_of,
+    before_rules=[require_fixed_sizes],
+    after_rules=[npu.warn_of_large_constants],
     refusal=refusal,
     compile=compile_model,
 )

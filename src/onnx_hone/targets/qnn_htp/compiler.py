@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
-import json
-import os
-import subprocess
-import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +13,12 @@ from onnx_hone.errors import HoneError
 from onnx_hone.graph.nodes import DQ, Q, op
 from onnx_hone.io.load import load
 from onnx_hone.options import Options
+from onnx_hone.running.runner import Backend, RunError, Runner, library_paths
 from onnx_hone.targets.placement import CpuNode, Placement, place
 from onnx_hone.targets.qnn_htp.chips import chip_of
 from onnx_hone.targets.qnn_htp.refusals import refusal
 
-WORKER = Path(__file__).with_name("worker.py")
+SCRIPT = Path(__file__).with_name("session.py")
 TIME_LIMIT_SECONDS = 1800
 _NO_REASON = "the compiler refuses it"
 
@@ -60,26 +57,17 @@ def _retrace(path: Path, options: Options, on_cpu: set[tuple[str, str]]) -> Plac
     return place(load(path).model, why)
 
 
-def _ask(path: Path, options: Options) -> Any:
-    chip = chip_of(options)
+def htp_backend(options: Options) -> Backend:
     if importlib.util.find_spec("onnxruntime_qnn") is None:
         raise HoneError('--compile needs Qualcomm\'s compiler: pip install "onnx-hone[qnn]"')
-    libraries = [os.fspath(Path(library).absolute()) for library in options.custom_ops]
-    # The compiler leaves files in its working folder, and a crashed one may still hold them on Windows.
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        answer = Path(scratch, "answer.json")
-        arguments = [WORKER, Path(path).absolute(), answer, chip.soc_model, chip.architecture, *libraries]
+    chip, libraries = chip_of(options), library_paths(options.custom_ops)
+    settings = {"soc_model": chip.soc_model, "architecture": chip.architecture, "libraries": libraries}
+    return Backend("Qualcomm's compiler", SCRIPT, settings, TIME_LIMIT_SECONDS)
+
+
+def _ask(path: Path, options: Options) -> Any:
+    with contextlib.closing(Runner(htp_backend(options))) as runner:
         try:
-            run = subprocess.run(
-                [sys.executable, "-P", *map(str, arguments)], cwd=scratch, stdin=subprocess.DEVNULL,
-                capture_output=True, timeout=TIME_LIMIT_SECONDS, check=False,
-            )  # fmt: skip
-        except subprocess.TimeoutExpired:
-            raise HoneError(f"Qualcomm's compiler did not finish within {TIME_LIMIT_SECONDS} seconds") from None
-        if not answer.exists():
-            last_words = run.stderr.decode(errors="replace").strip().splitlines()[-1:]
-            raise HoneError(": ".join([f"Qualcomm's compiler crashed with exit status {run.returncode}", *last_words]))
-        result = json.loads(answer.read_text(encoding="utf-8"))
-    if "error" in result:
-        raise HoneError(f"Qualcomm's compiler cannot load the model: {result['error'].strip()}")
-    return result["parts"]
+            return runner.call(path, "parts", seconds=TIME_LIMIT_SECONDS)
+        except RunError as error:
+            raise HoneError(str(error)) from error

@@ -30,14 +30,14 @@ def refusal(node: Node, options: Options) -> str | None:
     return None if _is_in_fused_pattern(node) else _first_fault(node, chip_of(options))
 
 
-def shuns(node: Node, options: Options) -> int:
-    """For how many reasons the node is refused, or is only taken in luck, whatever its quantization turns out to be."""
+def unsupported(node: Node, options: Options) -> int:
+    """For how many reasons the node is refused, or is not reliably supported, whatever its quantization will be."""
     if op(node) in (Q, DQ, "Constant", "Shape", *RESHAPES):
         return 0
     too_many_axes = op(node) in LOWERED and highest_rank(node) > safe_rank(node)
     too_many_axes |= op(node) in accepted.NORMS and highest_rank(node) > 4
     is_refused = op(node) not in accepted.OPERATORS or bool(type_fault(node) or argument_fault(node))
-    return npu.shuns(node, options) + too_many_axes + is_refused
+    return npu.unsupported(node, options) + too_many_axes + is_refused
 
 
 def _first_fault(node: Node, chip: Chip) -> str | None:

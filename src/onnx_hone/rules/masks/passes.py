@@ -1,10 +1,11 @@
-"""The rules on attention masks. Each deals with all the masks of a graph at once, since layers share them."""
+"""The passes on attention masks. Each deals with all the masks of a graph at once, since layers share them."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import onnx_ir as ir
 from onnx_ir import Graph, Node, Value
@@ -18,7 +19,9 @@ from onnx_hone.graph.kinds import RESHAPES, names
 from onnx_hone.graph.nodes import DQ, Q, axis_of, graphs, inputs, label, op, operand, opset, permutation
 from onnx_hone.graph.schemas import SOFTMAX_HAS_ONE_AXIS
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.rule import LOSSY, Replacement, rule
+from onnx_hone.rewrite.editor import Editor
+from onnx_hone.rewrite.passes import graph_pass
+from onnx_hone.rewrite.rule import LOSSY, Replacement
 from onnx_hone.rules.masks.plan import Plan, make_plan, rebuild, tests_for_zero
 from onnx_hone.rules.masks.spans import Span, followed_inputs, trace
 
@@ -34,30 +37,48 @@ _KEEP_ROWS = {Q, DQ, *RESHAPES} | names("""
 """)
 
 
-@rule("Softmax", exactness=LOSSY, keeps_units=False)
-def repair_mask(softmax: Node, g: Builder) -> Replacement:
+@graph_pass(exactness=LOSSY, keeps_units=False)
+def repair_mask(g: Editor) -> None:
     """A mask whose huge constant has ruined the scales of the scores gets a constant just beyond their range, and new
     scales.
     """
-    plan = _repair_plan(*_survey(_once(softmax, g, "repair")))
-    require(plan.softmaxes)
+    rewrite_masks(g, repaired)
+
+
+@graph_pass(exactness=LOSSY, keeps_units=False)
+def shrink_mask(g: Editor) -> None:
+    """The constant of a float mask that overflows float16 becomes -4096."""
+    rewrite_masks(g, _shrunk)
+
+
+def rewrite_masks(
+    g: Editor, build: Callable[[Graph, Builder], Replacement], applies_to: Callable[[Node], bool] = lambda _: True
+) -> None:
+    """One replacement for each graph that has such a Softmax."""
+    for graph in graphs(g.model.graph):
+        softmaxes = (node for node in graph if op(node) == "Softmax" and node not in g.erased and applies_to(node))
+        if (first := next(softmaxes, None)) is not None:
+            g.rewrite(first, functools.partial(build, graph, g))
+
+
+def repaired(graph: Graph, g: Builder) -> Replacement:
+    plan = _repair_plan(*_survey(graph))
+    require(plan.softmaxes, "no mask has ruined a scale")
     replaced = rebuild(plan, g)
     old = min(plan.spans[operand(node)].hidden for node in plan.softmaxes)
     new = -max(map(abs, plan.levels.values()))
-    g.journal.changes.append(
+    g.tell(
         f"Repaired the attention mask of {_listed(plan.softmaxes)}: its constant {old:.3g} had ruined the scales of "
         f"the scores, and is now {new:.0f}. This changes the results on purpose"
     )
     return replaced
 
 
-@rule("Softmax", exactness=LOSSY, keeps_units=False)
-def shrink_mask(softmax: Node, g: Builder) -> Replacement:
-    """The constant of a float mask that overflows float16 becomes -4096."""
-    spans, masked = _survey(_once(softmax, g, "shrink"))
+def _shrunk(graph: Graph, g: Builder) -> Replacement:
+    spans, masked = _survey(graph)
     chosen = [node for node, span in masked.items() if span.hidden <= -FLOAT16_MAX and not span.is_squeezed]
     plan = make_plan(spans, dict.fromkeys(chosen, _FLOAT16_MASK))
-    require(plan.softmaxes)
+    require(plan.softmaxes, "no mask overflows float16")
     return rebuild(plan, g)
 
 
@@ -71,15 +92,6 @@ def ruined_masks(model: ir.Model) -> list[str]:
             ruined = [*_repair_plan(spans, masked).softmaxes, *(node for node in unbounded if op(node) == "Softmax")]
             found += [_scores(node).name or label(node) for node in ruined]
     return found
-
-
-def _once(softmax: Node, g: Builder, purpose: str) -> Graph:
-    """The node's graph, for the first Softmax in it that asks in this sweep."""
-    seen: set[Graph] = g.memo(("masks", purpose), set)
-    if softmax.graph is None or softmax.graph in seen:
-        raise Unproved
-    seen.add(softmax.graph)
-    return softmax.graph
 
 
 def _survey(graph: Graph) -> tuple[dict[Value, Span], dict[Node, Span]]:
