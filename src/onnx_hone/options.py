@@ -21,6 +21,7 @@ _interface = Heading("interface", OPTIMIZE)
 _checking = Heading("checking", OPTIMIZE, VERIFY)
 _output = Heading("output", OPTIMIZE)
 
+PRECISIONS = ("int8", "w8a16", "int4", "float16", "float32")
 _LEVELS = "0: only what a flag asks for. 1: clean up, fold, Q/DQ, layout. 2 (default): also fuse"
 
 
@@ -42,6 +43,10 @@ class Options:
     )
     quantize_weights: bool = _runs.switch(
         "--quantize-weights", "quantize a weight that alone keeps its node in float (lossy)"
+    )
+    precision: str | None = _runs.value("--precision", "TYPE", f"one of {', '.join(PRECISIONS)} (lossy)")
+    keep_float: Sequence[str] = _runs.names(
+        "--keep-float", "NAME", "a node, operator type or pattern with * that --precision leaves alone"
     )
     rules: Sequence[Any] = ()  # The user's own, each a `Rule`. Only Python can pass them.
 
@@ -122,6 +127,10 @@ class Options:
             raise HoneError(f"opset must be a whole number, not {self.opset!r}")
         if self.level not in (0, 1, 2):
             raise HoneError(f"--level must be 0, 1 or 2, not {self.level}")
+        if self.precision not in (None, *PRECISIONS):
+            raise HoneError(f"--precision must be one of {', '.join(PRECISIONS)}, not {self.precision!r}")
+        if self.keep_float and self.precision is None:
+            raise HoneError("--keep-float exempts nodes from --precision, which is not given")
         if not self.verify and (self.strict or self.min_db is not None or self.reference):
             raise HoneError("--no-verify contradicts --strict, --min-db and --reference, which need the models to run")
         if self.min_db != self.min_db:

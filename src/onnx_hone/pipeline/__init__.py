@@ -17,7 +17,7 @@ from onnx_hone.interface.outputs import choose_outputs
 from onnx_hone.interface.quantized_io import quantize_io
 from onnx_hone.interface.sizes import fix_sizes, narrow_outputs
 from onnx_hone.options import Options
-from onnx_hone.pipeline import catalog
+from onnx_hone.pipeline import catalog, precisions
 from onnx_hone.pipeline.stages import apply_repairs, apply_rules, apply_rules_again
 from onnx_hone.rewrite.editor import Editor
 from onnx_hone.rewrite.journal import Journal
@@ -31,15 +31,19 @@ BASELINE = (choose_outputs, fix_sizes, apply_repairs)
 def passes(options: Options) -> list[Pass]:
     """What follows the baseline."""
     target = find_target(options.target)
+    precision = precisions.recipe(options, target)
     # Any earlier, its Transposes would come between the interface and the Qs and DQs that --quantized-io removes.
     early_channels, late_channels = ([], [change_channels]) if options.quantized_io else ([change_channels], [])
     return [
         fix_input_values,
         freeze_initializers,
         convert_opset,
+        *precision.before_rules,
         *early_channels,
         *target.before_rules,
         apply_rules,
+        *precision.after_rules,
+        apply_rules_again,
         quantize_io,
         *late_channels,
         narrow_to_int32,

@@ -28,6 +28,8 @@ class Target(TargetDescription):
     skips: Sequence[str] = ()
     repairs_masks: bool = False
     quantizes_weights: bool = False
+    # The values of `--precision` that the back end can run.
+    precisions: Sequence[str] = ()
     before_rules: Sequence[Pass] = ()
     after_rules: Sequence[Pass] = ()
     # Why this node would stay on the CPU, or None if the device takes it.

@@ -1,0 +1,1 @@
+"""`--precision`: passes that choose each tensor's type."""
