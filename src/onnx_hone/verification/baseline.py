@@ -18,7 +18,7 @@ from onnx_hone.rewrite.rule import LOSSY, Exactness
 from onnx_hone.running.compare import Difference, Tolerance, differences, has_blown_up
 from onnx_hone.running.inputs import damped, rounds
 from onnx_hone.running.runner import Breakdown, RunError, Runner, Tensors
-from onnx_hone.running.samples import read_sample
+from onnx_hone.running.samples import Samples
 from onnx_hone.running.subject import Subject, match_seeds
 from onnx_hone.verification.inner import Pair
 
@@ -51,7 +51,7 @@ class Baseline:
         self.trials: list[Tensors] = []
         self.expected: list[Tensors] = []
         self._obstacle: str | None = None
-        samples = [read_sample(sample, subject.model, fixed) for sample in options.samples]
+        samples = Samples(options.samples, subject.model, fixed)
         try:
             _require_modest_tensors(subject)
             for candidates in ([sample] for sample in samples) if samples else rounds(subject.model, fixed):
