@@ -20,15 +20,15 @@ def optimize(model: Source, **options: Any) -> Result:
     """
     result = _optimize.optimize(model, Options(**options))
     if not result.report["ok"]:
-        raise CheckFailed(result.report)
+        raise CheckFailed(dict(result.report))
     return result
 
 
 def inspect(model: Source, **options: Any) -> dict[str, Any]:
     """The report on what a model is made of and, given a `target`, on which of its nodes stay on the CPU."""
-    return _inspect.inspect(model, Options(**options))
+    return dict(_inspect.inspect(model, Options(**options)))
 
 
 def verify(first: Source, second: Source, **options: Any) -> dict[str, Any]:
     """The report on how far two models' results are apart. Its "ok" says whether they count as equal."""
-    return _verify.verify(first, second, Options(**options))
+    return dict(_verify.verify(first, second, Options(**options)))

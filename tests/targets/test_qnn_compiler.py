@@ -10,6 +10,7 @@ import onnx_hone
 from benchmarks import zoo
 from onnx_hone.errors import HoneError
 from onnx_hone.options import Options
+from onnx_hone.report.sections.placement import placement_section
 from onnx_hone.targets.qnn_htp import compiler
 from onnx_hone.targets.qnn_htp.session import Session
 from tests.support import decibels, rewrite, run, trials
@@ -63,7 +64,8 @@ def test_the_answer_gets_reasons_and_an_order(worker, tmp_path):
     onnx.save(quantized(model("a = Abs(x) e = Erf(a) y = Sin(e)")), tmp_path / "model.onnx")
     on_cpu = [("a_DequantizeLinear", "DequantizeLinear"), ("e", "Erf")]
     worker(answering([(True, [("a", "Abs")]), (True, [("y", "Sin")]), (False, on_cpu)]))
-    assert compiler.compile_model(tmp_path / "model.onnx", OPTIONS).to_json() == {
+    placed = compiler.compile_model(tmp_path / "model.onnx", OPTIONS)
+    assert placement_section(None, None, placed)["compiled"] == {
         "source": "compiler",
         "partitions": [{"nodes": 1}, {"nodes": 1}],
         "cpu_nodes": [{"label": "e", "op": "Erf", "reason": "the HTP has no Erf"}],

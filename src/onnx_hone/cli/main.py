@@ -12,10 +12,11 @@ import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from onnx_hone.cli.arguments import make_parser, options_of
 from onnx_hone.errors import HoneError
+from onnx_hone.report.schema import Report
 from onnx_hone.report.words import printable
 
 DONE, CHECK_FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
@@ -72,7 +73,7 @@ def _execute(arguments: argparse.Namespace) -> int:
     return DONE if report["ok"] else CHECK_FAILED
 
 
-def _report(arguments: argparse.Namespace, progress: Callable[[str], None]) -> dict[str, Any]:
+def _report(arguments: argparse.Namespace, progress: Callable[[str], None]) -> Report:
     options = options_of(arguments)
     if arguments.command == "optimize":
         from onnx_hone.commands.optimize import optimize

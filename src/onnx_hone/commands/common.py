@@ -15,8 +15,9 @@ from onnx_hone.graph.nodes import DQ, op, walk
 from onnx_hone.io.load import Loaded
 from onnx_hone.io.save import size_if_embedded
 from onnx_hone.options import FLAGS, Options
-from onnx_hone.report import Report
 from onnx_hone.report.census import census
+from onnx_hone.report.schema import Census, Report
+from onnx_hone.report.sections.models import models_in
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rules.masks import ruined_masks
 from onnx_hone.targets import find_target
@@ -24,7 +25,7 @@ from onnx_hone.targets.placement import Placement
 from onnx_hone.targets.target import Target
 
 
-def census_of(loaded: Loaded) -> Report:
+def census_of(loaded: Loaded) -> Census:
     if loaded.path is None:
         return census(loaded.model, None, size_if_embedded(loaded.model))
     return census(loaded.model, loaded.path, sum(path.stat().st_size for path in (loaded.path, *loaded.data_files)))
@@ -93,7 +94,7 @@ def write_page(report: Report, options: Options) -> None:
         return
     from onnx_hone.report.page import render_page
 
-    models = [section["path"] for key in ("input", "output", "first", "second") if (section := report.get(key))]
+    models = [model["path"] for model in models_in(report).values()]
     if any(model and Path(model).resolve() == Path(options.html).resolve() for model in models):
         raise HoneError(f"{options.html}: --html must not name a model's file")
     try:

@@ -12,8 +12,9 @@ from onnx_hone.interface.sizes import fix_sizes, narrow_outputs
 from onnx_hone.io.load import Source, load
 from onnx_hone.io.save import Storage, write
 from onnx_hone.options import Options
-from onnx_hone.report import Report
-from onnx_hone.report.sections import new_report, placement_section
+from onnx_hone.report.schema import Report
+from onnx_hone.report.sections import new_report
+from onnx_hone.report.sections.placement import placement_section
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.targets.placement import Placement, predict
 

@@ -20,8 +20,13 @@ from onnx_hone.io.load import Loaded, Source, is_text, load
 from onnx_hone.io.publish import publish, staging_folder
 from onnx_hone.io.slots import tensor_slots
 from onnx_hone.options import Options, StrPath
-from onnx_hone.report import Report, sections
 from onnx_hone.report.census import census
+from onnx_hone.report.schema import Report
+from onnx_hone.report.sections import new_report
+from onnx_hone.report.sections.placement import placement_section
+from onnx_hone.report.sections.rules import rules_section
+from onnx_hone.report.sections.verification import verification_failures, verification_section
+from onnx_hone.report.sections.why import why_section
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.rule import LOSSY
 from onnx_hone.targets import find_target
@@ -83,25 +88,26 @@ def optimize(
             journal.changes.append(f"The weights are in {options.data_file or 'the model file itself'}.")
 
         findings = _verify(source, model, files[-1], options, journal) if options.verify else None
-        verification = sections.verification_section(findings)
+        verification = verification_section(findings)
         placed, compiled = predict(model, target, options), None
         if options.compile and target.compile:
             progress("Compiling")
             compiled = target.compile(files[-1], options)
-        failures = sections.verification_failures(verification, options.strict, options.min_db)
+        failures = verification_failures(verification, options.strict, options.min_db)
         failures += common.npu_failures(compiled or placed, options)
-        report = sections.new_report(
+        report = new_report(
             "optimize",
             journal,
             failures,
             target=options.target,
             input=before,
             output=census(model, out, size),
-            rules=sections.rules_section(journal, findings.costs if findings else {}),
-            **({"why": sections.why_section(journal, options)} if options.why else {}),
+            rules=rules_section(journal, findings.costs if findings else {}),
             verification=verification,
-            placement=sections.placement_section(placed_before, placed, compiled),
+            placement=placement_section(placed_before, placed, compiled),
         )
+        if options.why:
+            report["why"] = why_section(journal, options)
         common.write_page(report, options)
         if out is not None and not failures:
             publish(files, out)

@@ -16,7 +16,9 @@ from onnx_hone.graph.nodes import label, op
 from onnx_hone.interface.sizes import fix_sizes
 from onnx_hone.io.load import Loaded, Source, load
 from onnx_hone.options import Options
-from onnx_hone.report import Report, sections
+from onnx_hone.report.schema import InnerDifference, Report, Verification
+from onnx_hone.report.sections import new_report
+from onnx_hone.report.sections.verification import difference_section, verification_failures, verification_section
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.rule import ROUNDING
 from onnx_hone.running.compare import least_decibels
@@ -33,7 +35,7 @@ def verify(a: Source, b: Source, options: Options, progress: Callable[[str], Non
     progress("Loading")
     journal = common.new_journal("verify", options, progress)
     first, second = load(a), load(b)
-    described = {"first": common.census_of(first), "second": common.census_of(second)}
+    described = common.census_of(first), common.census_of(second)
     _agree_on_sizes(first, second, options, journal)
     _compare_outputs(first.model, second.model, journal)
     with common.scratch_folder() as folder, contextlib.closing(Runner(cpu_backend(options.custom_ops))) as runner:
@@ -51,13 +53,13 @@ def verify(a: Source, b: Source, options: Options, progress: Callable[[str], Non
                 least_decibels(expected, findings.verdict.results),
             )
         progress("Comparing inner tensors")
-        inner = _look_inside(baseline, other, findings.verdict, journal)
-    section = sections.verification_section(findings) | inner
+        section = verification_section(findings)
+        _look_inside(baseline, other, findings.verdict, journal, section)
     # Verifying is all that this command does, so not being able to is a failure.
-    failures = sections.verification_failures(section, False, None)
+    failures = verification_failures(section, False, None)
     if section["status"] == "not verified":
         failures.append(f"Not verified: {section['reason']}")
-    report = sections.new_report("verify", journal, failures, **described, verification=section)
+    report = new_report("verify", journal, failures, first=described[0], second=described[1], verification=section)
     common.write_page(report, options)
     return report
 
@@ -86,13 +88,13 @@ def _compare_outputs(first: ir.Model, second: ir.Model, journal: Journal) -> Non
         journal.warn(f"The first model returns {', '.join(ours)}, and the second {', '.join(theirs)}.")
 
 
-def _look_inside(baseline: Baseline, other: Subject, verdict: Verdict, journal: Journal) -> Report:
-    found: Report = {"first_difference": None, "largest_losses": []}
+def _look_inside(baseline: Baseline, other: Subject, verdict: Verdict, journal: Journal, found: Verification) -> None:
+    found["first_difference"], found["largest_losses"] = None, []
     if not verdict.results or verdict.tolerance is None:
-        return found
+        return
     is_float_and_quantized = baseline.subject.is_quantized != other.is_quantized
     if verdict.status != FAILED and not is_float_and_quantized:
-        return found
+        return
     tolerance, seen = dataclasses.replace(verdict.tolerance, quantized=False), []
     try:
         for tensor in Pair(baseline.subject, other, baseline.runner, baseline.trials).tensors():
@@ -106,8 +108,7 @@ def _look_inside(baseline: Baseline, other: Subject, verdict: Verdict, journal: 
     if is_float_and_quantized:
         losers = heapq.nlargest(_LOSERS, seen, key=lambda tensor: tensor.added_noise)
         found["largest_losses"] = [_described(tensor) for tensor in losers if tensor.added_noise > 0]
-    return found
 
 
-def _described(tensor: InnerTensor) -> Report:
-    return sections.difference_section(tensor.difference) | {"node": label(tensor.node), "op": op(tensor.node)}
+def _described(tensor: InnerTensor) -> InnerDifference:
+    return {**difference_section(tensor.difference), "node": label(tensor.node), "op": op(tensor.node)}

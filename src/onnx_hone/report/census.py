@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
 
 import onnx_ir as ir
 from onnx_ir import Node, Value
@@ -15,10 +14,11 @@ from onnx_hone.graph.facts import is_constant
 from onnx_hone.graph.names import CARRIED
 from onnx_hone.graph.nodes import DQ, Q, inputs, op, walk
 from onnx_hone.io.slots import tensor_slots
+from onnx_hone.report.schema import Census, InputOrOutput
 from onnx_hone.rules.layout.cost import transposed_elements
 
 
-def census(model: ir.Model, path: object, size: int | None) -> dict[str, Any]:
+def census(model: ir.Model, path: object, size: int) -> Census:
     """Of a model, which takes `size` bytes at `path`."""
     nodes = [node for node in walk(model.graph) if node.domain != CARRIED]
     operators = Counter(map(op, nodes))
@@ -48,7 +48,7 @@ def census(model: ir.Model, path: object, size: int | None) -> dict[str, Any]:
     }
 
 
-def _end(value: Value) -> dict[str, Any]:
+def _end(value: Value) -> InputOrOutput:
     kind = "unknown" if value.dtype is None else value.dtype.name.lower()
     if isinstance(value.type, ir.SequenceType | ir.OptionalType):
         kind = f"{'sequence' if isinstance(value.type, ir.SequenceType) else 'optional'}({kind})"

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import jinja2
 
-from onnx_hone.report import Report
 from onnx_hone.report.outline import headline, outline
+from onnx_hone.report.schema import Report
 from onnx_hone.report.words import printable
 
 _MOST_NODES_LISTED = 500

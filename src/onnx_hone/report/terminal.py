@@ -9,8 +9,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from onnx_hone.report import Report
-from onnx_hone.report.outline import Row, Section, headline, outline
+from onnx_hone.report.layout import Row, Section
+from onnx_hone.report.outline import headline, outline
+from onnx_hone.report.schema import Report
 from onnx_hone.report.words import printable
 
 if TYPE_CHECKING:

@@ -1,7 +1,8 @@
-"""How the views spell numbers and names."""
+"""How the report spells numbers and names."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 DB_LIMIT = 999.0  # JSON has no infinity. This stands for "identical", so that a build can compare with a number.
@@ -18,6 +19,10 @@ def file_size(count: float) -> str:
             return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
         count /= 1000
     return f"{count:.2f} GB"
+
+
+def json_decibels(value: float) -> float:
+    return -DB_LIMIT if math.isnan(value) else round(min(max(value, -DB_LIMIT), DB_LIMIT), 2)
 
 
 def decibels(value: float | None) -> str:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Literal
 
 import onnx_ir as ir
 from onnx_ir import Node, Value
@@ -40,14 +40,6 @@ class Placement:
     @property
     def is_all_on_npu(self) -> bool:
         return len(self.partitions) == 1 and not self.cpu_nodes
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "source": self.source,
-            "partitions": [{"nodes": len(labels)} for labels in self.partitions],
-            "cpu_nodes": [asdict(node) for node in self.cpu_nodes],
-            "segments": [{"on_npu": on_npu, "nodes": count} for on_npu, count in self.segments],
-        }
 
 
 def predict(model: ir.Model, target: Target, options: Options) -> Placement | None:

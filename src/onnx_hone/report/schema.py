@@ -1,0 +1,182 @@
+"""The type of the report, which users get as a plain dict. docs/report.md says what each key means."""
+
+from typing import Literal, NotRequired, TypedDict
+
+
+class InputOrOutput(TypedDict):
+    name: str | None
+    type: str
+    shape: list[int | str | None] | None
+    has_default: bool
+
+
+class Census(TypedDict):
+    path: str | None
+    bytes: int
+    ir_version: int
+    opsets: dict[str, int]
+    inputs: list[InputOrOutput]
+    outputs: list[InputOrOutput]
+    nodes: int
+    operators: dict[str, int]
+    weight_bytes: dict[str, int]
+    quantize_nodes: int
+    dequantize_nodes: int
+    units: int
+    outside_units: int
+    float_between_quantized: int
+    transposes: int
+    transposed_elements: int
+
+
+FiredRule = TypedDict(
+    "FiredRule",
+    {
+        "name": str,
+        "group": str,
+        "class": str,
+        "summary": str,
+        "count": int,
+        "nodes": list[str],
+        "cost_db": float | None,
+    },
+)
+
+
+class Place(TypedDict):
+    node: str
+    op: str
+
+
+class Declined(Place):
+    reason: str
+
+
+class Why(TypedDict):
+    rule: str
+    operators: list[str]
+    idle: str | None
+    fired: int
+    declined: list[Declined]
+
+
+class TensorDifference(TypedDict):
+    name: str
+    identical: bool
+    largest_error: float
+    db: float
+    mismatch: str | None
+
+
+class OutputDifference(TensorDifference):
+    equal: bool
+
+
+class InnerDifference(TensorDifference, Place):
+    pass
+
+
+class Culprit(TypedDict):
+    rule: str
+    node: str | None
+    op: str | None
+    flag: str
+
+
+class Reference(TypedDict):
+    before_db: float
+    after_db: float
+
+
+class Verification(TypedDict):
+    status: str
+    reason: str | None
+    tolerance: str | None
+    runs: list[dict[str, list[int]]]
+    outputs: list[OutputDifference]
+    steps: int | None
+    culprit: Culprit | None
+    reference: Reference | None
+    first_difference: NotRequired[InnerDifference | None]
+    largest_losses: NotRequired[list[InnerDifference]]
+
+
+class Partition(TypedDict):
+    nodes: int
+
+
+class NodeOnCpu(TypedDict):
+    label: str
+    op: str
+    reason: str
+    mended: NotRequired[bool | None]
+
+
+class Segment(TypedDict):
+    on_npu: bool
+    nodes: int
+
+
+class PlacedNodes(TypedDict):
+    source: Literal["predicted", "compiler"]
+    partitions: list[Partition]
+    cpu_nodes: list[NodeOnCpu]
+    segments: list[Segment]
+
+
+class Placements(TypedDict):
+    before: PlacedNodes | None
+    after: PlacedNodes | None
+    compiled: PlacedNodes | None
+
+
+class PairDecision(TypedDict):
+    tensor: str
+    reader: str
+    kept: bool
+    rule: int
+    reason: str
+
+
+class QuantizedTensor(TypedDict):
+    name: str
+    kind: Literal["input", "output"]
+    type: str
+    scale: float | list[object]
+    zero_point: float | list[object]
+    axis: NotRequired[int]
+    block_size: NotRequired[int]
+
+
+class CommandSections(TypedDict, total=False):
+    """What a command hands to `new_report`."""
+
+    target: str
+    input: Census
+    output: Census
+    first: Census
+    second: Census
+    rules: list[FiredRule]
+    why: list[Why]
+    verification: Verification
+    placement: Placements
+
+
+class JournalSections(TypedDict, total=False):
+    """What passes and rules put into `Journal.details`."""
+
+    pairs: list[PairDecision]
+    float16_overflows: list[str]
+    quantized_io: list[QuantizedTensor]
+    int64_left: list[Place]
+
+
+class Report(CommandSections, JournalSections):
+    format: int
+    version: str
+    command: str
+    ok: bool
+    failures: list[str]
+    warnings: list[str]
+    hints: list[str]
+    changes: list[str]
