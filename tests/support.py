@@ -77,7 +77,8 @@ def check(model, *, opset=21, feeds=None, min_db=None, convert_to=None, ill_cond
     for old, new in zip(interface(original), interface(outcome.model), strict=True):
         assert new.name == old.name, outcome
         assert old.type.tensor_type.elem_type in (0, new.type.tensor_type.elem_type), outcome
-        assert sized or not old.type.ByteSize() or new.type == old.type, outcome
+        is_corrected = any(f"'{old.name}' was declared as" in change for change in outcome.journal.changes)
+        assert sized or is_corrected or not old.type.ByteSize() or new.type == old.type, outcome
     again = rewrite(outcome.model, **{k: v for k, v in options.items() if k not in ("dims", "denotations")})
     assert not again.fired, f"not a fixed point: {again}"
     assert again.model.SerializeToString() == outcome.model.SerializeToString(), outcome

@@ -8,24 +8,29 @@ import onnx_ir as ir
 from onnx_ir import Value
 
 from onnx_hone.analysis.shapes.standard import fails_shape_inference
-from onnx_hone.graph.declared import declared_size, proved_shape
+from onnx_hone.graph.declared import proved_shape
 from onnx_hone.graph.facts import maybe_shape
-from onnx_hone.graph.nodes import attribute, graphs, op, walk
+from onnx_hone.graph.nodes import attribute, graphs, op, values, walk
 from onnx_hone.rewrite.editor import Editor
 from onnx_hone.rewrite.passes import graph_pass
 
 
 @graph_pass(exactness=None)
 def declare_shapes(g: Editor) -> None:
-    """The interface keeps its declarations, and so does a value of whose shape nothing is proved."""
+    """The interface keeps its declarations unless they are false, and so does a value of which nothing is proved."""
     model, journal = g.model, g.journal
     outputs = {*model.graph.outputs, *_stacked_results(model)}
     for node in () if _hides_invalid_branch(model) else walk(model.graph):
         for value in node.outputs:
             if value not in outputs and maybe_shape(value) is not None and value.type is not None:
                 value.shape = _without_new_names(value)
-    for value in filter(_is_misdeclared, model.graph.outputs):
-        journal.warn(f"Output '{value.name}' is declared as {value.shape}, but its shape is {proved_shape(value)}.")
+    for value in values(model.graph):
+        is_interface = value.graph is model.graph and (value.is_graph_input() or value.is_graph_output())
+        if value.shape is not None and (corrected := _corrected(value, is_interface)) is not None:
+            if is_interface:
+                kind = "Input" if value.is_graph_input() else "Output"
+                journal.changes.append(f"{kind} '{value.name}' was declared as {value.shape}, and is now {corrected}.")
+            value.shape = corrected
 
 
 def _stacked_results(model: ir.Model) -> Iterator[Value]:
@@ -50,9 +55,23 @@ def _without_new_names(value: Value) -> ir.Shape:
     return ir.Shape([size if isinstance(size, int) or size == declared.get(axis) else None for axis, size in sizes])
 
 
-def _is_misdeclared(value: Value) -> bool:
-    proved = maybe_shape(value)
-    if proved is None or value.shape is None:
-        return False
-    pairs = zip(proved, map(declared_size, value.shape), strict=False)
-    return len(proved) != len(value.shape) or any(type(a) is type(b) is int and a != b for a, b in pairs)
+def _corrected(value: Value, is_interface: bool) -> ir.Shape | None:
+    """The declared shape without the sizes that are negative or proved false, or None if it has none of those.
+
+    onnx's checker lets them pass only until folding shows the true ones.
+    """
+    assert value.shape is not None
+    proved = proved_shape(value) if is_interface and not value.is_graph_input() else None
+    if proved is not None and len(proved) != len(value.shape):
+        return proved
+    wrong = {}
+    for axis, size in enumerate(value.shape):
+        true = None if proved is None else proved[axis]
+        if isinstance(size, int) and (size < 0 or (isinstance(true, int) and true != size)):
+            wrong[axis] = true
+    if not wrong:
+        return None
+    corrected = value.shape.copy()
+    for axis, true in wrong.items():
+        corrected[axis] = true
+    return corrected

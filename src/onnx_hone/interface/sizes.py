@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import re
 from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
@@ -18,6 +19,7 @@ from onnx_hone.graph.nodes import inputs, label, values
 from onnx_hone.interface.branches import drop_impossible_branches
 from onnx_hone.options import Options
 from onnx_hone.rewrite.editor import Editor
+from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.passes import graph_pass
 from onnx_hone.rewrite.rule import EXACT
 
@@ -56,8 +58,20 @@ def fix_sizes(g: Editor) -> None:
         given = " and ".join(str(proved_shape(value)) for value in inputs(node) if maybe_shape(value) is not None)
         raise HoneError(f"{flags}: the {node.op_type} '{label(node)}' cannot run then, on inputs of the shapes {given}")
     journal.changes.append(f"Fixed sizes: {flags or 'none was free'}")
+    _warn_of_formulas(model, [key for key in chosen if isinstance(key, str)], journal)
     if count := drop_impossible_branches(g):
         journal.changes.append(f"{count} If nodes lost a branch that cannot run at these sizes.")
+
+
+def _warn_of_formulas(model: ir.Model, fixed_names: list[str], journal: Journal) -> None:
+    """A name such as "past + 1" is only a label, and exporters write it where the true size is past + tokens."""
+    for value in model.graph.inputs:
+        for name in (size for size in _declared(value) if isinstance(size, str)):
+            if not set(re.findall(r"[\w.]+", name)).isdisjoint(fixed_names):
+                journal.warn(
+                    f"The dimension '{name}' of input '{value.name}' stays free: its name is only a label, and may "
+                    f'not be its true size. To fix it too, pass --dim "{name}=N".'
+                )
 
 
 def _declared(value: Value) -> list[int | str | None]:

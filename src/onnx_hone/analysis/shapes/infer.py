@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType, Graph, Node, TensorType, Value
 
-from onnx_hone.analysis.shapes import images, operators  # noqa: F401  These two fill HANDLERS.
+from onnx_hone.analysis.shapes import images, ml, operators  # noqa: F401  These fill HANDLERS.
 from onnx_hone.analysis.shapes.contents import FOLLOWED, contents
 from onnx_hone.analysis.shapes.contrib import CONTRIB_TYPES
 from onnx_hone.analysis.shapes.handlers import HANDLERS, Sizes
