@@ -26,7 +26,11 @@ def run() -> NoReturn:
     """The whole process. Collecting garbage and taking graphs apart at the end would cost a fifth of its time."""
     gc.disable()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would start a spinning thread for each core, unused.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that temporary files are removed.
+    for name in ("SIGTERM", "SIGHUP", "SIGBREAK"):  # So that temporary files are removed. No system has all three.
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+    # A stream that is closed is None, and the next file to be opened would take its number.
+    sys.stdout, sys.stderr = (stream or Path(os.devnull).open("w") for stream in (sys.stdout, sys.stderr))  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -44,8 +48,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         _say("error", str(error))
     except MemoryError:
         _say("error", "there is not enough memory for this model")
-    except BrokenPipeError:
-        pass
     except KeyboardInterrupt:
         return INTERRUPTED
     return BAD_INPUT
@@ -56,21 +58,40 @@ def _execute(arguments: argparse.Namespace) -> int:
         from onnx_hone.pipeline.catalog import all_rules
         from onnx_hone.report.terminal import print_rules
 
-        print_rules(all_rules())
-        return DONE
+        return DONE if _show(lambda: print_rules(all_rules())) else BAD_INPUT
     with _progress() as progress:
         report = _report(arguments, progress)
-    if arguments.json:
+    is_shown = _show(lambda: _print_report(report, arguments.json))
+    for warning in report["warnings"]:
+        _say("warning", warning)
+    for failure in report["failures"]:
+        _say("failed", failure)
+    if not report["ok"]:
+        return CHECK_FAILED
+    # The status of `optimize` says whether the model is written. The others have nothing to give but their report.
+    return DONE if is_shown or arguments.command == "optimize" else BAD_INPUT
+
+
+def _print_report(report: Report, as_json: bool) -> None:
+    if as_json:
         print(json.dumps(report, indent=2, allow_nan=False))
     else:
         from onnx_hone.report.terminal import print_report
 
         print_report(report)
-    for warning in report["warnings"]:
-        _say("warning", warning)
-    for failure in report["failures"]:
-        _say("failed", failure)
-    return DONE if report["ok"] else CHECK_FAILED
+
+
+def _show(print_it: Callable[[], None]) -> bool:
+    """Whether standard output took all that its reader wanted."""
+    try:
+        print_it()
+        sys.stdout.flush()
+    except BrokenPipeError:  # As behind `| head`.
+        pass
+    except OSError as error:
+        _say("warning", f"cannot write to standard output: {error.strerror}")
+        return False
+    return True
 
 
 def _report(arguments: argparse.Namespace, progress: Callable[[str], None]) -> Report:
@@ -102,4 +123,5 @@ def _progress() -> Iterator[Callable[[str], None]]:
 
 
 def _say(kind: str, message: str) -> None:
-    print(f"onnx-hone: {kind}: {printable(message)}", file=sys.stderr)
+    with contextlib.suppress(OSError):
+        print(f"onnx-hone: {kind}: {printable(message)}", file=sys.stderr)

@@ -39,8 +39,14 @@ def print_rules(rules: Iterable[Rule | Pass]) -> None:
         _print(console, Section(name, columns=["Rule", ">Level", "Class", "What it does"], rows=rows))
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """rich would exit with status 1, which here means that a check failed."""
+        raise BrokenPipeError
+
+
 def _console() -> Console:
-    console = Console(markup=False, emoji=False, highlight=False)
+    console = _Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
         console.width = _PIPE_WIDTH
     return console

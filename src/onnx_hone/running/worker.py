@@ -13,6 +13,16 @@ import threading
 from typing import Any, BinaryIO
 
 
+class _RawPath(os.PathLike[bytes]):
+    """A name that is not UTF-8. Native code takes no such string, and ONNX Runtime takes plain bytes for a model."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def __fspath__(self) -> bytes:
+        return os.fsencode(self._path)
+
+
 def _read_requests(source: BinaryIO, requests: queue.SimpleQueue[Any]) -> None:
     """The pipe closes when the parent dies, however it dies. That ends this process, even in the middle of a run."""
     try:
@@ -39,7 +49,9 @@ def main(script: str) -> None:
         try:
             if method == "load":
                 session = None
-                session = backend["Session"](*arguments, **keywords)
+                (path,) = arguments
+                is_utf8 = path == path.encode(errors="replace").decode()
+                session = backend["Session"](path if is_utf8 else _RawPath(path), **keywords)
             else:
                 answer = (None, getattr(session, method)(*arguments, **keywords))
         except Exception as error:
