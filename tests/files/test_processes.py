@@ -54,10 +54,10 @@ def test_the_worker_ends_with_the_command(name, tmp_path):
         f"import os, pathlib, time\ndef Session(path):\n"
         f"    pathlib.Path({str(started)!r}).write_text(str(os.getpid()))\n    time.sleep(600)"
     )
-    parent = subprocess.Popen([sys.executable, "-c", f"""
-from pathlib import Path
+    program = f"""from pathlib import Path
 from onnx_hone.running.runner import Backend, Runner
-Runner(Backend("toy", Path({str(script)!r}))).run(Path("m.onnx"), {{}}, 600)"""], env=os.environ | {"TMPDIR": str(tmp_path)})  # fmt: skip
+Runner(Backend("toy", Path({str(script)!r}))).run(Path("m.onnx"), {{}}, 600)"""
+    parent = subprocess.Popen([sys.executable, "-c", program], env=os.environ | {"TMPDIR": str(tmp_path)})
     worker = wait_for(lambda: started.exists() and started.read_text())
     parent.send_signal(getattr(signal, name))
     parent.wait()

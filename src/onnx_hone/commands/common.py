@@ -17,7 +17,6 @@ from onnx_hone.io.save import size_if_embedded
 from onnx_hone.options import FLAGS, Options
 from onnx_hone.report.census import census
 from onnx_hone.report.schema import Census, Report
-from onnx_hone.report.sections.models import models_in
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rules.masks import ruined_masks
 from onnx_hone.targets import find_target
@@ -94,9 +93,6 @@ def write_page(report: Report, options: Options) -> None:
         return
     from onnx_hone.report.page import render_page
 
-    models = [model["path"] for model in models_in(report).values()]
-    if any(model and Path(model).resolve() == Path(options.html).resolve() for model in models):
-        raise HoneError(f"{options.html}: --html must not name a model's file")
     try:
         Path(options.html).write_text(render_page(report), encoding="utf-8", errors="backslashreplace")
     except OSError as error:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from onnx_hone import pipeline
 from onnx_hone.commands import common
+from onnx_hone.commands.files import FileGuard
 from onnx_hone.errors import HoneError
 from onnx_hone.interface.initializers import suggest_freezing
 from onnx_hone.interface.sizes import fix_sizes, narrow_outputs
@@ -23,6 +24,7 @@ def inspect(source: Source, options: Options, progress: Callable[[str], None] = 
     target, journal = common.checked_target(options), common.new_journal("inspect", options, progress)
     progress("Loading")
     loaded = load(source)
+    FileGuard(options).check([loaded])
     model = loaded.model
     with common.naming(loaded):
         pipeline.run_passes([fix_sizes, narrow_outputs, suggest_freezing], model, options, journal)

@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from onnx_hone import pipeline
 from onnx_hone.commands import common
-from onnx_hone.errors import HoneError
+from onnx_hone.commands.files import FileGuard, model_files
 from onnx_hone.interface.sizes import fix_sizes
 from onnx_hone.io import save
 from onnx_hone.io.load import Loaded, Source, is_text, load
@@ -46,6 +46,7 @@ class Result:
     report: Report
     _storage: save.Storage = field(repr=False)
     _loaded: Loaded = field(repr=False)
+    _guard: FileGuard = field(repr=False)
 
     def to_proto(self) -> onnx.ModelProto:
         """The model with all its weights in memory."""
@@ -54,9 +55,9 @@ class Result:
     def save(self, path: StrPath) -> None:
         """Write the model, and its data file if it has one. From then on its weights are read from there."""
         out = Path(path)
-        _protect_input(self._loaded, out, self._storage)
+        _guard_early(self._guard, self._loaded, out, self._storage)
         with staging_folder(out) as folder:
-            publish(save.write(self.model, folder / out.name, self._storage), out)
+            _put_in_place(save.write(self.model, folder / out.name, self._storage), out, self._guard, self._loaded)
         self._loaded = load(out)
         for (*_, put), (_, tensor, _) in zip(tensor_slots(self.model), tensor_slots(self._loaded.model), strict=True):
             put(tensor)
@@ -71,8 +72,8 @@ def optimize(
     loaded = load(source)
     model = loaded.model
     storage = save.Storage(bool(loaded.data_files or options.data_file), options.embed, options.data_file)
-    if out is not None:
-        _protect_input(loaded, out, storage)
+    guard = FileGuard(options)
+    _guard_early(guard, loaded, out, storage)
     with common.scratch_folder() if out is None else staging_folder(out) as folder:
         before = common.census_of(loaded)
         with common.naming(loaded):
@@ -82,7 +83,8 @@ def optimize(
 
         progress("Writing")
         needs_file = out is not None or options.verify or options.compile or options.embed
-        files = save.write(model, folder / (out.name if out else "model.onnx"), storage) if needs_file else []
+        staged = folder / (out.name if out else "model.onnx")
+        files = save.write(model, staged, storage, journal.warn) if needs_file else []
         size = sum(file.stat().st_size for file in files) if files else save.size_if_embedded(model)
         if options.embed or options.data_file:
             journal.changes.append(f"The weights are in {options.data_file or 'the model file itself'}.")
@@ -110,8 +112,8 @@ def optimize(
             report["why"] = why_section(journal, options)
         common.write_page(report, options)
         if out is not None and not failures:
-            publish(files, out)
-    return Result(model, report, storage, loaded)
+            _put_in_place(files, out, guard, loaded)
+    return Result(model, report, storage, loaded, guard)
 
 
 def _placement_before(source: Source, model: ir.Model, options: Options) -> Placement | None:
@@ -143,20 +145,14 @@ def _verify(source: Source, model: ir.Model, file: Path, options: Options, journ
     return findings
 
 
-def _protect_input(loaded: Loaded, out: Path, storage: save.Storage) -> None:
-    """The output may replace the input as a whole, but no single file of it."""
-    data = out.with_name(storage.data_name(out)) if out.name else out
-    if storage.data_file and data.name.lower() == out.name.lower():
-        raise HoneError(f"--data-file {data.name} is the name of the model itself")
-    is_in_place = loaded.path is not None and _place(loaded.path) == _place(out)
-    clashes = [(out, file) for file in loaded.data_files]
-    if not is_in_place and storage.external and not storage.embed:
-        clashes += [(data, file) for file in (*loaded.data_files, loaded.path) if file is not None]
-    for written, kept in clashes:
-        if written.exists() and kept.exists() and written.samefile(kept):
-            raise HoneError(f"{written}: the input {loaded.name} needs this file. Choose another output or --data-file")
+def _guard_early(guard: FileGuard, loaded: Loaded, out: Path | None, storage: save.Storage) -> None:
+    """Refuse before any work what is sure to clash."""
+    has_data_file = out is not None and storage.external and not storage.embed and not is_text(out)
+    data_names = [storage.data_name(out)] if out is not None and has_data_file else []
+    guard.check([loaded], [] if out is None else model_files(loaded, out, data_names))
 
 
-def _place(path: Path) -> Path:
-    """Where a name stands, be it a file or a link."""
-    return path.absolute().parent.resolve() / path.name
+def _put_in_place(files: list[Path], out: Path, guard: FileGuard, loaded: Loaded) -> None:
+    """Only now is it known whether the weights need a file of their own."""
+    guard.check([loaded], model_files(loaded, out, [file.name for file in files[:-1]]))
+    publish(files, out)

@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from onnx_hone import pipeline
 from onnx_hone.commands import common
+from onnx_hone.commands.files import FileGuard
 from onnx_hone.graph.declared import declared_size
 from onnx_hone.graph.nodes import label, op
 from onnx_hone.interface.sizes import fix_sizes
@@ -35,6 +36,7 @@ def verify(a: Source, b: Source, options: Options, progress: Callable[[str], Non
     progress("Loading")
     journal = common.new_journal("verify", options, progress)
     first, second = load(a), load(b)
+    FileGuard(options).check([first, second])
     described = common.census_of(first), common.census_of(second)
     _agree_on_sizes(first, second, options, journal)
     _compare_outputs(first.model, second.model, journal)

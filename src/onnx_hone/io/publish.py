@@ -6,7 +6,7 @@ import contextlib
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import onnx
@@ -32,33 +32,60 @@ def staging_folder(out: Path) -> Iterator[Path]:
 
 
 def publish(files: list[Path], out: Path) -> None:
-    """Move the files of the staging folder, the model's last, into place."""
+    """Move the files of the staging folder, the model's last, into place. A failure puts the old ones back."""
     *data_files, model_file = files
-    with contextlib.ExitStack() as afterwards:
+    with contextlib.ExitStack() as spares, contextlib.ExitStack() as undo:
+        if out.exists() and any(out.with_name(staged.name).exists() for staged in data_files):
+            _bridge(model_file, data_files, out, spares, undo)
         for staged in data_files:
-            final = out.with_name(staged.name)
-            if final.exists() and out.exists():
-                afterwards.callback(_bridge(model_file, staged, out))
-            staged.replace(final)
+            _replace(out.with_name(staged.name), staged, undo)
         model_file.replace(out)
+        undo.pop_all()
 
 
-def _bridge(model_file: Path, data_file: Path, out: Path) -> Callable[[], None]:
-    """Two files cannot be replaced at once, and the old model would read the new data as garbage.
+def _replace(final: Path, staged: Path, undo: contextlib.ExitStack) -> None:
+    """The old file waits in the staging folder, in case it has to come back."""
+    if final.is_dir():
+        raise HoneError(f"{final}: cannot write the weights: it is a folder")
+    if os.path.lexists(final):
+        old = final.replace(staged.with_name(uuid.uuid4().hex))
+        undo.callback(old.replace, final)
+    staged.replace(final)
+    undo.callback(final.unlink)
 
-    So the output first becomes a new model that reads the data under a spare name. Returns what removes that name.
+
+def _bridge(
+    model_file: Path, data_files: list[Path], out: Path, spares: contextlib.ExitStack, undo: contextlib.ExitStack
+) -> None:
+    """Several files cannot be replaced at once, and the old model would read the new data as garbage.
+
+    So the output first becomes a new model that reads the data under spare names, which go at the end.
     """
-    spare = out.with_name(f"{data_file.name}.{uuid.uuid4().hex[:8]}")
+    suffix = f".{uuid.uuid4().hex[:8]}"
     proto = onnx.load(model_file, format="protobuf", load_external_data=False)
     for tensor in onnx.external_data_helper._get_all_tensors(proto):
         for entry in tensor.external_data:
             if entry.key == "location":
-                entry.value = spare.name
-    interim = model_file.with_name(spare.name)
+                entry.value += suffix
+    interim, old = model_file.with_name(f"interim{suffix}"), model_file.with_name(f"old{suffix}")
     interim.write_bytes(proto.SerializeToString())
-    try:
-        os.link(data_file, spare)
-    except OSError:  # FAT and some network drives have no hard links.
-        shutil.copyfile(data_file, spare)
+
+    def remove_unless_read(spare: Path) -> None:
+        is_bridged = not interim.exists() and old.exists() and model_file.exists()  # Even the way back has failed.
+        if not is_bridged:
+            spare.unlink(missing_ok=True)
+
+    for staged in data_files:
+        spare = out.with_name(staged.name + suffix)
+        spares.callback(remove_unless_read, spare)
+        _give_second_name(staged, spare)
+    _give_second_name(out, old)
     interim.replace(out)
-    return lambda: None if model_file.exists() else spare.unlink()
+    undo.callback(old.replace, out)
+
+
+def _give_second_name(file: Path, name: Path) -> None:
+    try:
+        os.link(file, name)
+    except OSError:  # FAT and some network drives have no hard links.
+        shutil.copyfile(file, name)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import uuid
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,10 +20,11 @@ from onnx_hone.io import carried, framing
 from onnx_hone.io.load import is_text
 from onnx_hone.io.slots import notes_of, tensor_slots
 from onnx_hone.io.stream import write_parts
+from onnx_hone.io.text import to_text
 
 _SMALLEST_STREAMED = 1024  # Shape inference reads small constants, and cannot if they are external.
-_ALIGNMENT = 64
-_PAGE_ALIGNMENT = 64 * 1024  # Runtimes map large tensors, and this is the coarsest granularity: that of Windows.
+_ALIGNMENT = 4096  # As onnx.proto asks, so that a runtime can map each tensor.
+_PAGE_ALIGNMENT = 64 * 1024  # Windows maps files at multiples of this, which is worth the gap for a large tensor.
 _SMALLEST_PAGE_ALIGNED = 16 << 20
 _MARK = uuid.uuid4().hex.encode()
 
@@ -44,10 +46,15 @@ def to_proto(model: ir.Model) -> onnx.ModelProto:
     return _serialize(model, lambda tensor: tensor)
 
 
-def write(model: ir.Model, path: Path, storage: Storage) -> list[Path]:
+def write(model: ir.Model, path: Path, storage: Storage, warn: Callable[[str], None] = warnings.warn) -> list[Path]:
     """Write new files. Returns them, the model's last."""
     if is_text(path):
-        path.write_text(onnx.printer.to_text(to_proto(model)), encoding="utf-8", newline="\n")
+        text, dropped = to_text(to_proto(model))
+        if dropped:
+            warn(
+                f"ONNX text has no place for {' or '.join(dropped)}, so the output lacks them. A .onnx file keeps them."
+            )
+        path.write_text(text, encoding="utf-8", newline="\n")
         return [path]
     if storage.embed or not storage.external:
         parts = _embedded(model)
@@ -57,6 +64,8 @@ def write(model: ir.Model, path: Path, storage: Storage) -> list[Path]:
             size = framing.size_of(parts) / 1e9
             raise HoneError(f"--embed: the model takes {size:.2f} GB, and a .onnx file cannot exceed 2 GB")
     data_path = path.with_name(storage.data_name(path))
+    if data_path.name != data_path.name.encode(errors="replace").decode():
+        raise HoneError("the name of the data file is not UTF-8, so a model cannot refer to it. Pass --data-file NAME")
     data = _DataFile(data_path.name)
     path.write_bytes(_serialize(model, data.append).SerializeToString())
     return [write_parts(data.parts, data_path), path]
