@@ -1,5 +1,6 @@
 """The one check that every rule test goes through. It runs ONNX Runtime itself, and shares no code with `verify`."""
 
+import functools
 import itertools
 import math
 from collections import Counter
@@ -14,9 +15,12 @@ from onnx_hone.io.load import load
 from onnx_hone.io.save import to_proto
 from onnx_hone.options import Options
 from onnx_hone.rewrite.journal import Journal
+from onnx_hone.rewrite.rule import EXACT
+from tests.fuzz.rounding import Jitter, with_noise
 
 SIZES = (3, 1, 0, 2, 8, 32)
 MOST_ELEMENTS = 5_000_000
+ROUNDING_ERROR = {2: 4e-3, 4: 1e-5, 8: 1e-12}  # By the bytes of a float.
 
 
 def parse(text, opset=21, ir_version=10):
@@ -65,6 +69,8 @@ def check(model, *, opset=21, feeds=None, min_db=None, convert_to=None, ill_cond
     """Optimize a model, given as text or as a proto, and assert all that is promised of the result.
 
     It is valid, has the same interface, gives equal results at several sizes (0 and 1 too), and is a fixed point.
+    Each element is judged by itself. After exact rules it is equal to its last bits. After rounding rules it is
+    within `ROUNDING_ERROR`, or about as far off as rounding errors in the original would put it.
     `feeds` fixes some inputs, `min_db` replaces equality for lossy rules, and `convert_to` is the `opset` option.
     `ill_conditioned` is for models not of our making, which may divide by nearly zero.
     """
@@ -172,6 +178,9 @@ class NeverRan(AssertionError):
 
 def assert_same_results(original, outcome, feeds, min_db, ill_conditioned=False):
     before, after = session(original), session(outcome.model)
+    is_exact = bool(outcome.journal.steps) and outcome.journal.exactness == EXACT
+    is_repeatable = seeded(original) == original  # Or more runs would advance a random node.
+    jitter = functools.cache(lambda: Jitter(session(with_noise(original))))
     runs = 0
     for trial in trials(outcome.model):
         inputs = trial | feeds
@@ -182,10 +191,12 @@ def assert_same_results(original, outcome, feeds, min_db, ill_conditioned=False)
         runs += 1
         context = ({name: array.shape for name, array in inputs.items()}, outcome)
         actual = after.run(None, inputs)
-        if ill_conditioned and seeded(original) == original:  # More runs would advance a random node.
+        if ill_conditioned and is_repeatable:
             actual = within_own_noise(before, inputs, expected, actual)
-        for want, got in zip(expected, actual, strict=True):
-            assert_close(want, got, min_db, context)
+        for index, (want, got) in enumerate(zip(expected, actual, strict=True)):
+            if min_db is None and is_repeatable and _may_be_rounding(want, got, is_exact):
+                got = np.where(jitter().unexplained(inputs, index, want, got), got, want)
+            assert_close(want, got, min_db, context, is_exact)
     if not runs:
         raise NeverRan
 
@@ -209,18 +220,34 @@ def within_own_noise(before, inputs, expected, actual):
         yield got
 
 
-def assert_close(want, got, min_db=None, context=""):
+def _may_be_rounding(want, got, is_exact):
+    """Whether finite floats are beyond the tolerance, as rounding may put a sum whose terms cancel."""
+    if not isinstance(want, np.ndarray) or want.dtype.kind != "f" or (got.shape, got.dtype) != (want.shape, want.dtype):
+        return False
+    if is_exact and want.dtype != np.float16:  # ONNX Runtime rounds to float16 between some nodes only.
+        return False
+    far = ~np.isclose(got, want, rtol=_tolerance(want, is_exact), atol=0, equal_nan=True)
+    return far.any() and np.isfinite(want[far]).all() and np.isfinite(got[far]).all()
+
+
+def _tolerance(want, is_exact):
+    """The error that an element may have, as a share of itself. A vector's last elements may take other code."""
+    return 2 * float(np.finfo(want.dtype).eps) if is_exact else ROUNDING_ERROR[want.dtype.itemsize]
+
+
+def assert_close(want, got, min_db=None, context="", is_exact=False):
     if not isinstance(want, np.ndarray):
         assert type(want) is type(got), context
         for pair in zip(want or (), got or (), strict=True):
-            assert_close(*pair, min_db, context) if isinstance(pair[0], np.ndarray) else np.testing.assert_equal(*pair)
+            if isinstance(pair[0], np.ndarray):
+                assert_close(*pair, min_db, context, is_exact)
+            else:
+                np.testing.assert_equal(*pair)
         return
     assert (got.shape, got.dtype) == (want.shape, want.dtype), context
     if min_db is not None:
         assert decibels(want, got) >= min_db, context
     elif want.dtype.kind == "f":
-        tolerance = {2: 1e-2, 4: 2e-5, 8: 1e-10}[want.dtype.itemsize]
-        scale = float(np.abs(want[np.isfinite(want)]).max(initial=0))
-        np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * scale, err_msg=context)
+        np.testing.assert_allclose(got, want, rtol=_tolerance(want, is_exact), err_msg=context)
     else:
         np.testing.assert_array_equal(got, want, err_msg=context)

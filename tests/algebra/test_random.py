@@ -115,4 +115,4 @@ class Chain:
 
 def test_random_chain(seed):
     model = Chain(seed).model()
-    assert check(model, min_db=80).ops.total() <= len(model.graph.node)
+    assert check(model).ops.total() <= len(model.graph.node)

@@ -17,7 +17,7 @@ from onnx_hone.options import Options
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.rule import LOSSY, ROUNDING
 from tests.fuzz.graphs import copy
-from tests.fuzz.rounding import Jitter, differing, distance
+from tests.fuzz.rounding import Jitter, differing, distance, with_noise
 from tests.fuzz.soundness import Probe, contradiction, proved_facts
 from tests.fuzz.trials import trials
 from tests.fuzz.undefined import has_open_values, has_unequal_branches, is_lenient
@@ -154,7 +154,7 @@ def _check_fixed_point(result, options):
 def _check_results(model, result, runs, classes):
     with _blaming("the result does not load"):
         runner = session(result)
-    jitter = functools.cache(lambda: Jitter(model))
+    jitter = functools.cache(lambda: Jitter(session(with_noise(model))))
     for sizes, feeds, arrays in runs:
         with _blaming("the result does not run"):
             results = runner.run(None, feeds)
@@ -166,6 +166,6 @@ def _check_results(model, result, runs, classes):
                 continue
             if has_open_values(model, arrays, rounded=ROUNDING in classes):
                 continue
-            if not jitter().explains(feeds, index, want, got):
+            if jitter().unexplained(feeds, index, want, got).any():
                 worst = np.argsort(-distance(want, got), axis=None)[:4]
                 raise Fault("other values", f"at {sizes}, {output.name} has {got.flat[worst]}, not {want.flat[worst]}")

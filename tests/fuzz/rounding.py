@@ -11,7 +11,6 @@ from onnx import helper, numpy_helper
 from onnx_hone.io.load import load
 from tests.fuzz.graphs import all_graphs, copy, keep
 from tests.fuzz.opsets import opset_of
-from tests.support import session
 
 RUNS = 100
 NOISE = {T.FLOAT16: 2 * 2.0**-10, T.FLOAT: 4 * 2.0**-23, T.DOUBLE: 4 * 2.0**-52}
@@ -49,20 +48,20 @@ def differing(want, got):
 
 
 class Jitter:
-    """The original model with noise in it."""
+    def __init__(self, session):
+        """The session runs what `with_noise` makes of the original model."""
+        self._session = session
 
-    def __init__(self, model):
-        self._session = session(_with_noise(model))
-
-    def explains(self, feeds, index, want, got):
-        """Whether each element of this output is within three times the furthest that the noise takes it."""
-        error = distance(want, got)
-        unexplained = differing(want, got)
+    def unexplained(self, feeds, index, want, got):
+        """Where this output is off by more than three times the furthest that the noise takes it."""
+        error, unexplained = distance(want, got), differing(want, got)
         for _ in range(RUNS):
-            unexplained &= error > 3 * distance(want, self._session.run(None, feeds)[index])
+            noisy = self._session.run(None, feeds)[index]
+            if noisy.shape == want.shape:
+                unexplained &= error > 3 * distance(want, noisy)
             if not unexplained.any():
-                return True
-        return False
+                break
+        return unexplained
 
 
 def distance(a, b):
@@ -70,7 +69,7 @@ def distance(a, b):
     return np.where((a == b) | ((a != a) & (b != b)), 0, np.maximum(gap, 1e-300))
 
 
-def _with_noise(model):
+def with_noise(model):
     model, loaded = copy(model), load(model).model
     values = (value for node in loaded.graph.all_nodes() for value in (*node.inputs, *node.outputs) if value)
     types = {value.name: value.dtype for value in values if value.dtype in NOISE}
