@@ -9,6 +9,7 @@ from typing import Any
 from onnx_ir import DataType, Value
 
 from onnx_hone.analysis.quantization import Quantization
+from onnx_hone.analysis.scales import scale_and_zero_point
 from onnx_hone.graph.facts import dtype, static_shape
 from onnx_hone.graph.nodes import DQ, Q
 from onnx_hone.rewrite.builder import Builder
@@ -38,6 +39,12 @@ def per_tensor(g: Builder, scale: float, zero_point: int, like: Quantization) ->
     """New parameters with the types and the domain of `like`."""
     values = g.constant(scale, dtype(like.scale_value)), g.constant(zero_point, like.code_type)
     return Quantization(like.code_type, *values, domain=like.domain)
+
+
+def spanning(g: Builder, low: float, high: float, like: Quantization, symmetric: bool = False) -> Quantization:
+    """New parameters that span the range and 0, with the types and the domain of `like`."""
+    arrays = scale_and_zero_point(low, high, like.code_type, symmetric=symmetric, scale_type=dtype(like.scale_value))
+    return Quantization(like.code_type, g.constant(arrays[0]), g.constant(arrays[1]), domain=like.domain)
 
 
 def transposed_parameters(g: Builder, perm: Sequence[int], quantization: Quantization) -> Quantization:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from onnx_ir import Node, Value
@@ -12,7 +11,7 @@ from onnx_hone.analysis.units import dequantizer, quantizer
 from onnx_hone.errors import attempt, require
 from onnx_hone.graph.facts import Array, static_shape
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.qdq import dequantize, per_tensor, round_trip
+from onnx_hone.rewrite.qdq import dequantize, round_trip, spanning
 
 
 def input_grid(value: Value | None) -> Quantization | None:
@@ -61,12 +60,7 @@ def middle_code(grid: Quantization) -> int:
 
 def grid_over(g: Builder, low: float, high: float, like: Quantization, symmetric: bool = False) -> Quantization:
     """Parameters that span the range and 0. Signed codes do so symmetrically."""
-    low, high, (_, last) = min(low, 0), max(high, 0), like.code_range
-    require(math.isfinite(high - low))
-    if symmetric or like.code_type.is_signed():
-        return per_tensor(g, max(high, -low) / (last - middle_code(like)) or 1, middle_code(like), like)
-    step = (high - low) / last or 1
-    return per_tensor(g, step, round(-low / step), like)
+    return spanning(g, low, high, like, symmetric or like.code_type.is_signed())
 
 
 def stored_on(g: Builder, numbers: Array, grid: Quantization) -> Value:

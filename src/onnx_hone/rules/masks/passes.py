@@ -147,7 +147,7 @@ def _chooses_whole_rows(node: Node, axis: int) -> bool:
 def _repair_plan(spans: dict[Value, Span], masked: dict[Node, Span]) -> Plan:
     """A plan without a Softmax if there is nothing worth a repair."""
     wanted = {
-        node: span.low - _MARGIN
+        node: span.visible.low - _MARGIN
         for node, span in masked.items()
         if (span.is_squeezed or op(node) != "Softmax") and _LEAST_GAIN * (span.width + _MARGIN) < -span.hidden
     }

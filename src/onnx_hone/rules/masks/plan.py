@@ -17,7 +17,7 @@ from onnx_hone.errors import Unproved
 from onnx_hone.graph.facts import dtype, is_constant, is_float, rank, size
 from onnx_hone.graph.nodes import DQ, Q, inputs, op, operand, reduced_axes
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.qdq import dequantize, per_tensor, quantize
+from onnx_hone.rewrite.qdq import dequantize, quantize, spanning
 from onnx_hone.rules.masks.spans import HUGE, Span, followed_inputs, stored_numbers
 
 
@@ -31,7 +31,7 @@ class Plan:
     def needed_range(self, value: Value) -> tuple[float, float]:
         """Hidden entries beyond their level may saturate, so the range ends there."""
         span, level = self.spans[value], self.levels[value]
-        return min(span.low, level), max(span.high, level)
+        return min(span.visible.low, level), max(span.visible.high, level)
 
 
 def make_plan(spans: dict[Value, Span], wanted: dict[Node, float]) -> Plan:
@@ -59,7 +59,7 @@ def _asked_of_inputs(node: Node, level: float, spans: dict[Value, Span]) -> Iter
     for index, source in enumerate(sources):
         other = spans[sources[index - 1]]
         if name in ("Add", "Sub"):
-            low, high = (-other.high, -other.low) if (name, index) == ("Sub", 0) else (other.low, other.high)
+            low, high = -other.visible if (name, index) == ("Sub", 0) else other.visible
             against = high if level < 0 else low
             rest = level - (against if math.isfinite(against) else 0)
             yield source, -rest if (name, index) == ("Sub", 1) else rest
@@ -82,7 +82,8 @@ def rebuild(plan: Plan, g: Builder) -> dict[Value, Value]:
         if node is None or is_constant(value) or not followed_inputs(node):
             new[value] = _new_source(value, plan, g)
         elif op(node) == Q:
-            new[value] = quantize(g, new.get(operand(node), operand(node)), _new_grid(node, value, plan, g))
+            grid = spanning(g, *plan.needed_range(value), Quantization.of(node))
+            new[value] = quantize(g, new.get(operand(node), operand(node)), grid)
         elif op(node) == DQ:
             codes = new[operand(node)]
             q = codes.producer()
@@ -139,16 +140,9 @@ def _new_source(value: Value, plan: Plan, g: Builder) -> Value:
     numbers = np.where(np.abs(numbers) >= HUGE, plan.levels[value], numbers)
     node = value.producer()
     if node is not None and op(node) == DQ:
-        grid = _new_grid(node, value, plan, g)
+        grid = spanning(g, *plan.needed_range(value), Quantization.of(node))
         codes = np.rint(numbers / float(grid.scale.item())) + float(grid.zero_point.item())
         return dequantize(g, g.constant(np.clip(codes, *grid.code_range), grid.code_type), grid)
     if node is not None and op(node) == "ConstantOfShape":
         return g.like(node, value=ir.tensor(numbers.astype(dtype(value).numpy())))
     return g.constant(numbers.astype(dtype(value).numpy()))
-
-
-def _new_grid(node: Node, value: Value, plan: Plan, g: Builder) -> Quantization:
-    old = Quantization.of(node)
-    (low, high), (first, last) = plan.needed_range(value), old.code_range
-    scale = (high - low) / (last - first)
-    return per_tensor(g, scale, round(first - low / scale), old)

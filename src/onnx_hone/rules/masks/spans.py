@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from onnx_ir import DataType, Node, Value
 
 from onnx_hone.analysis.quantization import Quantization
+from onnx_hone.analysis.ranges import Range, grid_range
 from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.facts import Array, byte_size, constant, dtype, is_constant, is_float
 from onnx_hone.graph.kinds import MOVEMENT
@@ -22,6 +22,7 @@ _UNMISTAKABLE = 1e8
 _LARGEST_MASK_BYTES = 64 << 20
 # How far quantization may move a 0 or a 1, and how far rounding may.
 _SLACK, _TINY = 0.01, 1e-4
+_ZERO = Range(0, 0)
 
 PASSING = MOVEMENT | {"Cast", "CastLike", "Trilu", Q, DQ}
 # Each output element is an element of one of these inputs.
@@ -32,8 +33,7 @@ _ARITHMETIC = frozenset(("Add", "Sub", "Mul", "Div", "Neg", "Max", "Clip"))
 @dataclass(frozen=True)
 class Span:
     # The visible entries lie in this range, which includes 0.
-    low: float = -math.inf
-    high: float = math.inf
+    visible: Range = field(default_factory=Range)
     # The hidden entries lie at least this far out, on this side. It is 0 if there are none.
     hidden: float = 0.0
     all_hidden: bool = False
@@ -48,7 +48,7 @@ class Span:
 
     @property
     def width(self) -> float:
-        return self.high - self.low
+        return self.visible.width
 
     @property
     def factor(self) -> float:
@@ -92,7 +92,7 @@ def trace(sinks: Iterable[Node]) -> dict[Value, Span]:
 
 def _span(value: Value, node: Node | None, sources: list[Span]) -> Span:
     if dtype(value) == DataType.BOOL:
-        return Span(0, 1, gate=1)
+        return Span(Range(0, 1), gate=1)
     if node is not None and op(node) == DQ and not sources:
         return _stored(node)
     if is_constant(value) or op(node) == "ConstantOfShape":
@@ -115,7 +115,7 @@ def _result(node: Node, sources: list[Span]) -> Span:
             q = operand(node).producer()
             if q is not None and op(q) == Q and Quantization.of(q) == Quantization.of(node):
                 return first
-            return Span(*limits(Quantization.of(node)))
+            return Span(_limits(Quantization.of(node)))
         case "Trilu":
             return replace(first, all_hidden=False, fill=None, gate=first.gate or int(first.fill == 1))
         case "Cast" | "CastLike" if is_float(node.inputs[0]) and not is_float(node.outputs[0]):
@@ -156,52 +156,50 @@ def stored_numbers(value: Value) -> Array:
     return constant(value).astype(np.float64)
 
 
-def limits(grid: Quantization) -> tuple[float, float]:
-    """The least and the greatest value that integer codes can stand for."""
-    require(grid.code_type.is_integer() and grid.scale.size and grid.is_increasing)
-    low, high = grid.value_range
-    return float(low.min()), float(high.max())
+def _limits(grid: Quantization) -> Range:
+    require(grid.code_type.is_integer() and grid.is_increasing, "its codes are floats, or its scale is not positive")
+    return grid_range(grid)
 
 
 def _stored(dq: Node) -> Span:
     grid = Quantization.of(dq)
     if grid.is_per_tensor and byte_size(dq.outputs[0]) <= _LARGEST_MASK_BYTES:
         return _of_numbers(stored_numbers(dq.outputs[0]))
-    return Span(*limits(grid))
+    return Span(_limits(grid))
 
 
 def _of_numbers(numbers: Array) -> Span:
     require(numbers.size and not np.isnan(numbers).any())
     is_huge = np.abs(numbers) >= HUGE
     huge, rest = numbers[is_huge], numbers[~is_huge]
-    low, high = float(rest.min(initial=0)), float(rest.max(initial=0))
+    visible = Range.of_array(rest) | _ZERO
     if not huge.size:
-        is_gate = low == 0 and bool((np.minimum(rest, np.abs(rest - 1)) < _TINY).all())
-        return Span(low, high, fill=float(rest[0]) if (rest == rest[0]).all() else None, gate=int(is_gate))
+        is_gate = visible.low == 0 and bool((np.minimum(rest, np.abs(rest - 1)) < _TINY).all())
+        return Span(visible, fill=float(rest[0]) if (rest == rest[0]).all() else None, gate=int(is_gate))
     least, greatest = float(huge.min()), float(huge.max())
     # Large numbers that differ may differ for a reason.
     if least == greatest or greatest <= -_UNMISTAKABLE:
-        return Span(low, high, hidden=greatest, all_hidden=not rest.size)
-    return Span(min(low, least), max(high, greatest))
+        return Span(visible, hidden=greatest, all_hidden=not rest.size)
+    return Span(visible | Range(least, greatest))
 
 
 def _quantized(span: Span, grid: Quantization) -> Span:
     if span.hidden and grid.is_per_tensor and not np.isfinite(grid.scale).all():  # It was calibrated on infinity.
         return replace(span, is_squeezed=span.is_squeezed or span.width > 0)
-    low, high = limits(grid)
+    low, high = _limits(grid)
     if span.is_input and grid.is_per_tensor and low <= -_UNMISTAKABLE and high == 0:
-        return Span(0, 0, hidden=low)
+        return Span(_ZERO, hidden=low)
     if span.hidden:
         hidden = min(max(span.hidden, low), high)
         if abs(hidden) >= HUGE and grid.is_per_tensor:
             return replace(span, hidden=hidden, is_squeezed=span.is_squeezed or span.width > 0)
-        return Span(low, high)
+        return Span(Range(low, high))
     # Calibration has seen what the value really holds.
     fits = abs(low - min(span.gate, 0)) < _SLACK and abs(high - max(span.gate, 0)) < _SLACK
     gate = span.gate if fits or (span.width <= 1 and low - _SLACK < span.gate < high + _SLACK) else 0
     fill = span.fill if span.fill is not None and low - _SLACK < span.fill < high + _SLACK else None
     is_input = span.is_input and (abs(low) < _SLACK and abs(high - 1) < _SLACK)
-    return Span(max(low, span.low), min(high, span.high), fill=fill, gate=gate, is_input=is_input)
+    return Span(span.visible.clamped(low, high), fill=fill, gate=gate, is_input=is_input)
 
 
 def _nearest(a: float, b: float) -> float:
@@ -212,8 +210,7 @@ def _nearest(a: float, b: float) -> float:
 
 def _either(a: Span, b: Span) -> Span:
     return Span(
-        min(a.low, b.low),
-        max(a.high, b.high),
+        a.visible | b.visible,
         _nearest(a.hidden, b.hidden),
         all_hidden=a.all_hidden and b.all_hidden,
         is_squeezed=a.is_squeezed or b.is_squeezed,
@@ -224,7 +221,7 @@ def _either(a: Span, b: Span) -> Span:
 def _sum(a: Span, b: Span) -> Span:
     gate = next((-other.gate for one, other in ((a, b), (b, a)) if _is_near(one.fill, -other.gate)), 0)
     all_hidden = a.all_hidden or b.all_hidden
-    return replace(_either(a, b), low=a.low + b.low, high=a.high + b.high, gate=gate, all_hidden=all_hidden)
+    return replace(_either(a, b), visible=a.visible + b.visible, gate=gate, all_hidden=all_hidden)
 
 
 def _difference(a: Span, b: Span) -> Span:
@@ -238,10 +235,10 @@ def _is_near(found: float | None, sign: int) -> bool:
 
 
 def _scaled(span: Span, factor: float) -> Span:
-    low, high = sorted((span.low * factor, span.high * factor))
+    visible = span.visible * Range(factor, factor)
     fill = None if span.fill is None else span.fill * factor
     gate = round(span.gate * factor) if _is_near(abs(factor), 1) else 0
-    return replace(span, low=low, high=high, hidden=span.hidden * factor, fill=fill, gate=gate, is_input=False)
+    return replace(span, visible=visible, hidden=span.hidden * factor, fill=fill, gate=gate, is_input=False)
 
 
 def _product(a: Span, b: Span) -> Span:

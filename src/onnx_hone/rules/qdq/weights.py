@@ -8,6 +8,7 @@ from onnx_ir import DataType, Node, Value
 
 from onnx_hone.analysis.match import producer
 from onnx_hone.analysis.quantization import Quantization, real_constant
+from onnx_hone.analysis.scales import scale_and_zero_point
 from onnx_hone.analysis.units import quantizer
 from onnx_hone.errors import require
 from onnx_hone.graph.facts import Array, constant, dtype, fixed, is_constant, rank, shape, static_shape
@@ -66,15 +67,11 @@ def _quantized(
     """Signed codes lie symmetrically around zero, and unsigned ones span the weight's range."""
     array, real = constant(weight), dtype(weight)
     others = None if axis is None else tuple(other for other in range(rank(weight)) if other != axis)
-    low, high = array.min(others, initial=0).astype(float), array.max(others, initial=0).astype(float)
-    require(np.isfinite(high - low).all())
-    span = np.maximum(high, -low) if code_type.is_signed() else high - low
-    scale = np.maximum(np.where(span > 0, span, 1) / code_type.max, np.maximum(finest, float(real.tiny)))
-    scale = scale.astype(real.numpy())
-    zero_point = np.zeros_like(low) if code_type.is_signed() else np.minimum(np.rint(-low / scale), code_type.max)
-    quantization = Quantization(
-        code_type, g.constant(scale), g.constant(zero_point, code_type), axis, domain=like.domain
-    )
+    scale, zero_point = scale_and_zero_point(
+        array.min(others, initial=0), array.max(others, initial=0), code_type,
+        symmetric=code_type.is_signed(), scale_type=real, least_scale=finest,
+    )  # fmt: skip
+    quantization = Quantization(code_type, g.constant(scale), g.constant(zero_point), axis, domain=like.domain)
     codes = g.computed(quantization.to_codes, weight, dtype=code_type, shape=static_shape(weight))
     return dequantize(g, codes, quantization)
 
