@@ -1,5 +1,7 @@
 import pytest
 
+from onnx_hone.rewrite.journal import Journal
+
 pytest.register_assert_rewrite("tests.support")
 
 
@@ -17,3 +19,26 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--real"):
         items[:] = [item for item in items if not item.get_closest_marker("real")]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def rule_errors():
+    """What built-in rules have raised. A user gets only a warning for that, which a test could overlook."""
+    errors, note_failure = [], Journal.note_failure
+
+    def noting(journal, rule, node, error):
+        if rule.function.__module__.startswith("onnx_hone."):
+            errors.append(error)
+        note_failure(journal, rule, node, error)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Journal, "note_failure", noting)
+        yield errors
+
+
+@pytest.fixture(autouse=True)
+def no_built_in_rule_raises(rule_errors):
+    yield
+    errors, rule_errors[:] = rule_errors[:], []
+    if errors:
+        raise AssertionError("a built-in rule raised an exception") from errors[0]

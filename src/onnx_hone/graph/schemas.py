@@ -1,4 +1,4 @@
-"""What the ONNX standard says about an operator at an opset."""
+"""What the ONNX standard says about an operator at an opset, and what ONNX Runtime says about its own."""
 
 from __future__ import annotations
 
@@ -20,14 +20,23 @@ _TYPES = {f"tensor({name.lower()})": DataType(number) for name, number in onnx.T
 
 
 @dataclass(frozen=True)
-class Signature:
-    schema: onnx.defs.OpSchema
-    since: int
+class Parameters:
+    """What it takes to build a node."""
+
     inputs: dict[str, int]
     input_counts: range
     input_types: list[frozenset[DataType]]
+    # For each input, such as "T". Inputs with the same one have the same type.
+    type_variables: list[str]
+    output_counts: range
     attributes: dict[str, AttributeType]
     required: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Signature(Parameters):
+    schema: onnx.defs.OpSchema
+    since: int
     defaults: dict[str, Any]
     # For each output: its only possible type, or the index of an input of its type, or None.
     output_types: list[DataType | int | None]
@@ -42,25 +51,48 @@ def signature(op_type: str, version: int, domain: str = "") -> Signature | None:
         schema = onnx.defs.get_schema(op_type, version, domain)
     except onnx.defs.SchemaError:
         return None
-    inputs, attributes = schema.inputs, schema.attributes
-    type_names = [formal.type_str for formal in inputs]
+    type_names = [formal.type_str for formal in schema.inputs]
 
     def output_type(formal: onnx.defs.OpSchema.FormalParameter) -> DataType | int | None:
         if formal.type_str in type_names and formal.is_homogeneous:
             return type_names.index(formal.type_str)
         return _TYPES.get(next(iter(formal.types))) if len(formal.types) == 1 else None
 
-    defaults = {name: a.default_value for name, a in attributes.items()}
+    defaults = {name: a.default_value for name, a in schema.attributes.items()}
     return Signature(
-        schema,
-        schema.since_version,
+        **vars(_parameters(schema, type_names)),
+        schema=schema,
+        since=schema.since_version,
+        defaults={name: _plain(default) for name, default in defaults.items() if default.type},
+        output_types=[output_type(formal) for formal in schema.outputs],
+    )
+
+
+@functools.cache
+def contrib_parameters(op_type: str, domain: str) -> Parameters | None:
+    """Of an operator that the installed ONNX Runtime defines. Only building a node asks, since this imports it."""
+    if domain and not domain.startswith(MICROSOFT):
+        return None
+    from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
+
+    schemas = [schema for schema in get_all_operator_schema() if (schema.name, schema.domain) == (op_type, domain)]
+    newest = max(schemas, key=lambda schema: schema.since_version, default=None)
+    if newest is None or newest.deprecated:
+        return None
+    return _parameters(newest, [formal.typeStr for formal in newest.inputs])
+
+
+def _parameters(schema: Any, type_variables: list[str]) -> Parameters:
+    """From a schema of onnx or of ONNX Runtime, whose classes differ only in how they name the type variable."""
+    inputs, attributes = schema.inputs, schema.attributes
+    return Parameters(
         inputs={formal.name: index for index, formal in enumerate(inputs)},
         input_counts=range(schema.min_input, schema.max_input + 1),
         input_types=[frozenset(_TYPES[name] for name in formal.types if name in _TYPES) for formal in inputs],
-        attributes={name: AttributeType(int(a.type)) for name, a in attributes.items()},  # type: ignore[call-overload]
+        type_variables=type_variables,
+        output_counts=range(schema.min_output, schema.max_output + 1),
+        attributes={name: AttributeType(int(a.type)) for name, a in attributes.items()},
         required=frozenset(name for name, a in attributes.items() if a.required),
-        defaults={name: _plain(default) for name, default in defaults.items() if default.type},
-        output_types=[output_type(formal) for formal in schema.outputs],
     )
 
 

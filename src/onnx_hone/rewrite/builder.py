@@ -12,15 +12,16 @@ import onnx_ir as ir
 from onnx_ir import Attr, DataType, Graph, Node, Value
 
 from onnx_hone.analysis.shapes.infer import infer
-from onnx_hone.errors import Unproved, require
+from onnx_hone.errors import Unproved, require, suggestion
 from onnx_hone.graph import edges
 from onnx_hone.graph.facts import Array, byte_size, dtype, is_constant, set_constant
-from onnx_hone.graph.nodes import OLDER_NAMES, values, walk
-from onnx_hone.graph.schemas import Signature, signature, signature_of
+from onnx_hone.graph.nodes import op, values, walk
+from onnx_hone.graph.schemas import Parameters, contrib_parameters, signature, signature_of
 from onnx_hone.options import Options
 from onnx_hone.rewrite.constants import ConstantPool, array_tensor, computed_tensor, new_constant
 from onnx_hone.rewrite.edit import Draft, Notes
 from onnx_hone.rewrite.kernels import Kernels
+from onnx_hone.rewrite.misuse import Call, attribute_name, is_input
 from onnx_hone.rewrite.rounding import RoundingGuard
 from onnx_hone.rewrite.target import Form, TargetDescription
 
@@ -65,7 +66,8 @@ class Builder:
         """The output of a new node.
 
         A keyword becomes an attribute or a constant input, whichever the model's opset has, and None leaves it out.
-        The rule is given up if the opset or ONNX Runtime lacks the operator for these types.
+        The rule is given up if the opset or ONNX Runtime lacks the operator for these types. A call that no opset
+        would take raises a TypeError.
         """
         return self.ops(op_type, *operands, count=1, domain=domain, **arguments)[0]
 
@@ -74,11 +76,14 @@ class Builder:
     ) -> Sequence[Value]:
         """The outputs of a new node that has `count` of them."""
         version = self.model.opset_imports.get(domain, 1) if domain else self.opset
-        known = signature(op_type, version, domain)
-        if known is None and not domain:
-            if not onnx.defs.has(op_type):
-                raise ValueError(f"ONNX has no operator {op_type}")
+        known: Parameters | None = signature(op_type, version, domain)
+        if known is None and not domain and onnx.defs.has(op_type):
             self.want(op_type)
+        known = known or contrib_parameters(op_type, domain)
+        if known is None and not domain:
+            standard = (schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain)
+            raise ValueError(f"ONNX has no operator {op_type}.{suggestion(op_type, standard)}")
+        Call(op_type, domain, operands, arguments, count).check(known, version)
         placed, attributes = self._placed(known, operands, {}, arguments)
         return self._draft(Node(domain, op_type, placed, attributes, version=version, num_outputs=count))
 
@@ -89,8 +94,12 @@ class Builder:
     def copy(self, original: Node, *operands: Value | None, **arguments: Any) -> Sequence[Value]:
         """The outputs of a copy of a node, with other first inputs and other arguments. None takes one away."""
         outputs = [Value(name="" if value.name == "" else None) for value in original.outputs]
+        known: Parameters | None = signature_of(original)
+        if known is None and arguments:
+            known = contrib_parameters(original.op_type, original.domain)
+        Call(original.op_type, original.domain, operands, arguments, None).check(known, original.version or 0)
         operands = (*operands, *original.inputs[len(operands) :])
-        placed, attributes = self._placed(signature_of(original), operands, original.attributes.data, arguments)
+        placed, attributes = self._placed(known, operands, original.attributes.data, arguments)
         node = Node(
             original.domain, original.op_type, placed, attributes, overload=original.overload,
             version=original.version, outputs=outputs,
@@ -99,7 +108,7 @@ class Builder:
 
     def clone(self, body: Graph) -> Graph:
         """A copy of a subgraph. One that this sweep has edited may be out of order, so the rule waits for the next."""
-        require(not any(node in self.erased for node in walk(body)))
+        require(not any(node in self.erased for node in walk(body)), "its subgraph has just been edited")
         return body.clone(allow_outer_scope_values=True)
 
     def inline(self, body: Graph, arguments: Sequence[Value] = ()) -> list[Value]:
@@ -134,7 +143,7 @@ class Builder:
         If it is large it takes no memory: the function runs when the model is written, so it must not fail or look
         at the graph.
         """
-        require(all(map(is_constant, sources)))
+        require(all(map(is_constant, sources)), "a weight that it would change is not a constant")
         return self.constants.stand_in(new_constant(computed_tensor(function, sources, dtype, shape)))
 
     def can_afford(self, added_bytes: int, *replaced: Value | None) -> bool:
@@ -176,22 +185,24 @@ class Builder:
         assert self._visited is not None
         self._drafts.append(Draft(node, origin))
         infer(node)
-        require(self._kernels.allow(node, self._visited), "the back end has no kernel for a node that it would add")
+        if not self._kernels.allow(node, self._visited):
+            types = dict.fromkeys(value.dtype.name.lower() for value in node.inputs if value and value.dtype)
+            raise Unproved(f"the back end has no kernel for the {op(node)} on {' and '.join(types)} that it would add")
         return node.outputs
 
     def _placed(
-        self, known: Signature | None, first: Sequence[Value | None], kept: dict[str, Attr], arguments: dict[str, Any]
+        self, known: Parameters | None, first: Sequence[Value | None], kept: dict[str, Attr], arguments: dict[str, Any]
     ) -> tuple[list[Value | None], list[Attr]]:
         """A node's inputs and attributes, with each argument where this opset has it."""
         operands, attributes = list(first), dict(kept)
         for name, value in arguments.items():
-            if known is not None and name in known.inputs:
+            if known is not None and is_input(known, name, value):
                 index = known.inputs[name]
                 operands.extend([None] * (index + 1 - len(operands)))
                 is_ready = value is None or isinstance(value, Value)
                 operands[index] = value if is_ready else self.constant(value, _argument_type(known, index, operands))
                 continue
-            name = name if known is None or name in known.attributes else OLDER_NAMES.get(name, name)
+            name = attribute_name(known, name)
             if value is None:
                 attributes.pop(name, None)
             else:
@@ -201,16 +212,15 @@ class Builder:
         return operands, list(attributes.values())
 
 
-def _attribute(known: Signature | None, name: str, value: Any) -> Attr:
-    require(not isinstance(value, Value) and (known is None or name in known.attributes))
+def _attribute(known: Parameters | None, name: str, value: Any) -> Attr:
     value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
     return ir.convenience.convert_attribute(name, value, known.attributes[name] if known else None)
 
 
-def _argument_type(known: Signature, index: int, operands: Sequence[Value | None]) -> DataType:
-    formals, allowed = known.schema.inputs, known.input_types[index]
-    for formal, earlier in zip(formals[:index], operands, strict=False):
-        if earlier is not None and formal.type_str == formals[index].type_str:
+def _argument_type(known: Parameters, index: int, operands: Sequence[Value | None]) -> DataType:
+    variables, allowed = known.type_variables, known.input_types[index]
+    for variable, earlier in zip(variables[:index], operands, strict=False):
+        if earlier is not None and variable == variables[index]:
             return dtype(earlier)
     return next((kind for kind in (DataType.INT64, DataType.FLOAT) if kind in allowed), min(allowed))
 
@@ -219,12 +229,12 @@ def _converted(array: Array, to: DataType) -> Array:
     if array.dtype == to.numpy():
         return array
     if to.is_integer():
-        require(array.size == 0 or to.min <= array.min() <= array.max() <= to.max)
+        require(array.size == 0 or to.min <= array.min() <= array.max() <= to.max, "a new constant overflows its type")
         return array.astype(to.numpy())
     with np.errstate(all="ignore"):
         result = array.astype(to.numpy())
     if to.is_floating_point():
         wanted, got = array.astype(np.float64), result.astype(np.float64)
         close = np.isclose(got, wanted, rtol=float(to.eps), atol=0, equal_nan=True)
-        require(close.all())
+        require(close.all(), "a new constant overflows or vanishes in its type")
     return result

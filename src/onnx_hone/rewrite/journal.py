@@ -88,9 +88,10 @@ class Journal:
         return next((kind for kind in reversed(Exactness) if kind in fired), Exactness.EXACT)
 
     def note_failure(self, rule: Rule, node: str, error: Exception) -> None:
-        failure = f"rule {rule.name} failed on node '{node}' and left it: {error!r}"
-        if failure not in self.failures:
-            self.failures.append(failure)
+        """A mistake in a rule recurs at many nodes, so only the first is named."""
+        start, end = f"rule {rule.name} failed on node ", f" and left it: {type(error).__name__}: {error}"
+        if not any(failure.startswith(start) and failure.endswith(end) for failure in self.failures):
+            self.failures.append(f"{start}'{node}'{end}")
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:
