@@ -8,6 +8,7 @@ A NAME without `_q` is a float model, which is optimized first and quantized aft
 from __future__ import annotations
 
 import argparse
+import contextlib
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -17,13 +18,13 @@ import numpy as np
 import onnx_hone
 from benchmarks import graphs, zoo
 from onnx_hone.analysis.shapes.infer import infer_model
-from onnx_hone.errors import HoneError
 from onnx_hone.io.load import load
 from onnx_hone.options import Options
+from onnx_hone.running.runner import RunError, Runner
 from onnx_hone.targets.placement import Placement, predict
 from onnx_hone.targets.qnn_htp import TARGET
 from onnx_hone.targets.qnn_htp.chips import chip_of
-from onnx_hone.targets.qnn_htp.compiler import compile_model
+from onnx_hone.targets.qnn_htp.compiler import compile_model, htp_backend
 from onnx_hone.targets.qnn_htp.session import Session
 
 OPTIONS = Options(target="qnn-htp")
@@ -50,8 +51,9 @@ def predicted(path: Path) -> Placement | None:
 
 def compiled(path: Path) -> str:
     try:
-        return summary(compile_model(path, OPTIONS))
-    except HoneError:
+        with contextlib.closing(Runner(htp_backend(OPTIONS))) as runner:
+            return summary(compile_model(runner, path, OPTIONS))
+    except RunError:
         return "fails"
 
 

@@ -51,8 +51,12 @@ class Options:
     rules: Sequence[Any] = ()  # The user's own, each a `Rule`. Only Python can pass them.
 
     target: str = _target.value("--target", "NAME", "one of {targets} (default: generic)", default="generic")
-    soc: str | None = _target.value("--soc", "NAME", "the Qualcomm chip, such as SM8650")
+    soc: str | None = _target.value("--soc", "NAME", "the Qualcomm chip, such as SM8650, or its soc_model number")
     compile: bool = _target.switch("--compile", "ask the real compiler where the nodes go (needs onnx-hone[qnn])")
+    emulate: bool = _target.switch("--emulate", "also run the model on the target's own back end, and compare")
+    context: StrPath | None = Heading("target", OPTIMIZE).value(
+        "--context", "FILE", "also write the model as precompiled for the chip (needs onnx-hone[qnn])"
+    )
     require_npu: bool = _target.switch(
         "--require-npu", "fail unless the model is one partition with nothing on the CPU"
     )
@@ -85,7 +89,7 @@ class Options:
 
     verify: bool = Heading("checking", OPTIMIZE).switch("--no-verify", "do not run the models to compare them", True)
     strict: bool = _checking.switch("--strict", "fail if the results could not be compared")
-    samples: Sequence[StrPath | Mapping[str, Any]] = _checking.repeated(
+    samples: Sequence[StrPath | Mapping[str, Any]] = _checking.also_for(INSPECT).repeated(
         "--sample", "FILE.npz", "inputs to compare on; may be repeated"
     )
     min_db: float | None = _checking.value(

@@ -63,9 +63,19 @@ def checked_target(options: Options) -> Target:
     target.check_options(options)
     if options.compile and target.compile is None:
         raise HoneError(f"--compile: the target {target.name} has no compiler that runs without a device")
+    if options.context is not None and target.precompile is None:
+        raise HoneError(f"--context: the target {target.name} has no precompiled models")
+    if options.emulate and target.backend is None:
+        raise HoneError(f"--emulate needs a --target with a back end of its own, not {target.name}")
+    if needs_device(options) and target.backend is not None:
+        target.backend(options)  # So that a missing package is told before the work.
     if (options.require_npu or options.soc) and target.refusal is None:
         raise HoneError(f"{'--soc' if options.soc else '--require-npu'} needs an NPU as --target, not {target.name}")
     return target
+
+
+def needs_device(options: Options) -> bool:
+    return options.compile or options.emulate or options.context is not None
 
 
 def warn_of_quantization_faults(model: ir.Model, journal: Journal) -> None:
@@ -83,6 +93,12 @@ def warn_of_quantization_faults(model: ir.Model, journal: Journal) -> None:
 def npu_failures(placement: Placement | None, options: Options) -> list[str]:
     if not options.require_npu or placement is None or placement.is_all_on_npu:
         return []
+    if placement.doubts and len(placement.partitions) == 1 and not placement.cpu_nodes:
+        first = placement.doubts[0]
+        return [
+            f"--require-npu is not met: it is not known whether the NPU takes node '{first.label}' ({first.op}), since "
+            f"{first.reason}" + (". Pass --compile to ask the compiler" if find_target(options.target).compile else "")
+        ]
     judge = "the compiler makes" if placement.source == "compiler" else "the prediction is"
     counts = f"{len(placement.partitions)} NPU partitions and {len(placement.cpu_nodes)} nodes on the CPU"
     return [f"--require-npu is not met: {judge} {counts}"]

@@ -23,7 +23,8 @@ class Written(NamedTuple):
 
 def written_files(options: Options) -> list[Written]:
     """What the options ask for beside the model."""
-    return [Written(Path(options.html), "--html")] if options.html is not None else []
+    wanted = {"--html": options.html, "--context": options.context}
+    return [Written(Path(path), flag) for flag, path in wanted.items() if path is not None]
 
 
 def model_files(loaded: Loaded, out: Path, data_names: Iterable[str]) -> list[Written]:

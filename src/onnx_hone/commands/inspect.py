@@ -11,13 +11,14 @@ from onnx_hone.errors import HoneError
 from onnx_hone.interface.initializers import suggest_freezing
 from onnx_hone.interface.sizes import fix_sizes, narrow_outputs
 from onnx_hone.io.load import Source, load
-from onnx_hone.io.save import Storage, write
 from onnx_hone.options import Options
-from onnx_hone.report.schema import Report
+from onnx_hone.report.schema import CommandSections, Report
 from onnx_hone.report.sections import new_report
+from onnx_hone.report.sections.device import precompiled_section
 from onnx_hone.report.sections.placement import placement_section
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.targets.placement import Placement, predict
+from onnx_hone.targets.precompiled import precompiled
 
 
 def inspect(source: Source, options: Options, progress: Callable[[str], None] = lambda _: None) -> Report:
@@ -30,19 +31,26 @@ def inspect(source: Source, options: Options, progress: Callable[[str], None] = 
         pipeline.run_passes([fix_sizes, narrow_outputs, suggest_freezing], model, options, journal)
     described, placed, compiled = common.census_of(loaded), predict(model, target, options), None
     common.warn_of_quantization_faults(model, journal)
-    if options.compile and target.compile:
-        progress("Compiling")
+    failures, sections = [], CommandSections(target=options.target, input=described)
+    if options.compile or options.emulate:
+        from onnx_hone.commands.device import examine
+        from onnx_hone.running.subject import Subject
+
         with common.scratch_folder() as folder:
-            compiled = target.compile(write(model, folder / "model.onnx", Storage())[-1], options)
+            subject = Subject(model, None, folder) if fix_sizes.is_wanted(options) else Subject.of(loaded, folder)
+            device = examine(subject, (), None, target, options, journal)
+        compiled, failures, sections = device.compiled, device.failures, sections | device.sections
+    if contexts := precompiled(model):
+        sections["precompiled"] = precompiled_section(contexts)
     progress("Trying the target's rules")
     mended = _after_optimizing(source, options, journal) if placed is not None else None
-    section = placement_section(placed, mended, compiled)
+    section = sections["placement"] = placement_section(placed, mended, compiled)
     left = {node.label for node in mended.cpu_nodes} if mended else None
     for found in filter(None, (section["before"], section["compiled"])):
         for node in found["cpu_nodes"]:
             node["mended"] = None if left is None else node["label"] not in left
-    failures = common.npu_failures(compiled or placed, options)
-    report = new_report("inspect", journal, failures, target=options.target, input=described, placement=section)
+    failures += common.npu_failures(compiled or placed, options)
+    report = new_report("inspect", journal, failures, **sections)
     common.write_page(report, options)
     return report
 

@@ -21,7 +21,7 @@ from onnx_hone.io.publish import publish, staging_folder
 from onnx_hone.io.slots import tensor_slots
 from onnx_hone.options import Options, StrPath
 from onnx_hone.report.census import census
-from onnx_hone.report.schema import Report
+from onnx_hone.report.schema import CommandSections, Report
 from onnx_hone.report.sections import new_report
 from onnx_hone.report.sections.placement import placement_section
 from onnx_hone.report.sections.rules import rules_section
@@ -33,6 +33,7 @@ from onnx_hone.targets import find_target
 from onnx_hone.targets.placement import Placement, predict
 
 if TYPE_CHECKING:
+    from onnx_hone.running.subject import Subject
     from onnx_hone.verification.audit import Findings
 
 _POOR_DB = 10
@@ -74,7 +75,12 @@ def optimize(
     storage = save.Storage(bool(loaded.data_files or options.data_file), options.embed, options.data_file)
     guard = FileGuard(options)
     _guard_early(guard, loaded, out, storage)
-    with common.scratch_folder() if out is None else staging_folder(out) as folder:
+    with (
+        contextlib.nullcontext()
+        if options.context is None
+        else staging_folder(Path(options.context)) as context_folder,
+        common.scratch_folder() if out is None else staging_folder(out) as folder,
+    ):
         before = common.census_of(loaded)
         with common.naming(loaded):
             placed_before = _placement_before(source, model, options)
@@ -82,7 +88,7 @@ def optimize(
         common.warn_of_quantization_faults(model, journal)
 
         progress("Writing")
-        needs_file = out is not None or options.verify or options.compile or options.embed
+        needs_file = out is not None or options.verify or options.embed or common.needs_device(options)
         staged = folder / (out.name if out else "model.onnx")
         files = save.write(model, staged, storage, journal.warn) if needs_file else []
         size = sum(file.stat().st_size for file in files) if files else save.size_if_embedded(model)
@@ -91,11 +97,15 @@ def optimize(
 
         findings = _verify(source, model, files[-1], options, journal) if options.verify else None
         verification = verification_section(findings)
-        placed, compiled = predict(model, target, options), None
-        if options.compile and target.compile:
-            progress("Compiling")
-            compiled = target.compile(files[-1], options)
         failures = verification_failures(verification, options.strict, options.min_db)
+        placed, compiled, device_sections = predict(model, target, options), None, CommandSections()
+        context = context_folder and context_folder / "context.onnx"
+        if common.needs_device(options):
+            from onnx_hone.commands.device import examine
+
+            trials = findings.trials if findings else ()
+            device = examine(_subject(model, files[-1], journal), trials, context, target, options, journal)
+            compiled, device_sections, failures = device.compiled, device.sections, failures + device.failures
         failures += common.npu_failures(compiled or placed, options)
         report = new_report(
             "optimize",
@@ -108,11 +118,14 @@ def optimize(
             verification=verification,
             placement=placement_section(placed_before, placed, compiled),
         )
+        report.update(device_sections)  # type: ignore[typeddict-item]
         if options.why:
             report["why"] = why_section(journal, options)
         common.write_page(report, options)
         if out is not None and not failures:
             _put_in_place(files, out, guard, loaded)
+        if context is not None and options.context is not None and not failures:
+            publish([context], Path(options.context))
     return Result(model, report, storage, loaded, guard)
 
 
@@ -127,22 +140,27 @@ def _placement_before(source: Source, model: ir.Model, options: Options) -> Plac
 
 def _verify(source: Source, model: ir.Model, file: Path, options: Options, journal: Journal) -> Findings:
     from onnx_hone.running.runner import Runner, cpu_backend
-    from onnx_hone.running.subject import Subject
     from onnx_hone.verification.audit import Audit
 
     journal.progress("Verifying")
-    scratch = file.parent / f"{file.name}.copies"
-    scratch.mkdir()
-    if is_text(file):
-        written = Subject.of(load(file), scratch, journal.bridges)
-    else:
-        written = Subject(model, file, scratch, journal.bridges)
+    written = _subject(model, file, journal)
     with contextlib.closing(Runner(cpu_backend(options.custom_ops))) as runner:
-        findings = Audit(source, options, journal, runner, scratch).examine(written)
+        findings = Audit(source, options, journal, runner, written.scratch).examine(written)
     least = min((difference.decibels for difference in findings.verdict.outputs), default=_POOR_DB)
     if journal.exactness == LOSSY and least < _POOR_DB and findings.verdict.status == "passed":
         journal.warn(f"Lossy rules moved the results far, to {least:.1f} dB. Judge them with --sample and --reference.")
     return findings
+
+
+def _subject(model: ir.Model, file: Path, journal: Journal) -> Subject:
+    """The result as it was written, with a folder beside it for altered copies."""
+    from onnx_hone.running.subject import Subject
+
+    scratch = file.parent / f"{file.name}.copies"
+    scratch.mkdir(exist_ok=True)
+    if is_text(file):
+        return Subject.of(load(file), scratch, journal.bridges)
+    return Subject(model, file, scratch, journal.bridges)
 
 
 def _guard_early(guard: FileGuard, loaded: Loaded, out: Path | None, storage: save.Storage) -> None:

@@ -109,7 +109,14 @@ class NodeOnCpu(TypedDict):
     label: str
     op: str
     reason: str
+    behind: str | None
     mended: NotRequired[bool | None]
+
+
+class UnknownNode(TypedDict):
+    label: str
+    op: str
+    reason: str
 
 
 class Segment(TypedDict):
@@ -121,6 +128,7 @@ class PlacedNodes(TypedDict):
     source: Literal["predicted", "compiler"]
     partitions: list[Partition]
     cpu_nodes: list[NodeOnCpu]
+    unknown_nodes: list[UnknownNode]
     segments: list[Segment]
 
 
@@ -128,6 +136,42 @@ class Placements(TypedDict):
     before: PlacedNodes | None
     after: PlacedNodes | None
     compiled: PlacedNodes | None
+
+
+class CompileFailure(TypedDict):
+    message: str
+    node: str | None
+    op: str | None
+    cause: str | None
+
+
+class EmulatedRun(TypedDict):
+    backend: str
+    status: Literal["passed", "failed"]
+    reason: str | None
+    runs: int
+    outputs: list[OutputDifference]
+    first_difference: Place | None
+
+
+class Traffic(TypedDict):
+    read_bytes: int
+    written_bytes: int
+    spilled_bytes: int
+    refilled_bytes: int
+
+
+class ContextFile(TypedDict):
+    path: str
+    bytes: int
+    memory_traffic: Traffic | None
+
+
+class PrecompiledModel(TypedDict):
+    provider: str
+    sdk_version: str | None
+    partitions: int
+    compatibility: str | None
 
 
 class PairDecision(TypedDict):
@@ -160,6 +204,10 @@ class CommandSections(TypedDict, total=False):
     why: list[Why]
     verification: Verification
     placement: Placements
+    compile_failure: CompileFailure
+    emulation: EmulatedRun
+    context: ContextFile
+    precompiled: PrecompiledModel
 
 
 class JournalSections(TypedDict, total=False):

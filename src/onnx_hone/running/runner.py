@@ -33,6 +33,10 @@ class Breakdown(RunError):
     """The model does not load, or the back end hangs or keeps crashing, so other inputs are not worth a try."""
 
 
+class Timeout(Breakdown):
+    """The back end was stopped at its time limit."""
+
+
 @dataclass(frozen=True)
 class Backend:
     """A runtime or a compiler. `worker.py` says what its script must define."""
@@ -41,6 +45,7 @@ class Backend:
     script: Path
     settings: Mapping[str, Any] = field(default_factory=dict)
     load_seconds: float = 120
+    slowness: float = 1  # How many times longer than ONNX Runtime's CPU a run may take.
 
 
 def cpu_backend(libraries: Sequence[StrPath] = ()) -> Backend:
@@ -63,7 +68,7 @@ class Runner:
 
     def run(self, model: Path, inputs: Tensors, seconds: float) -> Tensors:
         """Only one model is loaded at a time, so run each on all its inputs before the next."""
-        return self.call(model, "run", inputs, seconds=seconds)
+        return self.call(model, "run", inputs, seconds=seconds * self.backend.slowness)
 
     def call(self, model: Path, method: str, *arguments: Any, seconds: float) -> Any:
         """The result of a method of the back end's session on this model."""
@@ -73,9 +78,14 @@ class Runner:
                 self._ask(("load", [path], dict(self.backend.settings)), self.backend.load_seconds + seconds)
             except RunError as error:
                 cause = str(error).replace(f"Load model from {path} failed:", "").strip()
-                raise Breakdown(f"{self.backend.name} cannot load it: {cause}") from error
+                failure = Timeout if isinstance(error, Timeout) else Breakdown
+                raise failure(f"{self.backend.name} cannot load it: {cause}") from error
             self._loaded = model
         return self._ask((method, arguments, {}), seconds)
+
+    def log(self) -> str:
+        """What the back end has printed since it started. ONNX Runtime writes UTF-16 on Windows."""
+        return Path(self._folder.name, _LOG).read_text("utf-8", "replace").replace("\0", "")
 
     def close(self) -> None:
         """Release the model's files too, which Windows could not replace otherwise."""
@@ -112,10 +122,10 @@ class Runner:
             error, result = pickle.load(process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError) as broken:
             code = process.wait()
-            last_words = Path(self._folder.name, _LOG).read_text("utf-8", "replace").strip().splitlines()[-1:]
+            last_words = self.log().strip().splitlines()[-1:]
             self.close()
             if timed_out.is_set():
-                raise Breakdown(f"{self.backend.name} did not finish within {seconds:.0f} seconds") from broken
+                raise Timeout(f"{self.backend.name} did not finish within {seconds:.0f} seconds") from broken
             cause = signal.strsignal(-code) if code < 0 else f"exit code {code:#x}"
             self._crashes += 1
             kind = RunError if self._crashes < _MOST_CRASHES else Breakdown

@@ -73,10 +73,14 @@ class Subject:
                 outputs[bridge.name] = np.asarray(bridge.to_old(outputs[bridge.name]))
         return outputs
 
+    def written(self) -> Path:
+        """The model's file, which is written now if there is none."""
+        self.file = self.file or self._write(self.model)
+        return self.file
+
     def altered(self, alter: Callable[[ir.Model], object]) -> Subject:
         """A copy, changed by this function."""
-        self.file = self.file or self._write(self.model)
-        model = load(self.file).model
+        model = load(self.written()).model
         with initializers_unlisted(model):
             alter(model)
         return Subject(model, None, self.scratch, self.bridges, self.seeds)
@@ -98,8 +102,7 @@ class Subject:
     def _runnable(self) -> Path:
         interface = [*self.model.graph.inputs, *self.model.graph.outputs]
         if not copies.random_nodes(self.model) and not any(map(copies.has_foreign_type, interface)):
-            self.file = self.file or self._write(self.model)
-            return self.file
+            return self.written()
         model = self.altered(copies.widen_interface).model
         copies.set_seeds(model, self.seeds or itertools.count())
         return self._write(model)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import onnx_ir as ir
 from onnx_ir import Node, Value
@@ -14,8 +14,10 @@ from onnx_hone.graph.facts import facts, is_constant, maybe_shape
 from onnx_hone.graph.kinds import CONTROL_FLOW, is_deterministic, is_random
 from onnx_hone.graph.nodes import DQ, Q, inputs, label, op, walk
 from onnx_hone.options import Options
+from onnx_hone.targets.sizes import has_fixed_size, size_fault
 from onnx_hone.targets.target import Target
 
+_Judge: TypeAlias = Callable[[Node], str | None]
 _MOST_FOLDED_VALUES = 64
 
 
@@ -24,6 +26,8 @@ class CpuNode:
     label: str
     op: str
     reason: str
+    # The node that is the cause, if this one is refused only for the free size that it has from there.
+    behind: str | None = None
 
 
 @dataclass(frozen=True)
@@ -36,19 +40,35 @@ class Placement:
     cpu_nodes: tuple[CpuNode, ...]
     # The stretches that run one after another: whether on the NPU, and how many nodes.
     segments: tuple[tuple[bool, int], ...]
+    # The nodes that are counted on the NPU without proof, each with what is not known.
+    doubts: tuple[CpuNode, ...] = ()
 
     @property
     def is_all_on_npu(self) -> bool:
-        return len(self.partitions) == 1 and not self.cpu_nodes
+        return len(self.partitions) == 1 and not self.cpu_nodes and not self.doubts
 
 
 def predict(model: ir.Model, target: Target, options: Options) -> Placement | None:
     """Where the target would put the nodes of a model, or None if it does not say."""
     refusal = target.refusal
-    return None if refusal is None else place(model, lambda node: refusal(node, options))
+    if refusal is None:
+        return None
+    return place(model, lambda node: refusal(node, options), lambda node: target.doubt(node, options))
 
 
-def place(model: ir.Model, refusal: Callable[[Node], str | None]) -> Placement:
+def suspected_cause(node: Node, target: Target, options: Options) -> str | None:
+    """What the target's description has against the node, or against the Qs and DQs on either side of it."""
+    nearby = [node]
+    for neighbours in (Node.predecessors, Node.successors):
+        pending = [node]
+        while pending:
+            found = [other for other in neighbours(pending.pop()) if op(other) in (Q, DQ)]
+            nearby, pending = nearby + found, pending + found
+    judges = [target.refusal, target.doubt] if target.refusal else []
+    return next(filter(None, (judge(other, options) for judge in judges for other in nearby)), None)
+
+
+def place(model: ir.Model, refusal: _Judge, doubt: _Judge = lambda _: None) -> Placement:
     """Cut the graph as ONNX Runtime does: a partition takes all that it can before the CPU gets a turn.
 
     Turns alternate: the CPU has the even ones and the NPU the odd ones.
@@ -56,21 +76,34 @@ def place(model: ir.Model, refusal: Callable[[Node], str | None]) -> Placement:
     turns: dict[Value, int] = {}
     partitions: defaultdict[int, list[str]] = defaultdict(list)
     counts: Counter[int] = Counter()
-    cpu_nodes = []
+    cpu_nodes, doubts = [], []
+    unsized: dict[Value, CpuNode] = {}
     for node in _running_nodes(model):
         turn = max((turns.get(value, 0) for inner in walk([node]) for value in inputs(inner)), default=0)
         reason = refusal(node)
         if reason is not None:
             turn += turn % 2
-            cpu_nodes.append(CpuNode(label(node), node.op_type, reason))
+            cpu_nodes.append(_on_cpu(node, reason, unsized))
             counts[turn] += 1
         elif op(node) not in (Q, DQ):
             turn |= 1
             partitions[turn].append(label(node))
             counts[turn] += 1
+        if reason is None and (unknown := doubt(node)):
+            doubts.append(CpuNode(label(node), node.op_type, unknown))
         turns.update(dict.fromkeys(node.outputs, turn))
     segments = tuple((bool(turn % 2), counts[turn]) for turn in sorted(counts))
-    return Placement("predicted", tuple(tuple(partitions[t]) for t in sorted(partitions)), tuple(cpu_nodes), segments)
+    labels = tuple(tuple(partitions[turn]) for turn in sorted(partitions))
+    return Placement("predicted", labels, tuple(cpu_nodes), segments, tuple(doubts))
+
+
+def _on_cpu(node: Node, reason: str, unsized: dict[Value, CpuNode]) -> CpuNode:
+    """`unsized` holds, for each tensor without a fixed size, the first node on its way that was refused."""
+    found = CpuNode(label(node), node.op_type, reason)
+    origin = next((unsized[value] for value in inputs(node) if value in unsized), None)
+    unsized.update((value, origin or found) for value in node.outputs if not has_fixed_size(value))
+    is_behind = origin is not None and reason == size_fault(node)
+    return CpuNode(found.label, found.op, origin.reason, origin.label) if origin and is_behind else found
 
 
 def is_known_at_load(value: Value) -> bool:

@@ -32,12 +32,12 @@ def free_sizes(model: ir.Model) -> str | None:
 def size_fault(node: ir.Node) -> str | None:
     """Names a tensor of the node whose size is only known when the model runs."""
     for value in (*inputs(node), *node.outputs):
-        if value.name and not _is_fixed(value):
+        if value.name and not has_fixed_size(value):
             return f"the size of '{value.name}' is not fixed"
     return None
 
 
-def _is_fixed(value: ir.Value) -> bool:
+def has_fixed_size(value: ir.Value) -> bool:
     """Where not even the rank can be worked out, ONNX Runtime believes what the file declares."""
     if (inferred := maybe_shape(value)) is not None:
         return all(isinstance(size, int) for size in inferred)

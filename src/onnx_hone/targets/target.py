@@ -14,7 +14,9 @@ from onnx_hone.rewrite.passes import Pass
 from onnx_hone.rewrite.target import TargetDescription
 
 if TYPE_CHECKING:
+    from onnx_hone.running.runner import Backend, Runner
     from onnx_hone.targets.placement import Placement
+    from onnx_hone.targets.precompiled import MemoryTraffic
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,5 +36,11 @@ class Target(TargetDescription):
     after_rules: Sequence[Pass] = ()
     # Why this node would stay on the CPU, or None if the device takes it.
     refusal: Callable[[Node, Options], str | None] | None = None
-    # Asks the real compiler about a model file. Raises HoneError if it is not installed, crashes or hangs.
-    compile: Callable[[Path, Options], Placement] | None = None
+    # What is not known about a node that is not refused, or None if the device is known to take it.
+    doubt: Callable[[Node, Options], str | None] = lambda *_: None
+    # What compiles and runs models without the device. Raises HoneError if it is not installed.
+    backend: Callable[[Options], Backend] | None = None
+    # Asks that back end where it puts the nodes of a model file. Raises RunError if it fails, crashes or hangs.
+    compile: Callable[[Runner, Path, Options], Placement] | None = None
+    # Has it write the first file, precompiled, to the second.
+    precompile: Callable[[Backend, Path, Path], MemoryTraffic | None] | None = None

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import importlib.util
+from pathlib import Path
+
 from onnx_ir import Node, Value
 
 from onnx_hone.analysis.match import made_by
 from onnx_hone.analysis.units import quantizer
+from onnx_hone.errors import HoneError
 from onnx_hone.graph.nodes import DQ, Q, op
 from onnx_hone.options import Options
 from onnx_hone.rewrite.rule import group
+from onnx_hone.running.runner import Backend
 from onnx_hone.targets import npu
 from onnx_hone.targets.openvino_npu import strip
 from onnx_hone.targets.openvino_npu.refusals import refusal
@@ -27,6 +32,12 @@ def _is_quantized(value: Value) -> bool:
     return quantizer(value) is not None or any(op(reader) == Q for reader in value.consumers())
 
 
+def _backend(options: Options) -> Backend:
+    if importlib.util.find_spec("openvino") is None:
+        raise HoneError('OpenVINO is not installed: pip install "onnx-hone[openvino]"')
+    return Backend("OpenVINO's CPU device", Path(__file__).with_name("session.py"), load_seconds=600, slowness=10)
+
+
 TARGET = Target(
     name="openvino-npu",
     early_rules=[*npu.EARLY_RULES, *group("masks", strip.shrink_stripped_mask)],
@@ -35,4 +46,5 @@ TARGET = Target(
     unsupported=_unsupported,
     after_rules=[review_pairs, npu.warn_of_large_constants, warn_of_free_sizes],
     refusal=refusal,
+    backend=_backend,
 )

@@ -9,7 +9,7 @@ from onnx_hone.rewrite.rule import group
 from onnx_hone.targets import npu
 from onnx_hone.targets.qnn_htp import gelu, islands, lowering, norms, products, units
 from onnx_hone.targets.qnn_htp.chips import chip_of
-from onnx_hone.targets.qnn_htp.compiler import compile_model
+from onnx_hone.targets.qnn_htp.compiler import compile_model, htp_backend, precompile
 from onnx_hone.targets.qnn_htp.refusals import refusal, unsupported
 from onnx_hone.targets.sizes import free_sizes
 from onnx_hone.targets.target import Target
@@ -42,5 +42,7 @@ TARGET = Target(
     before_rules=[require_fixed_sizes],
     after_rules=[npu.warn_of_large_constants],
     refusal=refusal,
+    backend=htp_backend,
     compile=compile_model,
+    precompile=precompile,
 )

@@ -20,13 +20,16 @@ from onnx_hone.rules.algebra.patterns.view import PLAIN
 from onnx_hone.targets import npu
 from onnx_hone.targets.grids import input_grid, middle_code
 from onnx_hone.targets.placement import is_known_at_load
+from onnx_hone.targets.precompiled import EP_CONTEXT, provider_of
 from onnx_hone.targets.qnn_htp import accepted
 from onnx_hone.targets.qnn_htp.chips import Chip, chip_of
 from onnx_hone.targets.ranks import LOWERED, highest_rank
-from onnx_hone.targets.sizes import size_fault
+from onnx_hone.targets.sizes import has_fixed_size, size_fault
 
 
 def refusal(node: Node, options: Options) -> str | None:
+    if op(node) == EP_CONTEXT:
+        return None if provider_of(node).startswith("QNN") else f"it was precompiled by {provider_of(node)}"
     return None if _is_in_fused_pattern(node) else _first_fault(node, chip_of(options))
 
 
@@ -45,6 +48,8 @@ def _first_fault(node: Node, chip: Chip) -> str | None:
 
 
 def _faults(node: Node, chip: Chip) -> Iterator[str | None]:
+    if not all(map(has_fixed_size, inputs(node))):
+        yield size_fault(node)
     if op(node) not in accepted.OPERATORS:
         yield f"the HTP has no {op(node)}"
     if (found := highest_rank(node)) > (limit := rank_limit(node)):
