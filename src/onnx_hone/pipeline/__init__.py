@@ -75,5 +75,5 @@ def make_baseline(model: ir.Model, options: Options, journal: Journal) -> None:
 def run_passes(chosen: Iterable[Pass], model: ir.Model, options: Options, journal: Journal) -> None:
     target = find_target(options.target)
     for graph_pass in chosen:
-        if graph_pass.is_wanted(options):
+        if graph_pass.is_wanted(options) and graph_pass.name not in options.skip:
             Editor(model, options, journal, target).run(graph_pass)

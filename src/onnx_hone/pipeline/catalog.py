@@ -66,7 +66,9 @@ def _is_among(rule: Rule | Pass, names: Collection[str]) -> bool:
 def all_rules() -> list[Rule | Pass]:
     everything = Options(quantize_weights=True)
     added = [stage.rules for name in target_names() for stage in _rules_added(everything, find_target(name))]
-    return list({rule.name: rule for rules in (*added, masks.RULES) for rule in rules}.values())
+    targets = map(find_target, target_names())
+    passes = [found for target in targets for found in (*target.before_rules, *target.after_rules) if found.exactness]
+    return list({rule.name: rule for rules in (*added, masks.RULES, passes) for rule in rules}.values())
 
 
 def rules_named(names: Collection[str], options: Options) -> list[Rule | Pass]:
@@ -76,22 +78,27 @@ def rules_named(names: Collection[str], options: Options) -> list[Rule | Pass]:
 
 def why_idle(rule: Rule | Pass, options: Options) -> str | None:
     """Why the rule does not run at all with these options, or None if it does."""
+    target = find_target(options.target)
     running = [*repairs(options), *(other for stage in stages(options)[-1:] for other in stage.rules)]
+    running += [other for other in (*target.before_rules, *target.after_rules) if other.name not in options.skip]
     if any(other.name == rule.name for other in running):
         return None
     if _is_among(rule, options.skip):
         return "--skip leaves it out"
-    if _is_among(rule, find_target(options.target).skips):
+    if _is_among(rule, target.skips):
         return f"it would undo the work of --target {options.target}"
     if rule in masks.RULES:
         return "it needs --repair-masks"
     if rule in qdq.QUANTIZE_WEIGHTS and not options.quantize_weights:
         return "it needs --quantize-weights"
-    targets = map(find_target, target_names())
-    owners = [target.name for target in targets if rule.name in (r.name for r in (*target.early_rules, *target.rules))]
+    owners = [name for name in target_names() if rule.name in _names_in(find_target(name))]
     if owners and options.target not in owners:
         return f"it needs --target {' or '.join(owners)}"
     return "--only leaves it out" if options.only else f"it needs --level {rule.level}"
+
+
+def _names_in(target: Target) -> set[str]:
+    return {rule.name for rule in (*target.before_rules, *target.early_rules, *target.rules, *target.after_rules)}
 
 
 def check_rule_names(options: Options, journal: Journal) -> None:
