@@ -1,5 +1,9 @@
+import re
+from pathlib import Path
+
 import pytest
 
+import onnx_hone
 from onnx_hone.analysis.shapes.infer import infer_model
 from onnx_hone.analysis.suspicious_scales import suspicious_scales
 from onnx_hone.io.load import load
@@ -49,3 +53,11 @@ def test_bias_scale(bias_scale, count):
     <float s = {{0.1}}, float t = {{{bias_scale}}}>
     {{ a = {DQ}(x, s)  v = {DQ}(w, s)  c = {DQ}(b, t)  y = Gemm(a, v, c) }}"""
     assert len(warnings(text)) == count
+
+
+def test_one_flag_ends_the_input_before_all_concats():
+    source = Path(__file__).parents[1] / "faults" / "outputs_hint.onnxtxt"
+    said = onnx_hone.optimize(source, verify=False).report["warnings"]
+    (names,) = re.findall(r"--outputs (\S+)", " ".join(said))
+    assert names == "box0,conf0,box1,conf1"
+    assert not onnx_hone.optimize(source, outputs=names.split(","), strict=True).report["warnings"]

@@ -14,8 +14,8 @@ from onnx_hone.analysis.match import made_by, producer
 from onnx_hone.analysis.quantization import Quantization
 from onnx_hone.analysis.ranges import Ranges
 from onnx_hone.analysis.units import quantizer
-from onnx_hone.errors import Unproved, require
-from onnx_hone.graph.facts import is_constant
+from onnx_hone.errors import Unproved, attempt, require
+from onnx_hone.graph.facts import is_constant, is_float
 from onnx_hone.graph.nodes import DQ, Q, inputs, label, op, operand, walk
 
 # A pair is too coarse for its tensor if its range is this many times wider.
@@ -24,11 +24,13 @@ _BIAS_TOLERANCE = 0.01
 _MOST_OF_A_KIND = 5
 
 
-def suspicious_scales(model: ir.Model) -> list[str]:
-    """One sentence for each fault in a model."""
-    ranges = Ranges()
+def suspicious_scales(model: ir.Model, load_input: Callable[[], ir.Model] | None = None) -> list[str]:
+    """One sentence for each fault. `load_input` gives the model that this one was made from, whose names flags take."""
+    concats = _squeezing_concats(model, may_advise=load_input is None)
+    if concats and load_input is not None:
+        concats = _squeezing_concats(load_input(), may_advise=True) or concats
     return [
-        *_findings(model, lambda concat: _squeezing_concat(concat, model, ranges), "Concat"),
+        *concats,
         *_findings(model, _unusable_scale, Q),
         *_findings(model, _misscaled_bias, "Conv", "ConvTranspose", "Gemm"),
     ]
@@ -44,7 +46,18 @@ def _findings(model: ir.Model, describe: Callable[[Node], str], *ops: str) -> li
     return sentences
 
 
-def _squeezing_concat(concat: Node, model: ir.Model, ranges: Ranges) -> str:
+def _squeezing_concats(model: ir.Model, may_advise: bool) -> list[str]:
+    ranges, concats = Ranges(), (node for node in walk(model.graph) if op(node) == "Concat")
+    found = {concat: sentence for concat in concats if (sentence := attempt(_squeezing_concat, concat, ranges))}
+    sentences = list(found.values())[:_MOST_OF_A_KIND]
+    if may_advise and (cut := [concat for concat in found if concat.graph is model.graph]):
+        names = dict.fromkeys(value.name or "" for value in _ends_before(cut, model, ranges))
+        them = "it" if len(found) == 1 else "all such Concats"
+        sentences[-1] += f" To end the model before {them}, pass --outputs {shlex.quote(','.join(names))}"
+    return sentences
+
+
+def _squeezing_concat(concat: Node, ranges: Ranges) -> str:
     joined = Quantization.of(quantizer(concat.outputs[0]))
     require(joined.is_per_tensor and joined.code_type.is_integer() and joined.is_increasing)
     step, count = joined.scale.item(), 2**joined.code_type.bitwidth
@@ -56,14 +69,10 @@ def _squeezing_concat(concat: Node, model: ir.Model, ranges: Ranges) -> str:
     codes = int(widths[narrowest] / step) + 1
     require(codes**2 <= count)  # It has lost half of its bits.
     low, high = ranges.of(narrowest)
-    sentence = (
+    return (
         f"Concat '{label(concat)}' joins its inputs under one scale of {step:.3g}, which leaves '{narrowest.name}' "
         f"({low:.3g} to {high:.3g}) only {codes} of {count} codes."
     )
-    if concat.graph is not model.graph:
-        return sentence
-    names = dict.fromkeys(value.name or "" for value in (*parts, *_outputs_apart_from(concat, model)))
-    return f"{sentence} To end the model before it, pass --outputs {shlex.quote(','.join(names))}"
 
 
 def _best_form(value: Value, ranges: Ranges) -> Value:
@@ -79,13 +88,19 @@ def _is_stored(value: Value) -> bool:
     return is_constant(value if dq is None else dq.inputs[0])
 
 
-def _outputs_apart_from(first: Node, model: ir.Model) -> list[Value]:
-    """The graph's outputs that do not depend on the node."""
-    reached = set(first.outputs)
+def _ends_before(concats: list[Node], model: ir.Model, ranges: Ranges) -> list[Value]:
+    """The tensors that flow into these nodes or into what follows them, and the outputs that none of them reaches."""
+    lost: set[Value] = set()
+    computed = set(model.graph.inputs)
+    ends = []
     for node in model.graph:
-        if any(not reached.isdisjoint(inner.inputs) for inner in walk([node])):
-            reached.update(node.outputs)
-    return [value for value in model.graph.outputs if value not in reached]
+        read = [value for inner in walk([node]) for value in inputs(inner)]
+        if node in concats or not lost.isdisjoint(read):
+            ends += [value for value in read if value in computed and value not in lost and is_float(value)]
+            lost.update(node.outputs)
+        elif not computed.isdisjoint(read):
+            computed.update(node.outputs)
+    return [*(_best_form(end, ranges) for end in ends), *(value for value in model.graph.outputs if value not in lost)]
 
 
 def _unusable_scale(q: Node) -> str:

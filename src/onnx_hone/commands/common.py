@@ -78,7 +78,9 @@ def needs_device(options: Options) -> bool:
     return options.compile or options.emulate or options.context is not None
 
 
-def warn_of_quantization_faults(model: ir.Model, journal: Journal) -> None:
+def warn_of_quantization_faults(
+    model: ir.Model, journal: Journal, load_input: Callable[[], ir.Model] | None = None
+) -> None:
     if not any(op(node) == DQ for node in walk(model.graph)):
         return
     if ruined := ruined_masks(model):
@@ -86,7 +88,7 @@ def warn_of_quantization_faults(model: ir.Model, journal: Journal) -> None:
             f"An attention mask's huge constant has ruined the scale of {len(ruined)} tensors, such as '{ruined[0]}': "
             "every real score rounds to zero, so the model runs but is wrong. Pass --repair-masks."
         )
-    for warning in suspicious_scales(model):
+    for warning in suspicious_scales(model, load_input):
         journal.warn(warning)
 
 

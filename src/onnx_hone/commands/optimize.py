@@ -14,6 +14,7 @@ import onnx_ir as ir
 from onnx_hone import pipeline
 from onnx_hone.commands import common
 from onnx_hone.commands.files import FileGuard, model_files
+from onnx_hone.interface.outputs import choose_outputs
 from onnx_hone.interface.sizes import fix_sizes
 from onnx_hone.io import save
 from onnx_hone.io.load import Loaded, Source, is_text, load
@@ -85,7 +86,7 @@ def optimize(
         with common.naming(loaded):
             placed_before = _placement_before(source, model, options)
             pipeline.run(model, options, journal)
-        common.warn_of_quantization_faults(model, journal)
+        common.warn_of_quantization_faults(model, journal, lambda: _cut_input(source, options))
 
         progress("Writing")
         needs_file = out is not None or options.verify or options.embed or common.needs_device(options)
@@ -127,6 +128,12 @@ def optimize(
         if context is not None and options.context is not None and not failures:
             publish([context], Path(options.context))
     return Result(model, report, storage, loaded, guard)
+
+
+def _cut_input(source: Source, options: Options) -> ir.Model:
+    model = load(source).model
+    pipeline.run_passes([choose_outputs], model, options, Journal())
+    return model
 
 
 def _placement_before(source: Source, model: ir.Model, options: Options) -> Placement | None:
