@@ -13,7 +13,7 @@ from onnx_hone.analysis.grid import before_idle_pair
 from onnx_hone.errors import Unproved
 from onnx_hone.graph import dims
 from onnx_hone.graph.edges import use_count
-from onnx_hone.graph.facts import constant, dtype, facts, is_constant, maybe_shape
+from onnx_hone.graph.facts import called, constant, dtype, facts, is_constant, maybe_shape
 from onnx_hone.graph.kinds import COMMUTATIVE, MOVEMENT
 from onnx_hone.graph.nodes import DQ, attribute, op, operand
 from onnx_hone.graph.tensors import FileTensor, leading_bytes
@@ -41,12 +41,24 @@ def producer(value: Value | None, *ops: str, alone: bool = False) -> Node:
     """The node that makes the value, which must be one of these operators."""
     node = made_by(value, *ops, alone=alone)
     if node is None:
-        raise Unproved
+        raise _NotMadeBy(value, ops, alone)
     return node
 
 
+class _NotMadeBy(Unproved):
+    """Most attempts end with this, so its reason is only put into words if `--why` asks."""
+
+    def __str__(self) -> str:
+        value, ops, alone = self.args
+        if alone and made_by(value, *ops):
+            return f"{called(value)} has other readers"
+        maker = op(value and value.producer())
+        origin = f"comes from {maker}, not" if maker else "does not come"
+        return f"{called(value)} {origin} from {' or '.join(sorted(ops))}"
+
+
 def sole_producer(value: Value | None, *ops: str) -> Node:
-    """The same, where the value must have one reader, so that the node goes when that reader does."""
+    """The node that makes the value, which must have one reader, so that the node goes when that reader does."""
     return producer(value, *ops, alone=True)
 
 
@@ -58,20 +70,23 @@ def operand_orders(node: Node) -> Iterator[tuple[Value, Value]]:
         yield b, a
 
 
-def operands_where(node: Node, test: Callable[[Value], object]) -> tuple[Value, Value]:
-    """The inputs (x, y) in an order that the operator allows and in which y passes the test."""
+def operands_where(
+    node: Node, test: Callable[[Value], object], wanted: str = "of the kind needed"
+) -> tuple[Value, Value]:
+    """The inputs (x, y) in an order that the operator allows and in which y passes the test, which `wanted` words."""
     for x, y in operand_orders(node):
         try:
             if test(y):
                 return x, y
         except Unproved:
             continue
-    raise Unproved
+    which = "no operand of {} is" if op(node) in COMMUTATIVE else "the second operand of {} is not"
+    raise Unproved(f"{which.format(node.op_type)} {wanted}")
 
 
 def with_constant(node: Node) -> tuple[Value, Value]:
     """The inputs (x, c) of `x op c`, or of `c op x` if the operator is commutative."""
-    return operands_where(node, is_constant)
+    return operands_where(node, is_constant, "a constant")
 
 
 def fill(value: Value | None) -> Any:

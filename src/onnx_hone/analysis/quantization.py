@@ -37,9 +37,12 @@ class Quantization:
     def of(node: Node | None) -> Quantization:
         """The parameters of a Q or a DQ, which must be constants."""
         if node is None or op(node) not in (Q, DQ):
-            raise Unproved
+            raise Unproved("a Q or DQ that it needs is not there")
         scale, zero_point = operand(node, 1), maybe_input(node, 2)
-        require(is_constant(scale) and (zero_point is None or is_constant(zero_point)))
+        require(
+            is_constant(scale) and (zero_point is None or is_constant(zero_point)),
+            "a scale or zero point is not a constant",
+        )
         code_type = dtype(node.outputs[0] if op(node) == Q else node.inputs[0])
         block_size, axis = attribute(node, "block_size", 0), None
         if block_size or static_shape(scale) not in ((), (1,)):
@@ -168,7 +171,7 @@ def quantized_constant(value: Value | None) -> tuple[Value, Quantization]:
     """The codes and the parameters of the DQ of a constant that makes the value."""
     dq = value.producer() if value is not None else None
     if dq is None or op(dq) != DQ or not is_constant(dq.inputs[0]):
-        raise Unproved
+        raise Unproved("an operand is not the DQ of a constant")
     return operand(dq), Quantization.of(dq)
 
 

@@ -51,8 +51,13 @@ def facts(value: Value | None) -> Facts:
         return value.onnx_hone_facts  # type: ignore[union-attr]
     except AttributeError:
         if value is None:
-            raise Unproved from None
+            raise Unproved("an input that it needs is left out") from None
         return set_facts(value, Facts())
+
+
+def called(value: Value | None) -> str:
+    """What to call the value in a reason."""
+    return "an input that is left out" if value is None else f"'{value.name}'" if value.name else "a new tensor"
 
 
 def set_facts(value: Value, known: Facts) -> Facts:
@@ -71,7 +76,7 @@ def dtype(value: Value | None) -> DataType:
     """The element type of a tensor."""
     type_ = None if value is None else value.type
     if type(type_) is not TensorType:
-        raise Unproved
+        raise Unproved(f"{called(value)} is not a tensor of known type")
     return type_.dtype
 
 
@@ -87,7 +92,7 @@ def maybe_shape(value: Value | None) -> Shape | None:
 def shape(value: Value | None) -> Shape:
     found = facts(value).shape
     if found is None:
-        raise Unproved
+        raise Unproved(f"the rank of {called(value)} is not known")
     return found
 
 
@@ -98,7 +103,7 @@ def rank(value: Value | None) -> int:
 def fixed(sizes: tuple[Dim, ...] | list[Dim]) -> tuple[int, ...]:
     """The same dims, none of which may be symbolic."""
     if not {int, bool}.issuperset(map(type, sizes)):
-        raise Unproved
+        raise Unproved("a size that it needs is not fixed")
     return tuple(sizes)  # type: ignore[arg-type]
 
 
@@ -126,7 +131,7 @@ def constant(value: Value | None) -> Array:
     if known.array is not None:
         return known.array
     if known.tensor is None:
-        raise Unproved
+        raise Unproved(f"{called(value)} is not a constant")
     array = known.tensor.numpy()
     if array.nbytes <= SMALL_BYTES:
         known.array = array
@@ -135,7 +140,8 @@ def constant(value: Value | None) -> Array:
 
 def scalar(value: Value | None) -> Any:
     """The one element of a constant of any rank, as a Python number."""
-    require(is_constant(value) and size(value) == 1)
+    if not is_constant(value) or size(value) != 1:
+        raise Unproved(f"{called(value)} is not a constant of one element")
     return constant(value).item()
 
 
@@ -146,9 +152,9 @@ def elements(value: Value | None) -> Array:
         return known.elements
     sizes = static_shape(value)
     count = math.prod(sizes)
-    require(count <= MOST_ELEMENTS)
+    require(count <= MOST_ELEMENTS, "a tensor is too large to follow element by element")
     if known.tensor is not None:
-        require(dtype(value) in (*INDEX_TYPES, DataType.BOOL))
+        require(dtype(value) in (*INDEX_TYPES, DataType.BOOL), "a constant is not int64, int32 or bool")
         return constant(value).astype(object)
-    require(dtype(value) in INDEX_TYPES)
+    require(dtype(value) in INDEX_TYPES, "a computed tensor is not int64 or int32")
     return np.array([known.unknown(("element", i), -math.inf) for i in range(count)], object).reshape(sizes)

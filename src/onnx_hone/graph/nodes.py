@@ -10,7 +10,7 @@ from onnx_ir import AttributeType, Graph, Node, Value
 
 from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.dims import Dim
-from onnx_hone.graph.facts import constant, elements, facts, fixed, is_constant, rank
+from onnx_hone.graph.facts import constant, elements, facts, fixed, rank, scalar
 from onnx_hone.graph.schemas import MICROSOFT, signature_of
 
 Q, DQ = "QuantizeLinear", "DequantizeLinear"
@@ -57,7 +57,7 @@ def operand(node: Node, which: int | str = 0) -> Value:
     """An input by position or by its name in the standard."""
     value = maybe_input(node, which)
     if value is None:
-        raise Unproved
+        raise Unproved(f"{node.op_type} has no input {which}")
     return value
 
 
@@ -69,7 +69,7 @@ def attribute(node: Node, name: str, default: Any = _REQUIRED) -> Any:
     signature = signature_of(node)
     value = signature.defaults.get(name, default) if signature else default
     if value is _REQUIRED:
-        raise Unproved
+        raise Unproved(f"{node.op_type} has no `{name}`")
     return value
 
 
@@ -77,8 +77,7 @@ def number(node: Node, name: str, default: Any = _REQUIRED) -> Any:
     """A constant argument of one element, such as Clip's `min`, or `default` if it is left out."""
     value = maybe_input(node, name)
     if value is not None:
-        require(is_constant(value) and constant(value).size == 1)
-        return constant(value).item()
+        return scalar(value)
     return attribute(node, name if name in node.attributes else OLDER_NAMES.get(name, name), default)
 
 
@@ -99,13 +98,13 @@ def ints(node: Node, name: str, default: Any = _REQUIRED) -> list[int]:
 
 def positive(axis: int, rank: int) -> int:
     """The axis counted from the front."""
-    require(-rank <= axis < rank)
+    require(-rank <= axis < rank, "an axis or index is out of range")
     return axis % rank
 
 
 def positives(axes: Iterable[int], rank: int) -> list[int]:
     found = [positive(axis, rank) for axis in axes]
-    require(len(set(found)) == len(found))
+    require(len(set(found)) == len(found), "an axis is named twice")
     return found
 
 
@@ -116,7 +115,7 @@ def axis_of(node: Node) -> int:
 
 def permutation(transpose: Node) -> tuple[int, ...]:
     perm = tuple(attribute(transpose, "perm", None) or reversed(range(rank(transpose.inputs[0]))))
-    require(sorted(perm) == list(range(len(perm))))
+    require(sorted(perm) == list(range(len(perm))), "a perm is not a permutation")
     return perm
 
 
@@ -133,7 +132,7 @@ def padding(pad: Node) -> list[tuple[Dim, Dim]]:
     """What a Pad adds before and after each axis of its input."""
     count = rank(pad.inputs[0])
     axes, amounts = positives(ints(pad, "axes", range(count)), count), sizes(pad, "pads")
-    require(len(amounts) == 2 * len(axes))
+    require(len(amounts) == 2 * len(axes), "a Pad does not have two pads for each axis")
     by_axis = {axis: (amounts[i], amounts[i + len(axes)]) for i, axis in enumerate(axes)}
     return [by_axis.get(axis, (0, 0)) for axis in range(count)]
 
@@ -143,7 +142,8 @@ def windows(slice_: Node) -> dict[int, tuple[Dim, Dim, int]]:
     starts, ends = sizes(slice_, "starts"), sizes(slice_, "ends")
     axes = positives(ints(slice_, "axes", range(len(starts))), rank(slice_.inputs[0]))
     steps = ints(slice_, "steps", [1] * len(starts))
-    require(len(starts) == len(ends) == len(axes) == len(steps) and all(steps))
+    require(len(starts) == len(ends) == len(axes) == len(steps), "the arguments of a Slice differ in length")
+    require(all(steps), "a Slice has a step of 0")
     return dict(zip(axes, zip(starts, ends, steps, strict=True), strict=True))
 
 

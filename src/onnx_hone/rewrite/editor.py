@@ -127,19 +127,24 @@ class Editor(Builder):
         return not self.journal.is_exhausted and self._attempt(self._pass, node, lambda *_: build()) is not None
 
     def _attempt(self, author: Rule | Pass, node: Node, function: RuleFunction) -> Edit | None:
-        self._visited, reason = node, _NO_MATCH
+        self._visited = node
         try:
             answer = function(node, self)
             if answer is not None:
                 return self._replace(author, node, replaced_values(node, answer))
         except Unproved as declined:
-            reason = str(declined) or reason
+            if author.name in self.journal.declines:
+                self._note_decline(author, node, str(declined))
+        else:
+            if author.name in self.journal.declines:
+                self._note_decline(author, node, author.otherwise if isinstance(author, Rule) else "")
         finally:
             if self._drafts or self._notes:
                 self._discard_drafts(node)
-        if self.journal.declines and author.name in self.journal.declines:
-            self.journal.declines[author.name][node] = Decline(label(node), op(node), reason)
         return None
+
+    def _note_decline(self, author: Rule | Pass, node: Node, reason: str) -> None:
+        self.journal.declines[author.name][node] = Decline(label(node), op(node), reason or _NO_MATCH)
 
     def _replace(self, author: Rule | Pass, node: Node, replaced: dict[Value, Value]) -> Edit:
         edit = Transaction(self._drafts, self.erased, self.opset).apply(node, replaced)

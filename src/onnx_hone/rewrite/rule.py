@@ -41,18 +41,24 @@ class Rule:
     level: int
     keeps_units: bool
     group: str = "custom"
+    otherwise: str = ""
 
 
-def rule(*ops: str, exactness: Exactness, level: int = 1, keeps_units: bool = True) -> Callable[[RuleFunction], Rule]:
+def rule(
+    *ops: str, exactness: Exactness, level: int = 1, keeps_units: bool = True, otherwise: str = ""
+) -> Callable[[RuleFunction], Rule]:
     """Make a rule of a function that looks at one node of these operators and returns its replacement or None.
 
     The function's name is the rule's, and the first paragraph of its docstring says what it does. Unless
-    `keeps_units` is False, a replacement that would break a node unit is dropped.
+    `keeps_units` is False, a replacement that would break a node unit is dropped. `otherwise` is the reason that
+    `--why` gives where the function returns None.
     """
 
     def make(function: RuleFunction) -> Rule:
         name, summary = function.__name__, summary_of(function)
-        return Rule(name, summary, frozenset(ops), function, Exactness(exactness), level, keeps_units)
+        return Rule(
+            name, summary, frozenset(ops), function, Exactness(exactness), level, keeps_units, otherwise=otherwise
+        )
 
     return make
 

@@ -10,7 +10,7 @@ from onnx_ir import DataType, Node, Value
 from onnx_hone.analysis.compute.arithmetic import numpy_function
 from onnx_hone.analysis.compute.movement import MOVED, data_count, mover
 from onnx_hone.analysis.compute.runtime import runtime_function
-from onnx_hone.errors import require
+from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.edges import is_read_only_by, use_count
 from onnx_hone.graph.facts import Array, byte_size, constant, dtype, facts, is_constant, maybe_shape, static_shape
 from onnx_hone.graph.kinds import CONTROL_FLOW, is_deterministic
@@ -34,11 +34,11 @@ def constant_to_initializer(node: Node, g: Builder) -> Replacement:
     """A Constant node becomes an initializer."""
     tensor = facts(node.outputs[0]).tensor
     if tensor is None or node.outputs[0].is_graph_output():
-        return None
+        raise Unproved("it is a graph output, or holds strings or a sparse tensor")
     return g.constants.stand_in(new_constant(tensor))
 
 
-@rule(ANY, exactness=EXACT)
+@rule(ANY, exactness=EXACT, otherwise="it is no shape computation whose result is the same at every size")
 def fold_known_sizes(node: Node, g: Builder) -> Replacement:
     """A shape computation whose result is the same at every size becomes a constant."""
     known = {}
@@ -49,15 +49,16 @@ def fold_known_sizes(node: Node, g: Builder) -> Replacement:
     return known or None
 
 
-@rule(ANY, exactness=EXACT)
+@rule(ANY, exactness=EXACT, otherwise="an input is not a constant, or it is a Constant, a DQ or control flow")
 def fold_constants(node: Node, g: Builder) -> Replacement:
     """A node whose inputs are all constants becomes its result, unless that is random or too large."""
     operands = inputs(node)
     if not all(map(is_constant, operands)) or op(node) in _NEVER_FOLDED:
         return None
-    require(signature_of(node) is not None and is_deterministic(node))
+    require(signature_of(node) is not None, "it is not a standard operator")
+    require(is_deterministic(node), "it may give another result at each run")
     results = [value for value in node.outputs if value.name != ""]
-    require(all(dtype(value) != DataType.STRING for value in (*operands, *results)))
+    require(all(dtype(value) != DataType.STRING for value in (*operands, *results)), "it works on strings")
     if not _is_bounded(node):
         _require_room(node, sum(byte_size(value) for value in results if use_count(value)), g)
     if op(node) in MOVED:
@@ -72,9 +73,10 @@ def _require_room(node: Node, added: int, g: Builder) -> None:
     operands = set(inputs(node))
     freed = {value for value in operands if is_read_only_by(value, node)}
     growth = added - sum(map(byte_size, freed))
-    require(growth <= g.growth_limit)
+    require(growth <= g.growth_limit, "its result would make the file too large")
     require(
-        growth <= _SMALLEST_WEIGHT or all(not _SMALLEST_WEIGHT < byte_size(v) <= 4 * growth for v in operands - freed)
+        growth <= _SMALLEST_WEIGHT or all(not _SMALLEST_WEIGHT < byte_size(v) <= 4 * growth for v in operands - freed),
+        "it would copy a weight that other nodes read",
     )
 
 
@@ -82,7 +84,10 @@ def _run(node: Node, results: Sequence[Value], g: Builder) -> Replacement:
     """In ONNX Runtime. A large result is dropped once it is known to come out, and computed again for writing."""
     operands, function = inputs(node), runtime_function(node)
     arrays = function(*map(constant, operands))
-    require(all(getattr(a, "dtype", None) == dtype(v).numpy() for a, v in zip(arrays, results, strict=True)))
+    require(
+        all(getattr(a, "dtype", None) == dtype(v).numpy() for a, v in zip(arrays, results, strict=True)),
+        "ONNX Runtime gives a result of another type than was inferred",
+    )
     _require_room(node, sum(array.nbytes for array in arrays), g)
     if len(arrays) == 1 and arrays[0].nbytes > _MOST_BYTES_KEPT:
         return g.computed(lambda *data: function(*data)[0], *operands, dtype=dtype(results[0]), shape=arrays[0].shape)

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 
 from onnx_ir import Attr, AttributeType, Node, Value
 
-from onnx_hone.errors import require
+from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.edges import sole_reader, use_count
 from onnx_hone.graph.facts import byte_size, constant, is_constant
 from onnx_hone.graph.kinds import COMMUTATIVE, CONTROL_FLOW, is_deterministic, is_random
@@ -22,13 +22,13 @@ _NEVER_SHARED = frozenset((DQ, "Constant", "Identity", *CONTROL_FLOW))
 _DEEPEST_UNIT = 2  # A Q, a clamp, an operator.
 
 
-@rule(ANY, exactness=EXACT)
+@rule(ANY, exactness=EXACT, otherwise="one of its outputs is read")
 def dead_node(node: Node, g: Builder) -> Replacement:
     """A node whose outputs nothing reads goes."""
     return None if any(map(use_count, node.outputs)) else {}
 
 
-@rule(ANY, exactness=EXACT)
+@rule(ANY, exactness=EXACT, otherwise="none of its constants equals an earlier one")
 def share_constants(node: Node, g: Builder) -> Replacement:
     """Equal constants become one."""
     shared = {}
@@ -48,19 +48,23 @@ def share_codes(dq: Node, g: Builder) -> Replacement:
     Qualcomm's compiler keeps one scale for each tensor, and silently computes with the wrong one otherwise.
     """
     codes = operand(dq)
-    require(codes.producer() is None and all(map(is_constant, inputs(dq))))
+    require(codes.producer() is None and all(map(is_constant, inputs(dq))), "its inputs are not all initializers")
     chosen: dict[Hashable, Value] = g.memo("codes", dict)
     taken: set[Value] = g.memo("taken codes", set)
     pool = g.memo("pool of codes", ConstantPool)  # In the common pool, codes would come to stand for zero points.
     key = (*map(pool.first_equal, inputs(dq)), _attributes_key(dq))
     if key not in chosen:
-        require(codes not in taken or g.can_afford(byte_size(codes)))
+        require(
+            codes not in taken or g.can_afford(byte_size(codes)), "a copy of the codes would make the file too large"
+        )
         chosen[key] = new_constant(array_tensor(constant(codes))) if codes in taken else codes
         taken.add(chosen[key])
-    return None if chosen[key] is codes else g.like(dq, chosen[key])
+    if chosen[key] is codes:
+        raise Unproved("no earlier DQ has equal codes")
+    return g.like(dq, chosen[key])
 
 
-@rule(ANY, exactness=EXACT)
+@rule(ANY, exactness=EXACT, otherwise="no earlier node that may be shared computes the same")
 def common_subexpression(node: Node, g: Builder) -> Replacement:
     """Two nodes that compute the same from the same inputs become one. In a quantized graph, two such units do."""
     if not _is_shareable(node):

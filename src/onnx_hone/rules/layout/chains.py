@@ -46,9 +46,9 @@ def transpose_chain(node: Node, g: Builder) -> Replacement:
                 steps = _fewest_steps(chain[first:])
                 old, new = [op(link) for link in going[first - len(chain) :]], [name for name, _ in steps]
                 gains = old.count("Transpose") - new.count("Transpose"), len(old) - len(new)
-                require(min(gains) >= 0 and max(gains) > 0)
+                require(min(gains) >= 0 and max(gains) > 0, "the chain is as short as it can be")
                 return take_steps(g, operand(chain[first]), steps)
-    return None
+    raise Unproved("it does not end a chain with a Transpose that is proved to have a shorter form")
 
 
 def _chain_to(node: Node, alone: bool) -> list[Node]:
@@ -67,11 +67,11 @@ def _fewest_steps(chain: Sequence[Node]) -> list[Step]:
     plans = []
     for sizes, perm in _transposes(source, result, runs):
         with contextlib.suppress(Unproved):
-            require(len(sizes) <= highest_rank)
+            require(len(sizes) <= highest_rank, "the Transpose would have more axes than any tensor of the chain")
             plans.append(
                 [*_reshape(source, sizes), ("Transpose", {"perm": perm}), *_reshape(permuted(sizes, perm), result)]
             )
-    require(plans)
+    require(plans, "no single Transpose with constant Reshapes does the same")
     return min(plans, key=len)
 
 
@@ -79,19 +79,20 @@ def _reshape(before: Shape, after: Shape) -> list[Step]:
     if before == after:
         return []
     target = constant_target(before, after)
-    require(target is not None)
+    require(target is not None, "no constant Reshape target gives the shape at every size")
     return [("Reshape", {"shape": target})]
 
 
 def _runs(chain: Sequence[Node]) -> list[Run]:
     """The runs in the order that they have at the end."""
     total = size(operand(chain[0]))
-    require(total not in (0, 1) and total == size(chain[-1].outputs[0]))
+    require(total not in (0, 1), "the tensor has at most one element")
+    require(total == size(chain[-1].outputs[0]), "the chain is not proved to keep the number of elements")
     runs = [Run((), total)]
     for node in chain:
         if op(node) == "Transpose":
             by_axis = _cut(runs, shape(operand(node)))
-            require(len(by_axis) == len(permutation(node)))
+            require(len(by_axis) == len(permutation(node)), "a perm does not fit its tensor's rank")
             runs = _joined(list(itertools.chain(*permuted(by_axis, permutation(node)))))
     return runs
 
@@ -102,17 +103,17 @@ def _cut(runs: Sequence[Run], sizes: Shape) -> list[list[Run]]:
     for missing in sizes:
         found = []
         while missing != 1:
-            require(pending)
+            require(pending, "the sizes before and after a Reshape do not divide each other")
             run = pending.pop()
             if (rest := dims.exact_quotient(missing, run.size)) is None:
                 if (inner := dims.exact_quotient(run.size, missing)) is None:
-                    raise Unproved
+                    raise Unproved("the sizes before and after a Reshape do not divide each other")
                 pending.append(Run((*run.place, 1), inner))
                 run, rest = Run((*run.place, 0), missing), 1
             found.append(run)
             missing = rest
         by_axis.append(found)
-    require(not pending)
+    require(not pending, "the sizes before and after a Reshape do not divide each other")
     return by_axis
 
 

@@ -41,15 +41,18 @@ def link_perm(node: Node) -> Perm | None:
     if op(node) not in (*MOVERS, DQ, Q):
         return None
     try:
-        require(constant_behind(operand(node)) is None)
+        require(constant_behind(operand(node)) is None, "it reads a constant")
         if op(node) == "Transpose":
             perm = permutation(node)
-            require(len(perm) == rank(node.outputs[0]))
+            require(len(perm) == rank(node.outputs[0]), "its perm does not fit its tensor's rank")
             return perm
         if op(node) == "Reshape":
-            require(is_constant(operand(node, 1)))
+            require(is_constant(operand(node, 1)), "its target is computed")
             return _perm_of_ones(shape(operand(node)), shape(node.outputs[0]))
-        require(dequantizer(node.outputs[0]) if op(node) == DQ else _closes_unit(node))
+        require(
+            dequantizer(node.outputs[0]) if op(node) == DQ else _closes_unit(node),
+            "the Q or DQ does not just carry codes to another layout",
+        )
         return identity(rank(node.outputs[0]))
     except Unproved:
         return None
@@ -57,7 +60,10 @@ def link_perm(node: Node) -> Perm | None:
 
 def _perm_of_ones(before: Shape, after: Shape) -> Perm:
     """The Transpose that does the same as a Reshape that only moves axes of size 1."""
-    require(len(before) == len(after) and [s for s in before if s != 1] == [s for s in after if s != 1])
+    require(
+        len(before) == len(after) and [s for s in before if s != 1] == [s for s in after if s != 1],
+        "the Reshape moves more than axes of size 1",
+    )
     old, new = (tuple(sorted(range(len(s)), key=[size == 1 for size in s].__getitem__)) for s in (before, after))
     return permuted(old, inverse(new))
 

@@ -94,7 +94,9 @@ def order_for(port: Port, layout: Perm, present: Perm) -> Perm | None:
 def reshape_ports(*shapes: Shape) -> list[Port]:
     """A block ends wherever both shapes have the same product so far. An axis of size 1 there is a block by itself."""
     products = [[product(sizes[:end]) for end in range(len(sizes) + 1)] for sizes in shapes]
-    require(products[0][-1] == products[1][-1] != 0)
+    require(
+        products[0][-1] == products[1][-1] != 0, "the Reshape is not proved to keep a number of elements other than 0"
+    )
     borders = [border for border in dict.fromkeys(products[0]) if border in products[1]]
     places = []
     for side, sizes in enumerate(shapes):

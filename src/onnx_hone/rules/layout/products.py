@@ -32,15 +32,18 @@ def transpose_into_gemm(node: Node, g: Builder) -> Replacement:
     """A Transpose in front of a Gemm, or of a MatMul of two float matrices, becomes a Gemm's `transA` or `transB`."""
     a, b = operand(node, 0), operand(node, 1)
     plain_a, plain_b = _before_swap(a), _before_swap(b)
-    require(plain_a or plain_b)
+    require(plain_a or plain_b, "no operand is a transposed matrix")
     flags = {
         name: int(bool(attribute(node, name, 0)) != (plain is not None))
         for name, plain in (("transA", plain_a), ("transB", plain_b))
     }
     if op(node) == "Gemm":
         return g.like(node, plain_a or a, plain_b or b, **flags)
-    require(rank(a) == rank(b) == 2 and is_float(a) and g.opset >= 11)  # Before that, a Gemm needs a bias.
-    require(not made_by(b, DQ))  # Runtimes have their fastest kernels for quantized weights under MatMul.
+    require(rank(a) == rank(b) == 2 and is_float(a), "its operands are not both float matrices")
+    require(g.opset >= 11, "a Gemm needs a bias before opset 11")
+    require(
+        not made_by(b, DQ), "its weight is quantized, and runtimes have their fastest kernels for that under MatMul"
+    )
     return g.Gemm(plain_a or a, plain_b or b, **flags)
 
 
@@ -48,7 +51,8 @@ def transpose_into_gemm(node: Node, g: Builder) -> Replacement:
 def transpose_of_gemm(node: Node, g: Builder) -> Replacement:
     """Transpose(Gemm(A, B)) -> Gemm(B', A'), if it has no bias."""
     gemm = sole_producer(operand(node), "Gemm")
-    require(permutation(node) == matrix_swap(2) and maybe_input(gemm, 2) is None)
+    require(permutation(node) == matrix_swap(2), "it does not swap the two axes")
+    require(maybe_input(gemm, 2) is None, "the Gemm has a bias")
     flags = {"transA": int(not attribute(gemm, "transB")), "transB": int(not attribute(gemm, "transA"))}
     return g.like(gemm, operand(gemm, 1), operand(gemm, 0), **flags)
 
@@ -66,13 +70,23 @@ class _Side(NamedTuple):
 def swap_matmul(node: Node, g: Builder) -> Replacement:
     """A B -> (B' A')', where that transposes fewer elements with no more nodes. So (A' B')' is B A."""
     requantizers, transpose = _transpose_behind(node.outputs[0])
-    require(transpose or any(made_by(value, "Transpose", alone=True) for value in node.inputs))
-    require(min(map(rank, node.inputs)) >= 2)
-    require(constant_behind(operand(node, 1)) is None)  # Runtimes pack a weight, and only on the right.
+    require(
+        transpose or any(made_by(value, "Transpose", alone=True) for value in node.inputs),
+        "it has no Transpose of its own before or behind it",
+    )
+    require(min(map(rank, node.inputs)) >= 2, "an operand is a vector")
+    require(
+        constant_behind(operand(node, 1)) is None,
+        "its right operand is a weight, which runtimes pack only on that side",
+    )
     a, b, result = _operand_side(operand(node, 0)), _operand_side(operand(node, 1)), _result_side(node, transpose)
     sides = a, b, result
     saved = sum(s.elements * (s.has_transpose - sum(name == "Transpose" for name, _ in s.swapped)) for s in sides)
-    require(saved > 0 and sum(len(side.swapped) - side.has_transpose for side in sides if side.elements) <= 0)
+    require(saved > 0, "swapping would transpose no fewer elements")
+    require(
+        sum(len(side.swapped) - side.has_transpose for side in sides if side.elements) <= 0,
+        "swapping would take more nodes",
+    )
     product = g.like(node, *(on_grid(g, take_steps(g, s.value, s.swapped)) if s.swapped else s.value for s in (b, a)))
     for requantizer in requantizers:
         product = g.like(requantizer, product)
@@ -93,7 +107,7 @@ def _transpose_behind(value: Value) -> tuple[list[Node], Node | None]:
 def _operand_side(value: Value) -> _Side:
     swap, transpose = matrix_swap(rank(value)), made_by(value, "Transpose", alone=True)
     x, perm = (value, swap) if transpose is None else (operand(transpose), permuted(permutation(transpose), swap))
-    require(rank(x) == len(perm))
+    require(rank(x) == len(perm), "a perm does not fit its tensor's rank")
     elements = 0 if is_constant(x) and use_count(x) == 1 else Estimates().elements(shape(x))  # That one folds.
     return _Side(x, elements, transpose is not None, _steps(shape(x), identity(len(perm)), perm))
 
@@ -101,7 +115,7 @@ def _operand_side(value: Value) -> _Side:
 def _result_side(matmul: Node, transpose: Node | None) -> _Side:
     sizes = shape(matmul.outputs[0])
     wanted = identity(len(sizes)) if transpose is None else permutation(transpose)
-    require(len(wanted) == len(sizes))
+    require(len(wanted) == len(sizes), "a perm does not fit its tensor's rank")
     steps = _steps(sizes, matrix_swap(len(sizes)), wanted)
     return _Side((transpose or matmul).outputs[0], Estimates().elements(sizes), transpose is not None, steps)
 

@@ -111,7 +111,10 @@ class Rebuild:
             return value
         if dq is not None and op(dq) == DQ:
             return self._dequantized(dq, self._in_layout(operand(dq), layout), layout)
-        require(constant_behind(value) is value and dtype(value) != DataType.STRING)
+        require(
+            constant_behind(value) is value and dtype(value) != DataType.STRING,
+            "a weight is computed, or holds strings",
+        )
         perm, new_sizes = without_new(layout), fixed(arranged(sizes, layout))
         return self._g.computed(lambda array: array.transpose(perm), value, dtype=dtype(value), shape=new_sizes)
 

@@ -81,7 +81,10 @@ class Survey:
 
     def claim(self, node: Node) -> None:
         """Gives up if the node is new or taken: its region was edited in this sweep, and waits for the next."""
-        require(node in self._unclaimed)
+        require(
+            node in self._unclaimed,
+            "the operators around it were solved from another Transpose, or have just been edited",
+        )
         self._unclaimed.remove(node)
 
 
@@ -93,7 +96,7 @@ class Region:
         self._survey = survey
         self._links: dict[Node, Perm | None] = {}
         self._members: dict[Node, Member | None] = {}
-        require(self._link(start) is not None)
+        require(self._link(start) is not None, "it transposes a constant, or a tensor of unknown rank")
         self._add_tensor(start.outputs[0])
         for member in self.members:  # The list grows meanwhile.
             for value in _ported_values(member):
@@ -146,7 +149,7 @@ class Region:
         # The order of uses depends on past edits, and the answer must not.
         for node, index in sorted(value.uses(), key=lambda use: (places.get(use.node, 0), use.idx)):
             if index == 0 and (perm := self._link(node)) is not None:
-                require(len(perm) == len(layout))
+                require(len(perm) == len(layout), "a perm does not fit its tensor's rank")
                 behind = node if op(node) == DQ else None if op(node) == Q else dq
                 self.views[node.outputs[0]] = Permuted(tensor, permuted(layout, perm), behind)
                 tensor.views.append(node.outputs[0])
@@ -186,7 +189,10 @@ def _recipe(node: Node) -> Recipe | None:
     try:
         recipe = ROWS[op(node)](node)
         ported = (*zip(node.inputs, recipe.inputs, strict=False), *zip(node.outputs, recipe.outputs, strict=True))
-        require(all(port is None or len(shape(value)) == len(port.blocks) for value, port in ported))
+        require(
+            all(port is None or len(shape(value)) == len(port.blocks) for value, port in ported),
+            "a tensor has another rank than its operator implies",
+        )
     except Unproved:
         return None
     return recipe if recipe.blocks > 1 else None

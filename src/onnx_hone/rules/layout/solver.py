@@ -27,9 +27,9 @@ def choose_layouts(node: Node, g: Builder) -> Replacement:
 
 @rule("Transpose", exactness=ROUNDING, keeps_units=False)
 def choose_layouts_of_sums(node: Node, g: Builder) -> Replacement:
-    """So do reductions, Softmax and linear or cubic Resize, which then add up in another order."""
+    """Reductions, Softmax and Resize around a Transpose take the cheapest layouts, and so add in another order."""
     region = _region_around(node, g)
-    require(any(member.recipe.rounds for member in region.members))
+    require(any(member.recipe.rounds for member in region.members), "no operator around it adds up floats")
     # A Floor inside must hold back its own sums, and not the whole region.
     return _solve(region, g, lambda member: not member.recipe.rounds or g.may_round(member.node.outputs[0]))
 
@@ -43,7 +43,8 @@ def _region_around(transpose: Node, g: Builder) -> Region:
 
 
 def _solve(region: Region, g: Builder, may_move: Callable[[Member], bool]) -> Replacement:
-    require(region.members)
+    require(region.members, "no operator next to it can take another layout")
     fixed = () if g.prefers(Form.RESIZE_IN_ANY_LAYOUT) else _RESIZES
     touched = Search(region, lambda m: not m.is_pinned and op(m.node) not in fixed and may_move(m)).run()
-    return Rebuild(region, touched, g).replacements() if touched else None
+    require(touched, "no other layout of the operators around it transposes fewer elements")
+    return Rebuild(region, touched, g).replacements()

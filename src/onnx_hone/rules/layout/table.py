@@ -50,7 +50,7 @@ def _same_axes(
 ) -> Recipe:
     """For an operator whose first `data` inputs and all outputs have the same axes."""
     port = Port(identity(rank(operand(node))))
-    require(all(rank(value) == len(port.blocks) for value in node.inputs[1:data]))
+    require(all(rank(value) == len(port.blocks) for value in node.inputs[1:data]), "its inputs differ in rank")
     return Recipe(len(port.blocks), [port] * data, [port] * len(node.outputs), arguments, rounds)
 
 
@@ -78,10 +78,11 @@ def _reordered(node: Node, name: str, indices: Sequence[int]) -> Any:
     """An argument that has an entry for each axis."""
     vector = maybe_input(node, name)
     if vector is not None and not is_constant(vector):
-        require(rank(vector) == 1)  # ONNX Runtime also takes a table for a list.
+        # ONNX Runtime also takes a table for a list.
+        require(rank(vector) == 1, "an argument with an entry for each axis is not a list")
         return Picked(vector, indices)
     entries = attribute(node, name) if vector is None else constant(vector).ravel().tolist()
-    require(len(entries) == len(indices))
+    require(len(entries) == len(indices), "an argument does not have an entry for each axis")
     return [entries[index] for index in indices]
 
 
@@ -127,7 +128,10 @@ def _normalization(node: Node) -> Recipe:
     first = axis_of(node)
 
     def arguments(order: Perm) -> Arguments:
-        require(min(order[first:]) == first)  # It normalizes over all the axes from this one on.
+        require(
+            min(order[first:]) == first,
+            "before opset 13 it normalizes over all axes from `axis` on, which must stay last",
+        )
         return {}
 
     return _same_axes(node, arguments, rounds=True)
@@ -136,11 +140,14 @@ def _normalization(node: Node) -> Recipe:
 @row("LayerNormalization", "RMSNormalization")
 def _layer_normalization(node: Node) -> Recipe:
     first, count = axis_of(node), rank(operand(node))
-    require(all(rank(value) <= count - first for value in inputs(node)[1:]))
+    require(
+        all(rank(value) <= count - first for value in inputs(node)[1:]),
+        "its scale or bias varies outside of the normalized axes",
+    )
     port = Port(tuple(min(axis, first) for axis in range(count)))
 
     def arguments(order: Perm) -> Arguments:
-        require(order[-1] == first)
+        require(order[-1] == first, "the normalized axes must stay last")
         return {}
 
     return Recipe(first + 1, [port], [port] * len(node.outputs), arguments)
@@ -156,7 +163,10 @@ def _reducing(node: Node, axes: Sequence[int], arguments: Callable[[Perm], Argum
 def _reduction(node: Node) -> Recipe:
     axes, is_named = reduced_axes(node), bool(ints(node, "axes", ()))
     rounds = op(node) not in ("ReduceMax", "ReduceMin")
-    require(is_float(operand(node)) or not rounds or op(node) == "ReduceSum")
+    require(
+        is_float(operand(node)) or not rounds or op(node) == "ReduceSum",
+        "on integers, its result may depend on the order",
+    )
     return _reducing(node, axes, lambda order: {"axes": sorted(_axes(order, axes))} if is_named else {}, rounds)
 
 
@@ -193,7 +203,7 @@ def _tile(node: Node) -> Recipe:
 @row("Expand")
 def _expand(node: Node) -> Recipe:
     count = rank(node.outputs[0])
-    require(shape(operand(node, 1)) == (count,))
+    require(shape(operand(node, 1)) == (count,), "its target does not have an entry for each axis")
     ports = [_broadcast_port(operand(node), count)]
     return Recipe(count, ports, [Port(identity(count))], lambda order: {"shape": _reordered(node, "shape", order)})
 
@@ -206,7 +216,7 @@ def _constant_of_shape(node: Node) -> Recipe:
 
 @row("Resize", "Upsample")
 def _resize(node: Node) -> Recipe:
-    require(attribute(node, "coordinate_transformation_mode", "") != "tf_crop_and_resize")
+    require(attribute(node, "coordinate_transformation_mode", "") != "tf_crop_and_resize", "it crops as it resizes")
     count, sizes = rank(operand(node)), maybe_input(node, "sizes")
     name = "sizes" if sizes is not None and shape(sizes) != (0,) else "scales"
     axes = positives(attribute(node, "axes", ()), count)
@@ -214,7 +224,10 @@ def _resize(node: Node) -> Recipe:
     image = _image_axes(node, name, axes or range(count)) if interpolates else []
 
     def arguments(order: Perm) -> Arguments:
-        require(not interpolates or _axes(order, image) in _IMAGE_AXES[attribute(node, "mode")])
+        require(
+            not interpolates or _axes(order, image) in _IMAGE_AXES[attribute(node, "mode")],
+            "runtimes cannot interpolate along these axes",
+        )
         return {"axes": _axes(order, axes)} if axes else {name: _reordered(node, name, order)}
 
     return _same_axes(node, arguments, rounds=interpolates)
@@ -223,8 +236,9 @@ def _resize(node: Node) -> Recipe:
 def _image_axes(resize: Node, name: str, axes: Sequence[int]) -> list[int]:
     """The axes along which a Resize of a batch of float images interpolates."""
     before, after = shape(operand(resize)), shape(resize.outputs[0])
-    require(len(before) == 4 and is_float(operand(resize)))
-    require(attribute(resize, "mode") in _IMAGE_AXES and not attribute(resize, "antialias", 0))
+    require(len(before) == 4 and is_float(operand(resize)), "it does not resize a batch of float images")
+    require(attribute(resize, "mode") in _IMAGE_AXES, "its mode is unknown")
+    require(not attribute(resize, "antialias", 0), "it antialiases")
     if name == "sizes":
         return [axis for axis in range(4) if before[axis] != after[axis]]
     scales = constant(operand(resize, name)).ravel().tolist()
@@ -242,7 +256,7 @@ def _gather(node: Node) -> Recipe:
 def _squeezing(node: Node) -> Recipe:
     count = max(rank(operand(node)), rank(node.outputs[0]))
     axes = positives(ints(node, "axes"), count)
-    require(axes)
+    require(axes, "it names no axes")
     wide, narrow = Port(identity(count)), _all_but(count, axes)
     before, after = (wide, narrow) if op(node) == "Squeeze" else (narrow, wide)
     return Recipe(count, [before], [after], lambda order: {"axes": sorted(_axes(order, axes))})
@@ -258,7 +272,7 @@ def _reshape(node: Node) -> Recipe:
             permuted(shapes[0], layout_at(before, order)), permuted(shapes[1], layout_at(after, order))
         )
         if target is None:
-            raise Unproved
+            raise Unproved("no constant Reshape target gives the shape at every size")
         return {"shape": target, "allowzero": None}
 
     return Recipe(len({*before.blocks, *after.blocks}), [before], [after], arguments)
@@ -268,7 +282,7 @@ def _reshape(node: Node) -> Recipe:
 def _shape(node: Node) -> Recipe:
     blocks = identity(rank(operand(node)))
     axes = blocks[attribute(node, "start", 0) : attribute(node, "end", None)]
-    require(axes)
+    require(axes, "it reads no size")
 
     def arguments(order: Perm) -> Arguments:
         return {"start": None, "end": None, RESULT: Picked(node.outputs[0], _axes(order, axes))}

@@ -32,7 +32,10 @@ def move_quantized_constant(node: Node, g: Builder) -> Replacement:
     codes, quantization = quantized_constant(node.inputs[0])
     results = data_outputs(node)
     added = sum(math.prod(static_shape(value)) for value in results) * dtype(codes).itemsize
-    require(g.can_afford(math.ceil(added), codes if is_read_only_by(operand(node), node) else None))
+    require(
+        g.can_afford(math.ceil(added), codes if is_read_only_by(operand(node), node) else None),
+        "the moved codes would make the file too large",
+    )
     return {value: _moved(node, value, codes, quantization, g) for value in results} or None
 
 
@@ -52,30 +55,31 @@ def _following_channels(move: Mover, sizes: tuple[int, ...], quantization: Quant
     """Move each element's channel number, and find the one axis along which it then varies."""
     assert quantization.axis is not None
     count = sizes[quantization.axis]
-    require(quantization.scale.shape == (count,))
+    require(quantization.scale.shape == (count,), "the DQ does not have one scale for each channel")
     numbers = quantization.spread(np.arange(count, dtype=np.min_scalar_type(count)), sizes)
     channels = move([np.broadcast_to(numbers, sizes)])
-    require(channels.size)
+    require(channels.size, "the result is empty")
     varying = [axis for axis in range(channels.ndim) if (channels != channels.take([0], axis)).any()]
     kept = channels[tuple(slice(None) if axis in varying else 0 for axis in range(channels.ndim))]
-    require(len(varying) <= 1 and kept.size <= count)
+    require(len(varying) <= 1, "the scales would vary along several axes")
+    require(kept.size <= count, "the result would need more scales")
     return _picked(quantization, kept, varying[0] if varying else None, g)
 
 
 def _following_blocks(move: Mover, sizes: tuple[int, ...], quantization: Quantization, g: Builder) -> Quantization:
     """Move each element's block number, and find an axis along which the numbers then form such blocks again."""
     count, length = quantization.scale.size, quantization.block_size
-    require(math.prod(sizes) <= _MOST_NUMBERED)
+    require(math.prod(sizes) <= _MOST_NUMBERED, "the constant is too large to follow its blocks")
     numbers = np.arange(count, dtype=np.min_scalar_type(count)).reshape(quantization.scale.shape)
     blocks = move([quantization.spread(numbers, sizes)])
-    require(blocks.size)
+    require(blocks.size, "the result is empty")
     if blocks.min() == blocks.max():
         return _picked(quantization, blocks.min(), None, g)
     for axis, size in enumerate(blocks.shape):
         kept = blocks.take(range(0, size, length), axis)
         if size > 1 and kept.size <= count and (kept.take(np.arange(size) // length, axis) == blocks).all():
             return _picked(quantization, kept, axis, g)
-    raise Unproved
+    raise Unproved("it breaks up the blocks that share a scale")
 
 
 def _picked(quantization: Quantization, numbers: Array, axis: int | None, g: Builder) -> Quantization:
@@ -93,9 +97,10 @@ def _picked(quantization: Quantization, numbers: Array, axis: int | None, g: Bui
 def join_quantized_constants(node: Node, g: Builder) -> Replacement:
     """A Concat of quantized constants with the same scale and zero point is done on their codes."""
     parts, (quantization, *others) = zip(*map(quantized_constant, node.inputs), strict=True)
-    require(quantization.is_per_tensor and all(other == quantization for other in others))
+    require(quantization.is_per_tensor, "the constants are not quantized per tensor")
+    require(all(other == quantization for other in others), "the constants differ in scale or zero point")
     going = [codes for codes, value in zip(parts, inputs(node), strict=True) if is_read_only_by(value, node)]
-    require(g.can_afford(sum(map(byte_size, parts)), *going))
+    require(g.can_afford(sum(map(byte_size, parts)), *going), "the joined codes would make the file too large")
     move, sizes = mover(node), static_shape(node.outputs[0])
     joined = g.computed(lambda *arrays: move(list(arrays)), *parts, dtype=quantization.code_type, shape=sizes)
     return dequantize(g, joined, quantization)
@@ -105,13 +110,19 @@ def join_quantized_constants(node: Node, g: Builder) -> Replacement:
 def fold_quantized_constants(node: Node, g: Builder) -> Replacement:
     """A computation on quantized constants that ends in a Q, or in anything else but a float, becomes its result."""
     result = node.outputs[0]
-    require(not is_float(result))
+    require(not is_float(result), "its result is a float")
     steps = _constant_subgraph(node, g.memo("not constant", set))
-    require(any(op(step) in (Q, DQ) for step in steps))
+    require(any(op(step) in (Q, DQ) for step in steps), "no Q or DQ is part of the computation")
     leaves = {value for step in steps for value in inputs(step) if is_constant(value)}
-    require(g.can_afford(byte_size(result) - sum(map(byte_size, leaves & _freed_with(steps)))))
+    require(
+        g.can_afford(byte_size(result) - sum(map(byte_size, leaves & _freed_with(steps)))),
+        "its result would make the file too large",
+    )
     room = _MOST_SWELLING * (g.growth_limit + sum(map(byte_size, leaves)))
-    require(all(byte_size(value) <= room for step in steps for value in step.outputs if value.name != ""))
+    require(
+        all(byte_size(value) <= room for step in steps for value in step.outputs if value.name != ""),
+        "a step on the way would take too much memory",
+    )
     arrays = {value: constant(value) for value in leaves}
     for step in steps:
         results = _evaluate(step, [arrays[value] for value in inputs(step)])
@@ -125,12 +136,12 @@ def _constant_subgraph(last: Node, dead_ends: set[Node]) -> list[Node]:
 
     def visit(node: Node | None, depth: int) -> None:
         if node is None or node in dead_ends or depth + len(steps) > _MOST_NODES or op(node) in CONTROL_FLOW:
-            raise Unproved
+            raise Unproved("it depends on more than constants, or on too many nodes")
         dead_ends.add(node)
         for value in inputs(node):
             if not is_constant(value) and value.producer() not in steps:
                 visit(value.producer(), depth + 1)
-        require(is_deterministic(node))
+        require(is_deterministic(node), "a node on the way may give another result at each run")
         dead_ends.remove(node)
         steps[node] = None
 
@@ -153,5 +164,6 @@ def _evaluate(node: Node, arrays: list[Array]) -> list[Array]:
     if op(node) not in (Q, DQ):
         return run_node(node, arrays)
     quantization = Quantization.of(node)
-    require(set(quantization.extras) <= {"saturate"} and not np.isnan(arrays[0]).any())
+    require(set(quantization.extras) <= {"saturate"}, "a Q or DQ on the way sets its own precision")
+    require(not np.isnan(arrays[0]).any(), "a constant holds NaN")
     return [(quantization.to_codes if op(node) == Q else quantization.to_values)(arrays[0])]

@@ -23,17 +23,25 @@ def dq_q_round_trip(q: Node, g: Builder) -> Replacement:
     """
     dq = producer(q.inputs[0], DQ)
     codes, quantization = operand(dq), Quantization.of(q)
-    require(quantization == Quantization.of(dq))
+    require(quantization == Quantization.of(dq), "the DQ has another scale, zero point or type")
     source = made_by(codes, Q)
     is_finite = source is not None and attribute(source, "saturate", 1)
-    return codes if (quantization.keeps_finite_codes if is_finite else quantization.keeps_codes) else None
+    require(
+        quantization.keeps_finite_codes if is_finite else quantization.keeps_codes,
+        "some codes would not survive the DQ and the Q",
+    )
+    return codes
 
 
 @rule("Relu", "Clip", exactness=EXACT)
 def clamp_before_q(clamp: Node, g: Builder) -> Replacement:
     """A Relu or Clip goes if only Qs read it that saturate at least as tightly."""
     clamped = clamp.outputs[0]
-    require(not clamped.is_graph_output() and all(absorbs(reader, clamp) for reader in clamped.consumers()))
+    require(not clamped.is_graph_output(), "its result is a graph output")
+    require(
+        all(absorbs(reader, clamp) for reader in clamped.consumers()),
+        "one of its readers is not a Q that saturates at least as tightly",
+    )
     return operand(clamp)
 
 
@@ -45,5 +53,6 @@ def neutral_quantized_operand(node: Node, g: Builder) -> Replacement:
         codes, _ = quantized_constant(value)
         return byte_size(codes) <= SMALL_BYTES and bool((real_constant(value) == _NEUTRAL[op(node)]).all())
 
-    x, neutral = operands_where(node, is_neutral)
-    return x if broadcasts_into(neutral, x) else None
+    x, neutral = operands_where(node, is_neutral, "a quantized constant that changes nothing")
+    require(broadcasts_into(neutral, x), "the constant may broadcast the result to a larger shape")
+    return x

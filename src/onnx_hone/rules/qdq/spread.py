@@ -23,9 +23,9 @@ def spread_dq_forward(node: Node, g: Builder) -> Replacement:
     """Data movement that reads a DQ gets a Q and a DQ with the same parameters behind it, and becomes a unit."""
     dq = producer(node.inputs[0], DQ)
     bare = [value for value in data_outputs(node) if not _ends_unit(value, dq)]
-    require(bare)
+    require(bare, "it is a node unit already")
     quantization = Quantization.of(dq)
-    require(_may_cross(node, quantization))
+    require(_may_cross(node, quantization), "it may give other elements on the codes, or they have several scales")
     return {value: round_trip(g, value, quantization) for value in bare}
 
 
@@ -33,13 +33,20 @@ def spread_dq_forward(node: Node, g: Builder) -> Replacement:
 def spread_q_backward(node: Node, g: Builder) -> Replacement:
     """Data movement that only a Q reads gets a Q and a DQ with the same parameters in front, and becomes a unit."""
     x = operand(node)
-    require(not made_by(x, DQ))
+    require(not made_by(x, DQ), "it reads a DQ already")
     sinks = [sole_reader(value) for value in data_outputs(node)]
-    require(sinks and all(q is not None and op(q) == Q and q.graph is node.graph for q in sinks))
+    require(
+        sinks and all(q is not None and op(q) == Q and q.graph is node.graph for q in sinks),
+        "one of its outputs is not read by a Q alone",
+    )
     quantization, *others = map(Quantization.of, sinks)
-    require(all(other == quantization for other in others) and _may_cross(node, quantization))
+    require(all(other == quantization for other in others), "its Qs differ in scale or zero point")
+    require(_may_cross(node, quantization), "it may give other elements on the codes, or they have several scales")
     if is_constant(x):  # The new Q folds into a second table, unless this is the float one's only reader.
-        require(g.can_afford(int(byte_size(x) * quantization.code_type.itemsize / dtype(x).itemsize), x))
+        require(
+            g.can_afford(int(byte_size(x) * quantization.code_type.itemsize / dtype(x).itemsize), x),
+            "a quantized copy of the constant would make the file too large",
+        )
     return g.copy(node, round_trip(g, x, quantization))
 
 

@@ -25,13 +25,16 @@ _LARGEST_BIAS_CODE = 2**30  # The other half of an int32 is for the sum.
 def quantize_weights(node: Node, g: Builder) -> Replacement:
     """The float weight or bias of a Conv, Gemm or MatMul between DQs and a Q is quantized, which makes a unit."""
     a, b, bias = operand(node, 0), operand(node, 1), maybe_input(node, 2)
-    require(any(map(is_constant, (a, b, bias))) and not (is_constant(a) and is_constant(b)))
+    require(any(map(is_constant, (a, b, bias))), "it has no float weight or bias")
+    require(not (is_constant(a) and is_constant(b)), "both of its operands are constants")
     like = Quantization.of(quantizer(node.outputs[0]))
-    require(like.code_type.is_integer() and not like.extras)
+    require(like.code_type.is_integer(), "its Q does not make integer codes")
+    require(not like.extras, "its Q sets its own precision")
     if is_constant(a):  # A back end takes the first input for the activation, whose type is the output's.
         a = _quantized(a, like.code_type, None, 0, like, g)
     source = Quantization.of(producer(a, DQ))
-    require(source.code_type == like.code_type and source.is_per_tensor and source.is_increasing)
+    require(source.code_type == like.code_type, "its input and its output have different code types")
+    require(source.is_per_tensor and source.is_increasing, "its input does not have one positive scale")
     offsets = np.zeros(()) if bias is None else real_constant(bias).astype(float) * attribute(node, "beta", 1)
     if is_constant(b):
         axis = _channel_axis(node, like)
@@ -46,7 +49,7 @@ def quantize_weights(node: Node, g: Builder) -> Replacement:
 
 def _by_channel(bias: Array, node: Node) -> Array:
     """A Gemm's bias may be one number, or a row."""
-    require(bias.shape[:-1] in ((), (1,)))
+    require(bias.shape[:-1] in ((), (1,)), "its bias is a matrix")
     return np.broadcast_to(bias.ravel(), fixed(shape(node.outputs[0])[1:2]))
 
 
@@ -78,10 +81,13 @@ def _quantized(
 
 def _quantized_bias(bias: Array, source: Quantization, weight: Quantization, g: Builder) -> Value:
     """Integer kernels add the bias to their sums as it is, so its scale must be the product of the other two."""
-    require(weight.is_per_tensor or (not weight.block_size and bias.shape == weight.scale.shape))
+    require(
+        weight.is_per_tensor or (not weight.block_size and bias.shape == weight.scale.shape),
+        "its bias does not have one element for each scale of the weight",
+    )
     product = source.scale.reshape(()).astype(float) * weight.scale.astype(float)
     scale = g.constant(product.reshape(()) if weight.is_per_tensor else product, source.scale_value)
-    require(constant(scale).all())
+    require(constant(scale).all(), "the scale of its bias would underflow to 0")
     codes = g.constant(np.rint(bias / constant(scale)), DataType.INT32)
     axis = None if weight.is_per_tensor else 0
     return dequantize(g, codes, Quantization(DataType.INT32, scale, None, axis, domain=source.domain))

@@ -24,9 +24,13 @@ def quantize_where_scalar(where: Node, g: Builder) -> Replacement:
     condition, a, b = (operand(where, index) for index in range(3))
     tensor, number = (b, a) if is_constant(a) else (a, b)
     like = Quantization.of(producer(tensor, DQ))
-    require(like.code_type.is_integer() and not like.extras)
+    require(like.code_type.is_integer(), "its DQ does not read integer codes")
+    require(not like.extras, "its DQ has another output type than its scale")
     # ONNX Runtime fuses any such unit, and then fails to load it if it has more than one scale.
-    require(like.is_per_tensor and Quantization.of(quantizer(where.outputs[0])).is_per_tensor)
+    require(
+        like.is_per_tensor and Quantization.of(quantizer(where.outputs[0])).is_per_tensor,
+        "its DQ or Q has several scales",
+    )
     quantized = _exactly_quantized(number, like, g)
     return g.like(where, condition, *(quantized if branch is number else branch for branch in (a, b)))
 
@@ -34,12 +38,15 @@ def quantize_where_scalar(where: Node, g: Builder) -> Replacement:
 def _exactly_quantized(number: Value, like: Quantization, g: Builder) -> Value:
     """On the grid of `like` if it lies there, and otherwise one step from the zero point of a grid of its own."""
     value = float(scalar(number))
-    require(math.isfinite(value))
+    require(math.isfinite(value), "its scalar is not finite")
     if like.is_increasing:
         codes = like.to_codes(constant(number))
         if like.to_values(codes).item() == value:
             return dequantize(g, g.constant(codes), like)
-    require(value == 0 or abs(value) >= float(dtype(number).tiny))  # Hardware may flush a subnormal scale to zero.
+    require(
+        value == 0 or abs(value) >= float(dtype(number).tiny),
+        "its scalar is subnormal, and hardware may flush such a scale to zero",
+    )
     zero_point = int(value < 0 and not like.code_type.is_signed())
     code = np.full(static_shape(number), zero_point + int(np.sign(value)))
     return dequantize(g, g.constant(code, like.code_type), per_tensor(g, abs(value) or 1, zero_point, like))

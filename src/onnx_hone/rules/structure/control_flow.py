@@ -25,16 +25,25 @@ def constant_if(node: Node, g: Builder) -> Replacement:
 def equal_branches(node: Node, g: Builder) -> Replacement:
     """An If whose branches do the same becomes one of them."""
     then, otherwise = _branches(node)
-    require(len(then) == len(otherwise) and is_deterministic(node))
+    require(len(then) == len(otherwise), "its branches differ")
+    require(is_deterministic(node), "a branch may give another result at each run")
     twins: dict[Value | None, Value | None] = {}
     for a, b in zip(then, otherwise, strict=True):
-        require(op(a) == op(b) and len(a.inputs) == len(b.inputs) and len(a.outputs) == len(b.outputs))
-        require(not subgraphs(a) and (op(a) == "Constant" or _arguments(a) == _arguments(b)))
-        require(all(twins.get(x, x) is y for x, y in zip(a.inputs, b.inputs, strict=True)))
-        require(op(a) != "Constant" or _same_constant(a.outputs[0], b.outputs[0]))
+        require(
+            op(a) == op(b) and len(a.inputs) == len(b.inputs) and len(a.outputs) == len(b.outputs),
+            "its branches differ in an operator",
+        )
+        require(not subgraphs(a), "a branch has a subgraph")
+        require(op(a) == "Constant" or _arguments(a) == _arguments(b), "its branches differ in an attribute")
+        require(
+            all(twins.get(x, x) is y for x, y in zip(a.inputs, b.inputs, strict=True)),
+            "its branches read different tensors",
+        )
+        require(op(a) != "Constant" or _same_constant(a.outputs[0], b.outputs[0]), "its branches differ in a constant")
         twins.update(zip(a.outputs, b.outputs, strict=True))
     require(
-        all(twins.get(x, x) is y or _same_constant(x, y) for x, y in zip(then.outputs, otherwise.outputs, strict=True))
+        all(twins.get(x, x) is y or _same_constant(x, y) for x, y in zip(then.outputs, otherwise.outputs, strict=True)),
+        "its branches return different tensors",
     )
     return g.inline(then)
 
@@ -46,7 +55,8 @@ def failing_branch(node: Node, g: Builder) -> Replacement:
     Exporters guard a Squeeze with an If. Once folding shows the size, ONNX Runtime refuses to load that branch.
     """
     working = [branch for branch in _branches(node) if not _always_fails(branch)]
-    return g.inline(working[0]) if len(working) == 1 else None
+    require(len(working) == 1, "neither branch is proved to fail, or both are")
+    return g.inline(working[0])
 
 
 @rule("If", exactness=EXACT)
@@ -61,7 +71,7 @@ def not_into_if(node: Node, g: Builder) -> Replacement:
 def unused_if_outputs(node: Node, g: Builder) -> Replacement:
     """An If stops computing the outputs that nothing reads."""
     used = [index for index, value in enumerate(node.outputs) if use_count(value)]
-    require(0 < len(used) < len(node.outputs))
+    require(0 < len(used) < len(node.outputs), "all of its outputs are read, or none")
     then, otherwise = map(g.clone, _branches(node))
     for branch in (then, otherwise):
         results = [branch.outputs[index] for index in used]
@@ -78,7 +88,10 @@ def loop_never_runs(node: Node, g: Builder) -> Replacement:
     never = (is_constant(trips) and scalar(trips) == 0) or (is_constant(condition) and not scalar(condition))
     carried, results = node.inputs[2:], attribute(node, "body").outputs[1:]
     # A Loop may take an optional and give what it holds.
-    require(never and all(x and x.type == y.type for x, y in zip(carried, results, strict=False)))
+    require(never, "it is not proved to make no trip")
+    require(
+        all(x and x.type == y.type for x, y in zip(carried, results, strict=False)), "a carried value changes its type"
+    )
     return list(carried)
 
 
@@ -86,11 +99,13 @@ def loop_never_runs(node: Node, g: Builder) -> Replacement:
 def loop_runs_once(node: Node, g: Builder) -> Replacement:
     """A Loop that makes exactly one trip becomes its body."""
     trips, condition = operand(node, 0), maybe_input(node, 1)
-    require(scalar(trips) == 1 and (condition is None or scalar(condition)))
+    require(scalar(trips) == 1, "its trip count is not 1")
+    require(condition is None or scalar(condition), "its condition is false")
     body, carried = attribute(node, "body"), [operand(node, index) for index in range(2, len(node.inputs))]
     # ONNX Runtime gives the counter and the condition the rank that the body declares for them.
     require(
-        all(not use_count(value) or (value.shape is not None and not len(value.shape)) for value in body.inputs[:2])
+        all(not use_count(value) or (value.shape is not None and not len(value.shape)) for value in body.inputs[:2]),
+        "its body does not declare the counter and the condition as scalars",
     )
     results = g.inline(body, [g.constant(0, trips), g.constant(True), *carried])[1:]
     return [*results[: len(carried)], *(g.Unsqueeze(value, axes=[0]) for value in results[len(carried) :])]

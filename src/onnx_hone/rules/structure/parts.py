@@ -39,7 +39,9 @@ def concat_chain(node: Node, g: Builder) -> Replacement:
     """A Concat takes in the Concats along the same axis that only it reads."""
     reader = sole_reader(node.outputs[0])
     if reader is not None and op(reader) == "Concat" and _same_axis(reader, node):
-        return None  # The last of a chain takes in all the others at once.
+        raise Unproved(
+            "the Concat that reads it will take it in"
+        )  # The last of a chain takes in all the others at once.
     flat, pending = [], inputs(node)[::-1]
     while pending:
         value = pending.pop()
@@ -48,7 +50,8 @@ def concat_chain(node: Node, g: Builder) -> Replacement:
             pending.extend(reversed(inputs(inner)))
         else:
             flat.append(value)
-    return g.like(node, *flat) if len(flat) > len(node.inputs) else None
+    require(len(flat) > len(node.inputs), "no input is a Concat along the same axis that only it reads")
+    return g.like(node, *flat)
 
 
 @rule("Concat", exactness=EXACT)
@@ -64,7 +67,10 @@ def concat_of_parts(node: Node, g: Builder) -> Replacement:
         else:
             runs.append(([value], part))
     joined = [value for values, part in runs for value in _joined(values, part, g)]
-    return g.Concat(*joined, axis=attribute(node, "axis")) if len(joined) < len(node.inputs) else None
+    require(
+        len(joined) < len(node.inputs), "no inputs are neighbouring parts of one tensor that fewer nodes could give"
+    )
+    return g.Concat(*joined, axis=attribute(node, "axis"))
 
 
 @rule("Slice", exactness=EXACT)
@@ -90,15 +96,21 @@ def gather_of_concat(node: Node, g: Builder) -> Replacement:
     concat, index = producer(x, "Concat"), scalar(indices)
     start = index + shape(x)[axis] if index < 0 else index
     value, offset = _input_holding(concat, Part(x, axis, start, start + 1))
-    return g.like(node, value, g.constant(fixed([start - offset])[0], indices)) if rank(indices) == 0 else None
+    require(rank(indices) == 0, "its index is not a scalar")
+    return g.like(node, value, g.constant(fixed([start - offset])[0], indices))
 
 
 @rule("Split", exactness=EXACT)
 def split_of_concat(node: Node, g: Builder) -> Replacement:
     """A Split that cuts where a Concat has joined gives back that Concat's inputs."""
     concat, axis = producer(operand(node), "Concat"), axis_of(node)
-    require(len(concat.inputs) == len(node.outputs) and axis_of(concat) == axis)
-    return inputs(concat) if list(map(shape, concat.inputs)) == list(map(shape, node.outputs)) else None
+    require(len(concat.inputs) == len(node.outputs), "it has another number of parts than the Concat")
+    require(axis_of(concat) == axis, "the Concat has another axis")
+    require(
+        list(map(shape, concat.inputs)) == list(map(shape, node.outputs)),
+        "it cuts at other places than the Concat joins",
+    )
+    return inputs(concat)
 
 
 @rule("Split", exactness=EXACT)
@@ -119,7 +131,8 @@ def split_chain(node: Node, g: Builder) -> Replacement:
             pending.extend(reversed(reader.outputs))
         else:
             leaves.append(value)
-    return _split_into(leaves, operand(node), axis, g) if len(leaves) > len(node.outputs) else None
+    require(len(leaves) > len(node.outputs), "no output is read only by a Split along the same axis")
+    return _split_into(leaves, operand(node), axis, g)
 
 
 @rule("Slice", exactness=EXACT)
@@ -127,17 +140,20 @@ def slices_to_split(node: Node, g: Builder) -> Replacement:
     """Slices that share out an axis between them become a Split."""
     first = _slice_part(node)
     x, axis = first.whole, first.axis
-    require(first.start == 0 and use_count(x) > 1 and not holds_sizes(node.outputs[0]))
+    require(first.start == 0, "it is not the Slice that starts at 0")
+    require(use_count(x) > 1, "nothing else reads its input")
+    require(not holds_sizes(node.outputs[0]), "it is part of a shape computation")
     (size,) = fixed([shape(x)[axis]])
     by_start = g.memo(("slices", x, axis, node.graph), lambda: _sibling_slices(node, first, g))
     values, stop = [node.outputs[0]], first.stop
     while stop != size:
-        require(by_start[stop])
+        require(by_start[stop], "the Slices leave a gap, or overlap")
         value, part = by_start[stop].pop()
-        require(use_count(value) and _part(value, g) == part)  # It may have been edited since it was listed.
+        require(use_count(value) and _part(value, g) == part, "one of the other Slices has just been edited")
         values.append(value)
         stop = part.stop
-    return _split_into(values, x, axis, g) if len(values) > 1 else None
+    require(len(values) > 1, "it takes the whole axis")
+    return _split_into(values, x, axis, g)
 
 
 def _sibling_slices(node: Node, first: Part, g: Builder) -> defaultdict[Dim, list[tuple[Value, Part]]]:
@@ -165,10 +181,11 @@ def _slice_part(slice_: Node) -> Part:
     cuts = [
         (axis, cut) for axis, cut in windows(slice_).items() if cut[::2] != (0, 1) or dims.lower(cut[1]) < LARGEST_SIZE
     ]
-    require(len(cuts) == 1)
+    require(len(cuts) == 1, "a Slice does not cut exactly one axis")
     axis, (start, end, step) = cuts[0]
     start, stop = clamped(start, shape(x)[axis]), clamped(end, shape(x)[axis])
-    require(step == 1 and dims.at_least(stop, start))
+    require(step == 1, "a Slice has a step other than 1")
+    require(dims.at_least(stop, start), "a Slice may end before it starts")
     return Part(x, axis, start, stop)
 
 
@@ -202,7 +219,8 @@ def _bounds(values: list[Value], axis: int) -> list[Dim]:
 
 
 def _concat_bounds(concat: Node, axis: int) -> list[Dim]:
-    require(len(concat.inputs) <= _WIDEST_CONCAT and axis_of(concat) == axis)
+    require(len(concat.inputs) <= _WIDEST_CONCAT, "the Concat has too many inputs")
+    require(axis_of(concat) == axis, "the Concat has another axis")
     return _bounds(inputs(concat), axis)
 
 
@@ -212,4 +230,4 @@ def _input_holding(concat: Node, part: Part) -> tuple[Value, Dim]:
     for value, (start, stop) in zip(inputs(concat), spans, strict=True):
         if dims.at_least(part.start, start) and dims.at_least(stop, part.stop):
             return value, start
-    raise Unproved
+    raise Unproved("what it takes is not proved to lie in one input of the Concat")

@@ -52,12 +52,18 @@ class Ramp:
     def broadcast(self, sizes: Shape) -> Ramp:
         added = len(sizes) - len(self.sizes)
         # A free size may be 1 and be stretched, unless it is known to be the result's.
-        require(all(step == 0 or a == b for step, a, b in zip(self.strides, self.sizes, sizes[added:], strict=True)))
+        require(
+            all(step == 0 or a == b for step, a, b in zip(self.strides, self.sizes, sizes[added:], strict=True)),
+            "the indices may be broadcast along an axis on which they rise",
+        )
         return Ramp(sizes, self.offset, (0,) * added + self.strides)
 
     def reshaped(self, sizes: Shape) -> Ramp:
         kept = [(length, stride) for length, stride in zip(self.sizes, self.strides, strict=True) if length != 1]
-        require([length for length, _ in kept] == [length for length in sizes if length != 1])
+        require(
+            [length for length, _ in kept] == [length for length in sizes if length != 1],
+            "a reshape merges or splits axes of the indices",
+        )
         return Ramp(sizes, self.offset, tuple(0 if length == 1 else kept.pop(0)[1] for length in sizes))
 
 
@@ -66,7 +72,8 @@ def ramp(value: Value, depth: int = _DEEPEST) -> Ramp:
     sizes = shape(value)
     if is_constant(value):
         return _ramp_of_array(_indices(value))
-    require(depth and dtype(value) == DataType.INT64)
+    require(depth, "the indices take too many steps to compute")
+    require(dtype(value) == DataType.INT64, "the indices are not int64")
     if size(value) == 1:
         return Ramp(sizes, elements(value).item(), (0,) * len(sizes))
     node = producer(value, "Add", "Expand", "Mul", "Range", *RESHAPES)
@@ -80,19 +87,21 @@ def ramp(value: Value, depth: int = _DEEPEST) -> Ramp:
     a, b = first.broadcast(sizes), ramp(operand(node, 1), depth - 1).broadcast(sizes)
     if op(node) == "Add":
         return a + b
-    require(a.is_flat or b.is_flat)
+    require(a.is_flat or b.is_flat, "the indices are a product of two tensors that both vary")
     return b * a.offset if a.is_flat else a * b.offset
 
 
 def coordinates(indices: Value) -> list[Ramp]:
     """A ramp for each coordinate in the last axis of the indices of a GatherND or ScatterND."""
-    require(rank(indices))
+    require(rank(indices), "the indices are a scalar")
     if is_constant(indices):
         return [_ramp_of_array(column) for column in np.moveaxis(_indices(indices), -1, 0)]
     concat = made_by(indices, "Concat")
     columns = inputs(concat) if concat is not None and axis_of(concat) == rank(indices) - 1 else [indices]
     sizes = shape(indices)[:-1]
-    require(all(shape(column) == (*sizes, 1) for column in columns))
+    require(
+        all(shape(column) == (*sizes, 1) for column in columns), "the coordinates of the indices cannot be told apart"
+    )
     return [ramp(column).reshaped(sizes) for column in columns]
 
 
@@ -101,15 +110,18 @@ def flat_positions(indices: Value, sizes: Shape) -> Ramp:
     strides = [dims.product(sizes[axis + 1 :]) for axis in range(len(sizes))]
     if is_constant(indices):
         array = _indices(indices)
-        require(array.shape[-1] == len(sizes) and array.min() >= 0)
+        require(array.shape[-1] == len(sizes), "the indices have the wrong number of coordinates")
+        require(array.min() >= 0, "an index is negative")
         return _ramp_of_array(np.asarray(array @ fixed(strides)))
     columns = coordinates(indices)
-    require(len(columns) == len(sizes) and all(column.is_never_negative for column in columns))
+    require(len(columns) == len(sizes), "the indices have the wrong number of coordinates")
+    require(all(column.is_never_negative for column in columns), "an index may be negative")
     return functools.reduce(operator.add, map(operator.mul, columns, strides))
 
 
 def _indices(value: Value) -> Array:
-    require(dtype(value).is_integer() and 0 < dims.lower(size(value)) <= _MOST_INDICES)
+    require(dtype(value).is_integer(), "the indices are not integers")
+    require(0 < dims.lower(size(value)) <= _MOST_INDICES, "there are no indices, or too many")
     return constant(value).astype(np.int64)
 
 
@@ -118,5 +130,5 @@ def _ramp_of_array(array: Array) -> Ramp:
     for axis, length in enumerate(array.shape):
         steps = np.diff(array, axis=axis)
         strides.append(int(steps.flat[0]) if length > 1 else 0)
-        require((steps == strides[-1]).all())
+        require((steps == strides[-1]).all(), "the indices are not evenly spaced")
     return Ramp(array.shape, offset, tuple(strides))

@@ -30,9 +30,9 @@ def reshapes_cancel(node: Node, g: Builder) -> Replacement:
             with contextlib.suppress(Unproved):
                 region = _Region(seed, row_rank, node, g.memo("regions", set))
                 lead = region.commonest_neighbour()
-                require(region.reshapes_saved(lead) > 0)
+                require(region.reshapes_saved(lead) > 0, "another shape would save no Reshape")
                 return region.rebuilt(lead, g)
-    return None
+    raise Unproved("the operators next to it mix rows, or would need as many Reshapes in another shape")
 
 
 class _Region:
@@ -42,13 +42,16 @@ class _Region:
     """
 
     def __init__(self, seed: Value, row_rank: int, visited: Node, seen: set[tuple[Value, int]]) -> None:
-        require(rank(seed) > row_rank and not holds_sizes(seed))
+        require(rank(seed) > row_rank, "the tensor has too few axes")
+        require(not holds_sizes(seed), "it is part of a shape computation")
         self.lead, self._row_rank, self._graph = shape(seed)[: rank(seed) - row_rank], row_rank, visited.graph
         self._rows_read: dict[Node, list[Value]] = {}
         values, pending = {seed: None}, [seed]
         while pending:
             value = pending.pop()
-            require(is_constant(value) or (value, row_rank) not in seen)
+            require(
+                is_constant(value) or (value, row_rank) not in seen, "the operators around it were looked at already"
+            )
             seen.add((value, row_rank))
             for node in (value.producer(), *(() if is_constant(value) else value.consumers())):
                 if node is not None and node not in self._rows_read and (rows := self._row_inputs(node)):
@@ -56,7 +59,7 @@ class _Region:
                     fresh = dict.fromkeys(found for found in (*rows, *node.outputs) if found not in values)
                     values.update(fresh)
                     pending.extend(fresh)
-        require(self._rows_read)
+        require(self._rows_read, "no operator next to it treats each row by itself")
         self._sources = [value for value in values if value.producer() not in self._rows_read]
         # The results that are needed in their present shape, and the reshapes of results.
         self._kept: list[Value] = []
@@ -78,7 +81,7 @@ class _Region:
             if rank(outer) > self._row_rank and self._has_same_rows(outer, inner)
         )
         del leads[self.lead]
-        require(leads)
+        require(leads, "no Reshape around these operators keeps their rows")
         return leads.most_common(1)[0][0]
 
     def reshapes_saved(self, lead: Shape) -> int:
@@ -94,7 +97,10 @@ class _Region:
         """New values for the region's results, computed with these leading sizes."""
         origins, exits = list(map(self._origin, self._sources)), set(self._exits)
         # A new node that read an old result would keep the old region alive.
-        require(not any(x.producer() in self._rows_read or x.producer() in exits for x in (*origins, *self._sources)))
+        require(
+            not any(x.producer() in self._rows_read or x.producer() in exits for x in (*origins, *self._sources)),
+            "the operators read a reshape of their own results",
+        )
         new = {x: reshaped(g, origin, lead + self._row(x)) for x, origin in zip(self._sources, origins, strict=True)}
         for node in in_order(self._rows_read):
             new.update(zip(node.outputs, self._moved(node, new, len(lead), g), strict=True))
@@ -146,12 +152,12 @@ class _Region:
     def _row_inputs(self, node: Node) -> list[Value]:
         """The inputs whose rows the node works on. There are none if it does not belong to the region."""
         with contextlib.suppress(Unproved):
-            require(node.graph is self._graph)
+            require(node.graph is self._graph, "the node is in another graph")
             if op(node) in ELEMENTWISE:
                 operands = inputs(node)[:1] if op(node) in UNARY else inputs(node)
                 rows = [value for value in operands if not self._is_one_row(value)]
             else:
-                require(self._row_rank and _works_along_rows(node))
+                require(self._row_rank and _works_along_rows(node), "the node mixes rows")
                 rows = inputs(node) if op(node) == "Concat" else [operand(node)]
             return rows if all(map(self._has_rows, (*rows, *node.outputs))) else []
         return []

@@ -31,7 +31,7 @@ def reshape_chain(node: Node, g: Builder) -> Replacement:
 def constant_reshape_target(node: Node, g: Builder) -> Replacement:
     """A Reshape's computed target becomes a constant, in which 0 and -1 stand for the free sizes."""
     x, wanted, nonzero = operand(node), shape(node.outputs[0]), _nonzero_sizes(node)
-    require(not is_constant(operand(node, 1)))
+    require(not is_constant(operand(node, 1)), "its target is a constant already")
     target = constant_target(maybe_shape(x), wanted, nonzero)
     return reshaped(g, x, wanted) if target is None else g.Reshape(x, shape=target)
 
@@ -45,21 +45,23 @@ def reshape_into_reduction(node: Node, g: Builder) -> Replacement:
     flipped = [
         1 if axis in axes else size for axis, size in enumerate(shape(operand(reduction))) if keep or axis not in axes
     ]
-    return g.like(reduction, keepdims=int(keep)) if tuple(flipped) == shape(node.outputs[0]) else None
+    require(tuple(flipped) == shape(node.outputs[0]), "it does more than drop or restore the reduced axes")
+    return g.like(reduction, keepdims=int(keep))
 
 
 @rule("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum", exactness=EXACT)
 def reduction_of_one(node: Node, g: Builder) -> Replacement:
     """A sum, mean, product, minimum or maximum over axes of size 1 only changes the shape."""
     x = operand(node)
-    return reshaped(g, x, shape(node.outputs[0])) if all(shape(x)[axis] == 1 for axis in reduced_axes(node)) else None
+    require(all(shape(x)[axis] == 1 for axis in reduced_axes(node)), "a reduced axis is not proved to have size 1")
+    return reshaped(g, x, shape(node.outputs[0]))
 
 
 @rule("Concat", exactness=EXACT)
 def reshape_after_concat(node: Node, g: Builder) -> Replacement:
     """One Reshape after a Concat stands for those of all its inputs."""
     parts = [operand(sole_producer(value, *RESHAPES)) for value in node.inputs]
-    require(len(parts) > 1)
+    require(len(parts) > 1, "it has only one input")
     axis = joining_axis(list(map(shape, parts)), dims.product(shape(node.outputs[0])[: axis_of(node)]))
     return reshaped(g, g.like(node, *parts, axis=axis), shape(node.outputs[0]))
 
@@ -78,7 +80,7 @@ def reshaped(g: Builder, x: Value, wanted: Shape, nonzero: list[Dim] | None = No
     for axis in range(len(source) + 1) if source is not None else ():
         if wanted == (dims.product(shape(x)[:axis]), dims.product(shape(x)[axis:])):
             return g.Flatten(x, axis=axis)
-    raise Unproved
+    raise Unproved("no single node with a constant target gives the shape at every size")
 
 
 def _added_ones(short: Shape, long: Shape) -> list[int]:

@@ -25,7 +25,8 @@ def sequence_at(node: Node, g: Builder) -> Replacement:
         members = _members(operand(node))
         return members[positive(scalar(position), len(members))]
     if _drops_axis(split):
-        return g.Gather(operand(split), position, axis=axis_of(split)) if rank(position) == 0 else None
+        require(rank(position) == 0, "its position is not a scalar")
+        return g.Gather(operand(split), position, axis=axis_of(split))
     bounds = g.memo(("cuts", split), lambda: _cuts(split))
     index = positive(scalar(position), len(bounds) - 1)
     return sliced(g, operand(split), {axis_of(split): (bounds[index], bounds[index + 1], 1)})
@@ -42,13 +43,13 @@ def sequence_length(node: Node, g: Builder) -> Replacement:
 def sequence_edit(node: Node, g: Builder) -> Replacement:
     """Inserting into or erasing from a known list of tensors gives another."""
     members, position = _members(operand(node)), maybe_input(node, "position")
-    require(len(members) < _LONGEST)
+    require(len(members) < _LONGEST, "the sequence is too long")
     if op(node) == "SequenceInsert":
         index = len(members) if position is None else scalar(position)
-        require(abs(index) <= len(members))
+        require(abs(index) <= len(members), "the position is out of range")
         members.insert(index, operand(node, 1))
     else:
-        require(len(members) > 1)
+        require(len(members) > 1, "it would leave the sequence empty")
         del members[positive(-1 if position is None else scalar(position), len(members))]
     return g.SequenceConstruct(*members)
 
@@ -59,9 +60,13 @@ def concat_from_sequence(node: Node, g: Builder) -> Replacement:
     axis, stacks = attribute(node, "axis"), attribute(node, "new_axis")
     if split := made_by(operand(node), "SplitToSequence"):
         x = operand(split)
-        return x if bool(stacks) == _drops_axis(split) and positive(axis, rank(x)) == axis_of(split) else None
+        require(
+            bool(stacks) == _drops_axis(split), "one of the split and the join keeps the axis and the other does not"
+        )
+        require(positive(axis, rank(x)) == axis_of(split), "it joins along another axis than was split")
+        return x
     members = _members(operand(node))
-    require(members)
+    require(members, "the sequence is empty")
     return g.Concat(*(g.Unsqueeze(member, axes=[axis]) if stacks else member for member in members), axis=axis)
 
 
@@ -72,7 +77,10 @@ def _members(sequence: Value) -> list[Value]:
 def _drops_axis(split: Node) -> bool:
     keeps = bool(attribute(split, "keepdims"))
     # With lengths the standard ignores `keepdims`, and ONNX Runtime does not always.
-    require(keeps or maybe_input(split, "split") is None)
+    require(
+        keeps or maybe_input(split, "split") is None,
+        "runtimes disagree on a SplitToSequence with both lengths and keepdims=0",
+    )
     return not keeps
 
 
@@ -82,5 +90,5 @@ def _cuts(split: Node) -> list[int]:
     if lengths is not None and rank(lengths) == 1:
         return [0, *itertools.accumulate(constant(lengths).tolist())]
     (total,), each = fixed([shape(operand(split))[axis_of(split)]]), 1 if lengths is None else scalar(lengths)
-    require(each > 0)
+    require(each > 0, "the length of the parts is not positive")
     return [*range(0, total, each), total]

@@ -31,22 +31,23 @@ _MOST_ROWS = 1 << 14
 @rule("Concat", "Transpose", *RESHAPES, exactness=EXACT, level=2)
 def shuffle_to_gather(node: Node, g: Builder) -> Replacement:
     """Slices, Concats and the like that reorder whole rows of one tensor, as a roll does, become a Gather."""
-    require(len(node.inputs) <= _MOST_NODES and rank(node.outputs[0]) >= 2)
+    require(len(node.inputs) <= _MOST_NODES, "it has too many inputs")
+    require(rank(node.outputs[0]) >= 2, "its result has fewer than 2 axes")
     for x, moves in reversed(list(_moves_from_one_tensor(node))):
         if len(moves) > 1 and any(op(move) in ("Concat", "Gather") for move in moves):
             with contextlib.suppress(Unproved):
                 return _as_gather(x, moves, g)
-    return None
+    raise Unproved("it does not end a run of nodes that reorder long rows of one tensor, which a Gather would shorten")
 
 
 def _as_gather(x: Value, moves: list[Node], g: Builder) -> Value:
     result = moves[0].outputs[0]
-    require(rank(x) >= 2)
+    require(rank(x) >= 2, "the tensor has fewer than 2 axes")
     batch, width = _batch([x, *(value for move in moves for value in move.outputs)]), fixed(shape(x)[1:])[-1]
-    require(width >= _SHORTEST_ROW)
+    require(width >= _SHORTEST_ROW, "the rows are too short for a Gather to pay")
     layout = _layout(x, batch, width)
     count = math.prod(layout)
-    require(0 < count <= _MOST_ROWS)
+    require(0 < count <= _MOST_ROWS, "there are no rows, or too many")
     rows = {x: np.arange(count).reshape(layout)}
     for move in reversed(moves):
         arrays = _moved(move, [rows[value] for value in _data(move)], batch, width)
@@ -54,7 +55,8 @@ def _as_gather(x: Value, moves: list[Node], g: Builder) -> Value:
     indices = rows[result]
     indices = indices[0, ..., 0] if indices.shape[0] == indices.shape[-1] == 1 else indices.ravel()
     table, gathered = (batch, count, width), (batch, *indices.shape, width)
-    require(1 + (shape(x) != table) + (shape(result) != gathered) < len(moves) and g.can_afford(4 * indices.size))
+    require(1 + (shape(x) != table) + (shape(result) != gathered) < len(moves), "a Gather would save no node")
+    require(g.can_afford(4 * indices.size), "the indices would make the file too large")
     return reshaped(g, g.Gather(reshaped(g, x, table), g.constant(indices, DataType.INT32), axis=1), shape(result))
 
 
@@ -84,19 +86,19 @@ def _serves_only(node: Node, readers: list[Node]) -> bool:
 
 def _batch(values: list[Value]) -> Dim:
     """The largest size of which the first axis of each value can be a multiple."""
-    require(all(map(rank, values)))
+    require(all(map(rank, values)), "one of the tensors is a scalar")
     factors = [math.gcd(*dims.terms_of(shape(value)[0]).values()) for value in values]
-    require(all(factors))
+    require(all(factors), "one of the tensors is empty")
     return dims.floor_divide(shape(values[0])[0], factors[0] // math.gcd(*factors))
 
 
 def _layout(value: Value, batch: Dim, width: int) -> tuple[int, ...]:
     """The value's shape counted in rows, for one item of the batch."""
-    require(rank(value) >= 2)
+    require(rank(value) >= 2, "one of the tensors has fewer than 2 axes")
     items, (*grid, last) = dims.exact_quotient(shape(value)[0], batch), fixed(shape(value)[1:])
-    require(last % width == 0)
+    require(last % width == 0, "a node cuts through rows")
     if not isinstance(items, int):
-        raise Unproved
+        raise Unproved("a first axis is no fixed multiple of the batch")
     return items, *grid, last // width
 
 
@@ -107,23 +109,24 @@ def _moved(move: Node, data: list[Array], batch: Dim, width: int) -> list[Array]
     match op(move):
         case "Transpose":
             perm = permutation(move)
-            require(perm[0] == 0 and perm[-1] == first.ndim - 1)
+            require(perm[0] == 0 and perm[-1] == first.ndim - 1, "a Transpose moves the first or the last axis")
             return [first.transpose(perm)]
         case "Concat":
-            require(axis_of(move) > 0)
+            require(axis_of(move) > 0, "a Concat joins along the batch")
             return [np.concatenate(data, axis_of(move))]
         case "Split":
             axis = axis_of(move)
-            require(axis > 0)
+            require(axis > 0, "a Split cuts the batch")
             return np.split(first, np.cumsum([layout[axis] for layout in layouts[:-1]], dtype=int), axis)
         case "Gather":
             axis, indices = axis_of(move), constant(operand(move, 1))
-            require(axis in inner and ((-first.shape[axis] <= indices) & (indices < first.shape[axis])).all())
+            require(axis in inner, "a Gather works on the first or the last axis")
+            require(((-first.shape[axis] <= indices) & (indices < first.shape[axis])).all(), "an index is out of range")
             return [first.take(indices, axis)]
         case "Slice":
             for axis, window in constant_windows(move).items():
-                require(axis in inner)
+                require(axis in inner, "a Slice cuts the first or the last axis")
                 first = first.take(np.array(index_range(first.shape[axis], *window), int), axis)
             return [first]
-    require(first.size == math.prod(layouts[0]))
+    require(first.size == math.prod(layouts[0]), "a reshape mixes items of the batch")
     return [first.reshape(layouts[0])]

@@ -33,11 +33,14 @@ def earliest_size(node: Node, g: Builder) -> Replacement:
     """A size is read from the earliest tensor that has it, by the fewest nodes."""
     result = node.outputs[0]
     run = _sizes_in(result)
-    require(rank(result) <= 1 and dtype(result) == DataType.INT64)
+    require(rank(result) <= 1 and dtype(result) == DataType.INT64, "its result is not an int64 scalar or list")
     origin, is_scalar = _origin(result, run, g), rank(result) == 0
     reader = made_by(node.inputs[0], "Shape") if op(node) != "Shape" else node
     if reader is not None and reader.inputs[0] is origin:
-        require(reader is not node and not is_scalar and g.opset >= SHAPE_HAS_BOUNDS)
+        require(
+            reader is not node and not is_scalar and g.opset >= SHAPE_HAS_BOUNDS,
+            "it reads the size from the earliest tensor already",
+        )
     if is_scalar:
         return g.Gather(g.Shape(origin), indices=shape(origin).index(run[0]), axis=0)
     return _read(origin, run, g)
@@ -55,10 +58,11 @@ def equal_sizes(node: Node, g: Builder) -> Replacement:
     twin = seen.setdefault((node.graph, key), result)
     if twin is result or not use_count(twin) or not holds_sizes(twin) or _key(twin) != key:
         seen[node.graph, key] = result
-        return None
+        raise Unproved("no earlier computation has the same result")
     # The twin cannot depend on this node if it needs nothing that this node does not.
     twin_steps, twin_sources = _computation(twin)
-    return twin if result not in twin_steps and twin_sources <= sources else None
+    require(result not in twin_steps and twin_sources <= sources, "the equal computation may depend on it")
+    return twin
 
 
 @rule(*_COMPUTING - {"Concat", "Shape"}, exactness=EXACT)
@@ -66,10 +70,13 @@ def reassemble_sizes(node: Node, g: Builder) -> Replacement:
     """A list of sizes that is picked, reordered or patched from others becomes one Concat."""
     result = node.outputs[0]
     wanted = _sizes_in(result)
-    require(rank(result) == 1 and len(wanted) > 1)
+    require(rank(result) == 1 and len(wanted) > 1, "its result is not a list of several sizes")
     steps, _ = _computation(result)
     singles = {_sizes_in(step)[0]: step for step in steps if shape(step) == (1,) and step.dtype == result.dtype}
-    require(all(isinstance(size, int) or size in singles for size in wanted))
+    require(
+        all(isinstance(size, int) or size in singles for size in wanted),
+        "one of the sizes is not at hand as a list of one",
+    )
     return _list_of(wanted, singles, dtype(result), g)
 
 
@@ -78,9 +85,12 @@ def shape_without_data(node: Node, g: Builder) -> Replacement:
     """A node that only a Shape reads goes, if other tensors have its sizes."""
     x, wanted = operand(node), _sizes_in(node.outputs[0])
     source = x.producer()
-    require(source is not None and sum(map(use_count, source.outputs)) == 1)
+    require(
+        source is not None and sum(map(use_count, source.outputs)) == 1,
+        "its input is a graph input, or is needed for more than its shape",
+    )
     origins = {size: _origin(x, (size,), g) for size in wanted if not isinstance(size, int)}
-    require(x not in origins.values())
+    require(x not in origins.values(), "no earlier tensor has one of the sizes")
     singles: dict[Dim, Value] = {size: _read(origin, (size,), g) for size, origin in origins.items()}
     return _list_of(wanted, singles, DataType.INT64, g)
 
@@ -89,9 +99,14 @@ def shape_without_data(node: Node, g: Builder) -> Replacement:
 def attention_length(node: Node, g: Builder) -> Replacement:
     """GroupQueryAttention reads its total length as a list of one size, which needs no Gather."""
     size, length = operand(node), node.outputs[0]
-    require(made_by(size, "Gather", alone=True) and rank(size) == 0 and g.opset >= SHAPE_HAS_BOUNDS)
     require(
-        not length.is_graph_output() and all((op(reader), index) == _TOTAL_LENGTH for reader, index in length.uses())
+        made_by(size, "Gather", alone=True) and rank(size) == 0,
+        "its input is not a scalar from a Gather that only it reads",
+    )
+    require(g.opset >= SHAPE_HAS_BOUNDS, "Shape has no start and end before opset 15")
+    require(
+        not length.is_graph_output() and all((op(reader), index) == _TOTAL_LENGTH for reader, index in length.uses()),
+        "it is read as something other than the total length of a GroupQueryAttention",
     )
     run = _sizes_in(size)
     return g.like(node, _read(_origin(size, run, g), run, g))
@@ -104,7 +119,7 @@ def scalar_range(node: Node, g: Builder) -> Replacement:
     # simplification may let it know them, so the rule does not ask where they come from.
     operands = inputs(node)
     listed = [value for value in operands if len(maybe_shape(value) or ()) == 1]
-    require(listed)
+    require(listed, "none of its inputs is a list")
     return g.Range(*(_only_element(value, g) if value in listed else value for value in operands))
 
 
@@ -118,14 +133,14 @@ def _only_element(value: Value, g: Builder) -> Value:
 def _sizes_in(value: Value) -> Shape:
     found = facts(value).elements
     if found is None or all(isinstance(size, int) for size in found.flat):
-        raise Unproved
+        raise Unproved("it does not compute free sizes")
     return tuple(found.flat)
 
 
 def _key(value: Value) -> Hashable:
     found = facts(value).elements
     if found is None:
-        raise Unproved
+        raise Unproved("it is not part of a shape computation")
     return value.dtype, found.shape, tuple(found.flat)
 
 
@@ -137,7 +152,7 @@ def _computation(result: Value) -> tuple[list[Value], set[Value]]:
         for value in inputs(node) if node else ():
             if holds_sizes(value) and value not in steps:
                 steps.append(value)
-                require(len(steps) <= _LARGEST_COMPUTATION)
+                require(len(steps) <= _LARGEST_COMPUTATION, "the shape computation is too long")
             elif not holds_sizes(value) and value.producer() is not None and not is_constant(value):
                 sources.add(value)
     return steps, sources
@@ -165,7 +180,7 @@ def _origin(value: Value, run: Shape, g: Builder) -> Value:
     for step in reversed(path):
         origin = origins[step] = origin or (step if _start_of(run, maybe_shape(step)) is not None else None)
     if origin is None or _start_of(run, maybe_shape(origin)) is None:
-        raise Unproved
+        raise Unproved("no one tensor has these sizes side by side")
     return origin
 
 

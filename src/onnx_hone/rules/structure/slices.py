@@ -24,10 +24,10 @@ END = 2**63 - 1
 @rule("Slice", exactness=EXACT)
 def constant_slice_bounds(node: Node, g: Builder) -> Replacement:
     """A Slice's computed bound becomes a constant where it lies at a fixed distance from the axis's end."""
-    require(not all(map(is_constant, node.inputs[1:3])))
+    require(not all(map(is_constant, node.inputs[1:3])), "its bounds are constants already")
     x, cuts = operand(node), {}
     for axis, (start, end, step) in windows(node).items():
-        require(step > 0)
+        require(step > 0, "it has a negative step")
         cuts[axis] = (_constant_bound(start, shape(x)[axis]), _constant_bound(end, shape(x)[axis]), step)
     return sliced(g, x, cuts)
 
@@ -47,10 +47,14 @@ def slice_of_pad(node: Node, g: Builder) -> Replacement:
     """A Slice that takes off just what a Pad has added goes."""
     pad = producer(operand(node), "Pad")
     x, cuts = operand(pad), windows(node)
-    require(shape(x) == shape(node.outputs[0]))
+    require(shape(x) == shape(node.outputs[0]), "its result is not proved to have the shape of the Pad's input")
     for axis, (before, after) in enumerate(padding(pad)):
         start, _, step = cuts.get(axis, (0, END, 1))
-        require(min(fixed((before, after))) >= 0 and step == 1 and clamped(start, shape(operand(node))[axis]) == before)
+        require(min(fixed((before, after))) >= 0, "the Pad crops")
+        require(
+            step == 1 and clamped(start, shape(operand(node))[axis]) == before,
+            "it does not start where the padding ends, with a step of 1",
+        )
     return x
 
 
@@ -58,17 +62,20 @@ def slice_of_pad(node: Node, g: Builder) -> Replacement:
 def pad_chain(node: Node, g: Builder) -> Replacement:
     """Two Pads that add the same constant become one."""
     inner = producer(operand(node), "Pad")
-    require(attribute(node, "mode") == attribute(inner, "mode") == "constant")
+    require(
+        attribute(node, "mode") == attribute(inner, "mode") == "constant", "one of the Pads is not in constant mode"
+    )
     a, b = (number(pad, "constant_value", 0) for pad in (inner, node))
-    require(a == b and str(a).startswith("-") == str(b).startswith("-"))  # 0.0 is not -0.0.
+    # 0.0 is not -0.0.
+    require(a == b and str(a).startswith("-") == str(b).startswith("-"), "the Pads add different constants")
     first, second = (fixed([amounts[side] for side in (0, 1) for amounts in padding(pad)]) for pad in (inner, node))
-    require(min(first + second, default=-1) >= 0)
+    require(min(first + second, default=-1) >= 0, "one of the Pads crops")
     return g.like(node, operand(inner), pads=[a + b for a, b in zip(first, second, strict=True)], axes=None)
 
 
 def sliced(g: Builder, x: Value, cuts: Mapping[int, Window]) -> Value:
     """A Slice of `x` with a window for each of these axes."""
-    require(cuts)
+    require(cuts, "no axis is cut")
     axes = sorted(cuts)
     starts, ends, steps = ([cuts[axis][part] for axis in axes] for part in range(3))
     return g.Slice(x, starts=starts, ends=ends, axes=axes, steps=None if set(steps) == {1} else steps)
@@ -95,7 +102,7 @@ def _constant_bound(bound: Dim, size: Dim) -> int:
         return END
     (distance,) = fixed([bound - size])
     # A bound that falls below 0 counts from the end a second time. That of an empty axis may.
-    require(dims.lower(bound) >= 0 or distance == -1)
+    require(dims.lower(bound) >= 0 or distance == -1, "a bound may be negative")
     return distance
 
 
@@ -105,10 +112,13 @@ def _composed(size: Dim, first: Window, second: Window) -> Window:
         inner = index_range(len(outer), *second)
         return window_of(outer[inner.start : inner.stop if inner.stop >= 0 else None : inner.step] if inner else inner)
     (start, end, step), (skip, stop, stride) = first, second
-    require(step == 1 and 0 < stride < LARGEST_SIZE and 0 <= start < LARGEST_SIZE and 0 <= skip < LARGEST_SIZE)
+    require(
+        step == 1 and 0 < stride < LARGEST_SIZE and 0 <= start < LARGEST_SIZE and 0 <= skip < LARGEST_SIZE,
+        "on an axis of free size, a Slice has a step or starts from the end",
+    )
     if stop >= LARGEST_SIZE:
         return start + skip, end, stride
     if end >= LARGEST_SIZE:
         return start + skip, start + stop if stop >= 0 else stop, stride
-    require((end < 0) == (stop < 0))
+    require((end < 0) == (stop < 0), "on an axis of free size, only one of the Slices counts its end from the back")
     return start + skip, max(end + stop, -END) if end < 0 else min(end, start + stop), stride
