@@ -7,9 +7,11 @@ from collections.abc import Iterable
 import onnx_ir as ir
 from onnx_ir import Graph, Node, Value
 
-from onnx_hone.graph.facts import is_float
-from onnx_hone.graph.kinds import CONTROL_FLOW, ELEMENTWISE, MOVEMENT, names
-from onnx_hone.graph.nodes import attribute, inputs, op, subgraphs
+from onnx_hone.errors import attempt
+from onnx_hone.graph import dims
+from onnx_hone.graph.facts import is_float, shape
+from onnx_hone.graph.kinds import CONTROL_FLOW, ELEMENTWISE, MOVEMENT, REDUCTIONS, names
+from onnx_hone.graph.nodes import attribute, inputs, op, operand, reduced_axes, subgraphs
 from onnx_hone.rewrite.edit import Edit
 
 _STEPS = names("Ceil Equal Floor Mod NonZero OneHot Range Round Sign Unique")
@@ -17,7 +19,12 @@ _RESIZES = names("Resize Upsample")  # They floor sizes and places times their s
 _KEEP_LAST_BIT = (ELEMENTWISE | MOVEMENT) | names("""
     CastLike CenterCropPad Compress Concat ConcatFromSequence Dropout GlobalMaxPool MaxPool Optional OptionalGetElement
     Pad ReduceMax ReduceMin ReverseSequence ScatterElements ScatterND SequenceAt SequenceConstruct SequenceErase
-    SequenceInsert SplitToSequence TopK Trilu Unique
+    SequenceInsert SplitToSequence TopK Trilu Unique MaxRoiPool MaxUnpool Scatter TensorScatter
+""")
+# Some of their results are an element of the input, at most scaled and shifted: the first of a running sum, say.
+_PASS_SOME_ON = _RESIZES | names("BatchNormalization Col2Im CumProd CumSum GridSample RoiAlign")
+_SUMS = REDUCTIONS | names("""
+    AveragePool Conv ConvTranspose Einsum Gemm GlobalAveragePool GlobalLpPool LpPool MatMul
 """)
 
 
@@ -61,7 +68,7 @@ class RoundingGuard:
             self._delicate.add(value)
             # The input of a body comes from its owner's inputs, or from its own results on the trip before.
             node = self._owners.get(value.graph) if value.is_graph_input() else value.producer()
-            if node is not None and _keeps_last_bit(node):
+            if node is not None and (_keeps_last_bit(node) or _may_pass_on(node)):
                 pending.extend(inputs(node))
             elif node is not None and op(node) in CONTROL_FLOW:
                 pending.extend([*inputs(node), *(result for body in subgraphs(node) for result in body.outputs)])
@@ -69,3 +76,38 @@ class RoundingGuard:
 
 def _keeps_last_bit(node: Node) -> bool:
     return op(node) in _KEEP_LAST_BIT or (op(node) in _RESIZES and attribute(node, "mode", None) == "nearest")
+
+
+def _may_pass_on(node: Node) -> bool:
+    """A sum of several terms rounds in any order that a runtime likes. One of a single term does not."""
+    return op(node) in _PASS_SOME_ON or (op(node) in _SUMS and not attempt(_has_several_terms, node))
+
+
+def _has_several_terms(node: Node) -> bool:
+    name = op(node)
+    if name == "Einsum":
+        counts = _contracted_sizes(node)
+    elif name in REDUCTIONS:
+        counts = [shape(operand(node))[axis] for axis in reduced_axes(node)]
+    elif name.startswith("Global"):
+        counts = [*shape(operand(node))[2:]]
+    elif name.endswith("Pool"):
+        counts = attribute(node, "kernel_shape")
+    elif name == "Conv":
+        counts = [*shape(operand(node, 1))[1:]]
+    elif name == "ConvTranspose":  # Its strides may leave each result one tap of the kernel.
+        return dims.lower(shape(operand(node, 1))[0]) > attribute(node, "group")
+    else:
+        counts = [*shape(operand(node))[:1]] if attribute(node, "transA", 0) else [*shape(operand(node))[-1:]]
+    return any(dims.lower(count) > 1 for count in counts)
+
+
+def _contracted_sizes(einsum: Node) -> list[dims.Dim]:
+    """The sizes of the lettered axes that it sums over."""
+    terms, arrow, result = attribute(einsum, "equation").replace(" ", "").partition("->")
+    sizes: list[dims.Dim] = []
+    for term, x in zip(terms.split(","), inputs(einsum), strict=False):
+        head, _, tail = term.partition("...")
+        axes = [*zip(head, shape(x), strict=False), *zip(reversed(tail), reversed(shape(x)), strict=False)]
+        sizes += [size for letter, size in axes if (letter not in result if arrow else terms.count(letter) > 1)]
+    return sizes

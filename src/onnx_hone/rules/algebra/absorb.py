@@ -17,7 +17,7 @@ from onnx_hone.graph.kinds import RESHAPES
 from onnx_hone.graph.nodes import attribute, axis_of, maybe_input, op, operand, permutation
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rules.algebra.affine import Affine, affine_of, is_inference
-from onnx_hone.rules.algebra.numbers import finite, is_moderate, is_own, rounded, scaled
+from onnx_hone.rules.algebra.numbers import finite, is_epsilon, is_moderate, is_own, product, scaled, stored, total
 from onnx_hone.rules.algebra.patterns.activations import is_gelu
 
 _FURTHEST = 8
@@ -50,7 +50,7 @@ class Absorber:
         return _STEPS[op(node)](self, node, affine)
 
     def _weight(self, weight: Value, affine: Affine, factor: Array, grouped_as: tuple[int, ...] | None = None) -> Value:
-        return scaled(weight, factor, self.g, grouped_as) if affine.scales else weight
+        return scaled(weight, factor, self.g, grouped_as, affine.trained) if affine.scales else weight
 
     def _bias(self, node: Node, affine: Affine, sizes: tuple[int, ...], gain: float = 1) -> Value | None:
         """The new third input, whose last axis is that of the scale and the shift."""
@@ -58,9 +58,15 @@ class Absorber:
         if bias is None and not affine.shifts:
             return None
         require(bias is None or (is_constant(bias) and is_own(bias)))
-        old = np.zeros(sizes) if bias is None else finite(bias) * gain
+        weight = operand(node, 1)
+        require(op(node) in _NORMS or not is_epsilon(affine.shift, weight), "an epsilon must be added after the sum")
+        old = np.zeros(sizes) if bias is None else product(finite(bias), np.array(gain), weight)
         require(old.ndim < 2 or affine.axis is None or old.shape[-1] > 1 or old.size == 1)  # A column would grow.
-        return rounded(old * affine.scale + affine.shift, operand(node, 1), self.g)
+        return self._mapped(old, affine.scale, affine.shift, weight, affine.trained)
+
+    def _mapped(self, old: Array, scale: Array, shift: Array, like: Value, trained: bool) -> Value:
+        """The constant `old * scale + shift`."""
+        return stored(total(product(old, scale, like, trained), shift, like, trained), like, self.g)
 
     def _conv(self, node: Node, affine: Affine) -> Value:
         weight = operand(node, 1)
@@ -83,7 +89,7 @@ class Absorber:
             self._bias(node, affine, fixed(shape(node.outputs[0])[1:]), attribute(node, "beta")),
         )
         if affine.scale.size == 1 and affine.scales and is_constant(weight) and not is_own(weight):
-            alpha = attribute(node, "alpha") * affine.scale
+            alpha = product(np.array(attribute(node, "alpha")), affine.scale, weight)
             require(is_moderate(alpha, weight) and dtype(weight) == DataType.FLOAT)
             return self.g.like(node, operand(node), weight, bias, alpha=alpha.item(), beta=None)
         factor = affine.scale[:, None] if attribute(node, "transB") else affine.scale
@@ -124,8 +130,8 @@ class Absorber:
         require(affine.scales and is_moderate(affine.scale, x) and is_own(addend))
         own = affine_of(node)[1]
         require(None in (own.axis, affine.axis) or own.axis == affine.axis)
-        total = finite(addend) * affine.spread(affine.scale) + affine.spread(affine.shift)
-        return self.g.like(node, self.into(x, affine.without_shift()), rounded(np.asarray(total), x, self.g))
+        new = self._mapped(finite(addend), affine.spread(affine.scale), affine.spread(affine.shift), x, affine.trained)
+        return self.g.like(node, self.into(x, affine.without_shift()), new)
 
     def _mul(self, node: Node, affine: Affine) -> Value:
         require(not affine.shifts and not is_gelu(node))
@@ -134,7 +140,7 @@ class Absorber:
         x, factor = with_constant(node)
         require(is_own(factor) and is_moderate(finite(factor), x))
         require(affine.axis is None or affine_of(node)[1].is_along(affine.axis))
-        return self.g.like(node, x, self.g.constant(finite(factor) * affine.spread(affine.scale), x))
+        return self.g.like(node, x, stored(product(finite(factor), affine.spread(affine.scale), x), x, self.g))
 
     def into_product(self, node: Node, affine: Affine) -> Value:
         """A number that scales a product can scale either factor. One above 1 could overflow it."""
@@ -150,6 +156,8 @@ class Absorber:
 
     def _rectifier(self, node: Node, affine: Affine) -> Value:
         require(not affine.shifts and (affine.scale > 0).all() and is_moderate(affine.scale, node.outputs[0]))
+        may_overflow = op(node) == "LeakyRelu" and dtype(operand(node)) == DataType.FLOAT16 and affine.scale.max() > 1
+        require(not may_overflow, "in float16 the factor could overflow what the slope has yet to shrink")
         return self.g.like(node, self.into(operand(node), affine))
 
     def _transpose(self, node: Node, affine: Affine) -> Value:
@@ -171,10 +179,11 @@ class Absorber:
         require(len(node.outputs) <= _WIDEST_SPLIT)
         axis, index = axis_of(node) - rank(part), node.outputs.index(part)
         require(affine.is_along(axis))
+        require(not is_epsilon(affine.shift, part), "an epsilon must be added after the sum")
         lengths = fixed([shape(value)[axis] for value in node.outputs])
         scale, shift, start = np.ones(sum(lengths)), np.zeros(sum(lengths)), sum(lengths[:index])
         scale[start : start + lengths[index]], shift[start : start + lengths[index]] = affine.scale, affine.shift
-        parts = self.g.copy(node, self.into(operand(node), Affine(scale, shift, axis)))
+        parts = self.g.copy(node, self.into(operand(node), Affine(scale, shift, axis, affine.trained)))
         self.siblings.update(pair for pair in zip(node.outputs, parts, strict=True) if pair[0] is not part)
         return parts[index]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from onnx_ir import Node, Value
@@ -23,6 +23,7 @@ class Affine:
     scale: Array
     shift: Array
     axis: int | None = None
+    trained: bool = False  # They are a BatchNormalization's, which may have dead channels.
 
     @property
     def scales(self) -> bool:
@@ -33,7 +34,7 @@ class Affine:
         return bool(self.shift.any())
 
     def without_shift(self) -> Affine:
-        return Affine(self.scale, _ZERO, self.axis if self.scale.size > 1 else None)
+        return replace(self, shift=_ZERO, axis=self.axis if self.scale.size > 1 else None)
 
     def is_along(self, axis: int) -> bool:
         return self.axis in (None, axis)
@@ -78,4 +79,5 @@ def _batch_norm(node: Node) -> Affine:
     spread = variance + attribute(node, "epsilon")
     require((spread > 0).all())
     scale = gain / np.sqrt(spread)
-    return Affine(scale, bias - mean * scale, 1 - rank(operand(node)))
+    # Runtimes sum the bias and the mean before they look at x, so this shift loses nothing that theirs keeps.
+    return Affine(scale, bias - mean * scale, 1 - rank(operand(node)), trained=True)

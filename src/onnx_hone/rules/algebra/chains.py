@@ -20,7 +20,7 @@ from onnx_hone.graph.facts import Array, constant, dtype, is_constant, is_float,
 from onnx_hone.graph.nodes import op, operand
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
-from onnx_hone.rules.algebra.numbers import finite, is_moderate, is_own, rounded
+from onnx_hone.rules.algebra.numbers import finite, is_moderate, is_own, product, quotient, stored, total
 from onnx_hone.rules.algebra.patterns.activations import is_gelu
 
 
@@ -28,10 +28,10 @@ from onnx_hone.rules.algebra.patterns.activations import is_gelu
 def div_mul(node: Node, g: Builder) -> Replacement:
     """(1 / a) * b  ->  b / a"""
     require(is_float(node.outputs[0]))  # An integer 1 / a truncates.
-    for quotient, b in operand_orders(node):
-        if reciprocal := made_by(quotient, "Reciprocal", alone=True):
+    for inverse, b in operand_orders(node):
+        if reciprocal := made_by(inverse, "Reciprocal", alone=True):
             return g.Div(b, operand(reciprocal))
-        if div := made_by(quotient, "Div", alone=True):
+        if div := made_by(inverse, "Div", alone=True):
             one, a = operand(div, 0), operand(div, 1)
             if is_filled_with(one, 1) and broadcasts_into(one, a, b):
                 return g.Div(b, a)
@@ -49,10 +49,8 @@ def mul_chain(node: Node, g: Builder) -> Replacement:
         return g.Mul(x, g.constant(np.multiply(constant(a), constant(b)))) if op(node) == op(inner) == "Mul" else None
     first, second = finite(a), finite(b)
     require(is_moderate(first, x) and first.all() and second.all() and not is_gelu(inner))
-    with np.errstate(all="ignore"):
-        combined = first * second if op(node) == op(inner) else first / second
-    require(((np.abs(combined) >= float(dtype(x).tiny)) & np.isfinite(combined)).all())
-    return g.like(inner, x, g.constant(combined, x))
+    combine = product if op(node) == op(inner) else quotient
+    return g.like(inner, x, stored(combine(first, second, x), x, g))
 
 
 @rule("Add", "Sub", exactness=ROUNDING)
@@ -63,12 +61,13 @@ def add_chain(node: Node, g: Builder) -> Replacement:
     _require_no_growth(a, b)
     if dtype(x).is_integer():
         first, second = (np.asarray(constant(value), object) for value in (a, b))
-        total = g.constant(np.asarray(outer_sign * a_sign * first + b_sign * second, object), x)
+        addend = g.constant(np.asarray(outer_sign * a_sign * first + b_sign * second, object), x)
     else:
         first, second = outer_sign * a_sign * finite(a), b_sign * finite(b)
-        require(_is_faithful_sum(first, second, x))
-        total = rounded(np.asarray(first + second), x, g)
-    return g.Add(x, total) if outer_sign == inner_sign else g.Sub(total, x)
+        combined = total(first, second, x)
+        require(not _cancels(first, combined, x), "large constants cancel, which is a way to round")
+        addend = stored(combined, x, g)
+    return g.Add(x, addend) if outer_sign == inner_sign else g.Sub(addend, x)
 
 
 def _signed(node: Node) -> tuple[Value, int, Value, int]:
@@ -79,16 +78,9 @@ def _signed(node: Node) -> tuple[Value, int, Value, int]:
     return x, 1, addend, -1 if op(node) == "Sub" else 1
 
 
-def _is_faithful_sum(first: Array, second: Array, like: Value) -> bool:
-    """Not for (x + 2^23) - 2^23, which rounds on purpose, or for (1 - p) + 1e-9, whose guard the sum would lose."""
-    eps, sizes = float(dtype(like).eps), np.abs(second)
-    tolerance = eps ** (2 / 3)  # A third of the digits may go.
-    with np.errstate(all="ignore"):
-        total = np.asarray(first + second)
-        lost = np.abs(total.astype(dtype(like).numpy()) - total)
-    cancels = np.abs(first) * eps > tolerance * np.maximum(np.abs(total), 1)
-    # Of a long vector some element is always small. It must survive, but the largest sets the precision.
-    return not cancels.any() and bool((lost <= np.minimum(tolerance * sizes.max(initial=0), sizes / 16)).all())
+def _cancels(first: Array, combined: Array, like: Value) -> bool:
+    """As in (x + 2^23) - 2^23, which rounds on purpose. A third of the digits may go."""
+    return bool((np.abs(first) * float(dtype(like).eps) ** (1 / 3) > np.maximum(np.abs(combined), 1)).any())
 
 
 def _require_no_growth(a: Value, b: Value) -> None:

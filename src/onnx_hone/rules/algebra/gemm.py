@@ -6,10 +6,11 @@ from onnx_ir import Node
 
 from onnx_hone.analysis.match import made_by, operands_where, producer
 from onnx_hone.errors import require
-from onnx_hone.graph.facts import is_float, rank, shape
+from onnx_hone.graph.facts import constant, is_constant, is_float, rank, shape
 from onnx_hone.graph.nodes import maybe_input, op, operand
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
+from onnx_hone.rules.algebra.numbers import is_epsilon
 
 
 @rule("Add", exactness=ROUNDING)
@@ -21,6 +22,10 @@ def matmul_add_to_gemm(node: Node, g: Builder) -> Replacement:
     require(inner.graph is node.graph and is_float(product) and rank(a) == rank(b) == 2 and rank(addend) <= 2)
     # The addend may broadcast to the product, but not the product to the addend.
     require(all(size in (1, full) for size, full in zip(shape(addend)[::-1], shape(product)[::-1], strict=False)))
+    # A Gemm may start its sum with the addend.
+    require(
+        not (is_constant(addend) and is_epsilon(constant(addend), addend)), "an epsilon must be added after the sum"
+    )
     return g.Gemm(a, b, addend) if op(inner) == "MatMul" else g.like(inner, a, b, addend, beta=None)
 
 

@@ -1,4 +1,4 @@
-"""Combine constants without leaving the range of their type."""
+"""The one place where rules combine float constants. No element may overflow, underflow or be absorbed."""
 
 from __future__ import annotations
 
@@ -13,16 +13,20 @@ from onnx_hone.graph.edges import use_count
 from onnx_hone.graph.facts import Array, byte_size, constant, dtype, static_shape
 from onnx_hone.rewrite.builder import Builder
 
+# bfloat16 is left out: its 8 bits leave no room to round twice.
 _FLOATS = (DataType.FLOAT, DataType.FLOAT16, DataType.DOUBLE)
 _TINY_BYTES = 256
 _CHEAP_BYTES = 64 * 1024
+_BLOCK = 1 << 16  # So many elements stay in the cache.
+_OVERFLOWS = "a combined constant would overflow its type"
+_UNDERFLOWS = "a combined constant would underflow its type"
 
 
 def finite(value: Value | None) -> Array:
     """A float constant in double precision, which may hold no infinity and no NaN."""
-    require(dtype(value) in _FLOATS)
+    require(dtype(value) in _FLOATS, "its constants are not float16, float32 or float64")
     array = constant(value).astype(np.float64)
-    require(np.isfinite(array).all())
+    require(np.isfinite(array).all(), "a constant is infinite or NaN")
     return array
 
 
@@ -32,11 +36,9 @@ def is_moderate(factor: Array, like: Value) -> bool:
     return bool(((sizes <= limit) & ((sizes >= 1 / limit) | (sizes == 0))).all())
 
 
-def rounded(array: Array, like: Value, g: Builder) -> Value:
-    """A constant for a bias: nothing may overflow, and only what is negligible beside the rest may underflow."""
-    peak = np.abs(array).max(initial=0)
-    require(peak == 0 or float(dtype(like).tiny) <= peak <= float(dtype(like).max))
-    return g.constant(array.astype(dtype(like).numpy()))
+def is_epsilon(addend: Array, like: Value) -> bool:
+    """Whether it is one tiny number, as keeps a Log or a Div from 0. That works only if it is added last."""
+    return addend.size > 0 and addend.min() == addend.max() and 0 < abs(addend.flat[0]) < math.sqrt(dtype(like).eps)
 
 
 def is_own(weight: Value) -> bool:
@@ -47,16 +49,70 @@ def is_own(weight: Value) -> bool:
     return byte_size(weight) <= _CHEAP_BYTES and len({use.node.graph for use in weight.uses()} - {None}) <= 1
 
 
-def scaled(weight: Value, factor: Array, g: Builder, grouped_as: tuple[int, ...] | None = None) -> Value:
-    """`weight * factor`, within the range of its type. The factor broadcasts into `grouped_as`."""
+def product(first: Array, second: Array, like: Value, trained: bool = False) -> Array:
+    """`first * second` in double precision, of which the type of `like` can hold every element.
+
+    Training leaves dead channels, whose numbers have all but underflowed. With `trained` those may do so, if the
+    live ones are larger by three times the digits of the type, for which float16 has no room.
+    """
+    kind = dtype(like)
+    tiny, eps = float(kind.tiny), float(kind.eps)
+    with np.errstate(all="ignore"):
+        result = np.asarray(first * second)
+    peak = np.abs(result).max(initial=0)
+    require(peak <= float(kind.max), _OVERFLOWS)
+    lost = _underflows(first, second, kind)
+    if trained and peak * eps**3 >= tiny:
+        lost = lost & ~_is_dead(first, second, kind)
+    require(not lost.any(), _UNDERFLOWS)
+    return result
+
+
+def quotient(first: Array, second: Array, like: Value) -> Array:
+    """`first / second`, likewise."""
+    require((np.abs(second) >= np.finfo(np.float64).tiny).all(), "it divides by 0, or nearly")
+    product(first, 1 / second, like)
+    return np.asarray(first / second)
+
+
+def total(first: Array, second: Array, like: Value, trained: bool = False) -> Array:
+    """`first + second` in double precision, for `(x + first) + second`. It must keep what `second` adds.
+
+    In (1 - p) + 1e-9 the last term is all that is left when p is 1. The first needs no such care: the original
+    absorbs it too. Each element keeps half the digits of its type, and the largest two thirds. Of a `trained` vector
+    some element is always small, so there 4 bits will do.
+    """
+    kind, sizes = dtype(like), np.abs(second)
+    eps = float(kind.eps)
+    with np.errstate(all="ignore"):
+        result = np.asarray(first + second)
+        require((np.abs(result) <= float(kind.max)).all(), _OVERFLOWS)
+        lost = np.abs((result.astype(kind.numpy()) - first) - second)
+    allowed = np.minimum(sizes * (1 / 16 if trained else math.sqrt(eps)), sizes.max(initial=0) * eps ** (2 / 3))
+    is_kept = (lost <= allowed) | (sizes == 0)
+    if trained and np.abs(result).max(initial=0) * eps**3 >= float(kind.tiny):
+        is_kept |= _is_dead(second, second, kind)
+    require(is_kept.all(), "a small addend, such as an epsilon, would be lost in the sum of the constants")
+    return result
+
+
+def stored(array: Array, like: Value, g: Builder) -> Value:
+    """The constant for what `product`, `quotient` or `total` has checked."""
+    return g.constant(array.astype(dtype(like).numpy()))
+
+
+def scaled(
+    weight: Value, factor: Array, g: Builder, grouped_as: tuple[int, ...] | None = None, trained: bool = False
+) -> Value:
+    """The `product` of a weight, computed when it is written. The factor broadcasts into `grouped_as`."""
     sizes = static_shape(weight)
     form = grouped_as or sizes
-    require(dtype(weight) in _FLOATS and is_own(weight) and all(sizes))
+    require(dtype(weight) in _FLOATS and all(sizes), "the weight is empty, or not float16, float32 or float64")
+    require(is_own(weight), "other nodes read the weight too, so it would be copied")
     factor = factor.reshape((1,) * (len(form) - factor.ndim) + factor.shape)
-    array, others = constant(weight).reshape(form), tuple(axis for axis, n in enumerate(factor.shape) if n == 1)
-    peaks = np.maximum(array.max(others, keepdims=True), -array.min(others, keepdims=True)).astype(np.float64)
+    array = constant(weight).reshape(form)
+    _require_in_range(array, factor, dtype(weight), trained)
     with np.errstate(all="ignore"):
-        _require_in_range((peaks * np.abs(factor))[(peaks != 0) & (factor != 0)], dtype(weight))
         narrow = factor.astype(array.dtype)
     factor = narrow if (narrow == factor).all() else factor  # Which gives the same products, several times faster.
 
@@ -71,15 +127,55 @@ def scaled(weight: Value, factor: Array, g: Builder, grouped_as: tuple[int, ...]
     return g.computed(multiply, weight, dtype=dtype(weight), shape=sizes)
 
 
-def _require_in_range(peaks: Array, kind: DataType) -> None:
-    """No channel may overflow. Training leaves dead ones, which may underflow if they are nothing beside the rest."""
-    tiny, largest = float(kind.tiny), peaks.max(initial=0)
-    require(largest <= float(kind.max) and ((peaks >= tiny).all() or largest * float(kind.eps) ** 3 >= tiny))
-
-
 def joined_vectors(vectors: Sequence[Value | None], lengths: Sequence[int], g: Builder) -> Value:
     """One vector of several. A number is repeated to its length. A missing vector is -0, since -0 + 0 is not -0."""
     kind = dtype(next(vector for vector in vectors if vector is not None))
     parts = [np.array(-0.0).astype(kind.numpy()) if vector is None else constant(vector) for vector in vectors]
     require(all(part.shape in ((), (1,), (length,)) for part, length in zip(parts, lengths, strict=True)))
     return g.constant(np.concatenate([np.broadcast_to(part, n) for part, n in zip(parts, lengths, strict=True)]))
+
+
+def _underflows(first: Array, second: Array, kind: DataType) -> Array:
+    """Where a product falls among the subnormal numbers, and loses digits there."""
+    with np.errstate(all="ignore"):
+        exact = np.asarray(first * second)
+        is_rough = exact.astype(kind.numpy()) != exact
+    if kind == DataType.DOUBLE:  # There `exact` has underflowed itself.
+        is_rough = (first != 0) & (second != 0) & (np.abs(first) != 1) & (np.abs(second) != 1)
+    return np.asarray(is_rough & (np.abs(exact) < float(kind.tiny)))
+
+
+def _is_dead(first: Array, second: Array, kind: DataType) -> Array:
+    return np.asarray(np.minimum(np.abs(first), np.abs(second)) < float(kind.tiny) / float(kind.eps))
+
+
+def _require_in_range(weight: Array, factor: Array, kind: DataType, trained: bool) -> None:
+    """The conditions of `product`, block by block. For most weights the extremes settle them."""
+    tiny, largest = float(kind.tiny), float(kind.max)
+    (least, most), (least_factor, most_factor) = _extremes(weight), _extremes(factor)
+    if least * least_factor >= tiny and most * most_factor <= largest:
+        return
+    peak, has_dead = 0.0, False
+    for weights, factors in np.nditer(
+        [weight, factor], ["buffered", "external_loop"], op_dtypes=[np.float64] * 2, buffersize=_BLOCK
+    ):
+        with np.errstate(all="ignore"):
+            block_peak = float(np.abs(weights * factors).max())
+        require(block_peak <= largest, _OVERFLOWS)
+        lost = _underflows(weights, factors, kind)
+        require(_is_dead(weights[lost], factors[lost], kind).all(), _UNDERFLOWS)
+        peak, has_dead = max(peak, block_peak), has_dead or bool(lost.any())
+    require(not has_dead or (trained and peak * float(kind.eps) ** 3 >= tiny), _UNDERFLOWS)
+
+
+def _extremes(array: Array) -> tuple[float, float]:
+    """The least magnitude other than 0, and the greatest. Magnitudes are ordered as their bits are."""
+    bits = array.ravel("K").view(f"u{array.itemsize}")
+    least, most = np.iinfo(bits.dtype).max - 1, 0
+    for start in range(0, bits.size, _BLOCK):
+        unsigned = bits[start : start + _BLOCK] << 1
+        most = max(most, int(unsigned.max()))
+        unsigned -= 1  # A 0 wraps round to the top.
+        least = min(least, int(unsigned.min()))
+    ends = np.array([(least + 1) >> 1 if most else 0, most >> 1], bits.dtype).view(array.dtype)
+    return float(ends[0]), float(ends[1])
