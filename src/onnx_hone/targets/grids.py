@@ -36,7 +36,7 @@ def on_grid(g: Builder, value: Value, grid: Quantization | None) -> Value:
 
 def reshaped_input(g: Builder, value: Value, sizes: Sequence[int]) -> Value:
     """The value in another shape, and behind a DQ if it was."""
-    require(all(sizes))
+    require(all(sizes), "a tensor is empty")
     if static_shape(value) == tuple(sizes):
         return value
     return on_grid(g, g.Reshape(value, shape=list(sizes)), input_grid(value))
@@ -45,7 +45,7 @@ def reshaped_input(g: Builder, value: Value, sizes: Sequence[int]) -> Value:
 def reshaped_output(g: Builder, new: Value, old: Value) -> Value:
     """A new result in the shape of the old one, with a copy of the old one's Q in between."""
     sizes = static_shape(old)
-    require(all(sizes))
+    require(all(sizes), "a tensor is empty")
     return new if static_shape(new) == sizes else g.Reshape(on_grid(g, new, output_grid(old)), shape=list(sizes))
 
 
@@ -69,5 +69,5 @@ def stored_on(g: Builder, numbers: Array, grid: Quantization) -> Value:
 
 
 def stored_on_own_grid(g: Builder, numbers: Array, like: Quantization, symmetric: bool = False) -> Value:
-    """The same on a grid of its own."""
+    """The DQ of a new constant, with parameters that span its own range."""
     return stored_on(g, numbers, grid_over(g, float(numbers.min()), float(numbers.max()), like, symmetric))

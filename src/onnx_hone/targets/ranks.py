@@ -48,7 +48,7 @@ def highest_rank(node: Node) -> int:
 
 def lowered(node: Node, g: Builder, limit: int) -> Replacement:
     """The node's results, computed on tensors of at most this rank."""
-    require(highest_rank(node) > limit)
+    require(highest_rank(node) > limit, "its tensors have few enough axes")
     name = op(node)
     if name == "Transpose":
         return reshaped_output(g, _transposed(node, g, limit), node.outputs[0])
@@ -57,7 +57,7 @@ def lowered(node: Node, g: Builder, limit: int) -> Replacement:
     else:
         results = _expanded(node, g) if name == "Expand" else _along_axes(node, g)
     made = results[0].producer()
-    require(made is not None and highest_rank(made) <= limit)
+    require(made is not None and highest_rank(made) <= limit, "too few of its axes can be merged")
     pairs = zip(results, node.outputs, strict=True)
     return [reshaped_output(g, new, old) if use_count(old) else None for new, old in pairs]
 
@@ -85,7 +85,7 @@ def _broadcast(node: Node, g: Builder) -> Sequence[Value]:
     data = inputs(node) if op(node) in BROADCASTING or op(node) == "MatMul" else [operand(node)]
     shapes = [static_shape(value) for value in data]
     if op(node) == "MatMul":
-        require(min(map(len, shapes)) >= 2)
+        require(min(map(len, shapes)) >= 2, "an operand is a vector")
         batches = _broadcast_groups([sizes[:-2] for sizes in shapes])
         wanted = [[*batch, *sizes[-2:]] if sizes[:-2] else sizes for batch, sizes in zip(batches, shapes, strict=True)]
     else:
@@ -102,7 +102,7 @@ def _along_axes(node: Node, g: Builder) -> Sequence[Value]:
     """The axes that the node does not work along are merged where they touch."""
     name, sizes = op(node), static_shape(operand(node))
     active = _active_axes(node)
-    require(active)
+    require(active, "it works along no axis")
     keys = [("active", name in REDUCTIONS or axis) if axis in active else None if size == 1 else "idle"
             for axis, size in enumerate(sizes)]  # fmt: skip
     groups = _groups(keys)
@@ -126,7 +126,10 @@ def _active_axes(node: Node) -> list[int]:
         case name if name in REDUCTIONS:
             return reduced_axes(node)
     axis = positive(number(node, "axis"), len(before))
-    require(op(node) not in _SOFTMAXES or opset(node) >= SOFTMAX_HAS_ONE_AXIS or axis == len(before) - 1)
+    require(
+        op(node) not in _SOFTMAXES or opset(node) >= SOFTMAX_HAS_ONE_AXIS or axis == len(before) - 1,
+        "before opset 13 it works over all axes from `axis` on",
+    )
     return [axis]
 
 

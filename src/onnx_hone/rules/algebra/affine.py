@@ -55,11 +55,16 @@ def affine_of(node: Node) -> tuple[Value, Affine]:
     x, other = (operand(node, 1), operand(node)) if is_reversed else with_constant(node)
     sizes = static_shape(other)
     long_axes = [axis - len(sizes) for axis, size in enumerate(sizes) if size != 1]
-    require(len(long_axes) <= 1 and all(sizes) and broadcasts_into(other, x))
-    require(all(shape(x)[axis] == sizes[axis] for axis in long_axes))
+    require(len(long_axes) <= 1, "the constant varies along several axes")
+    require(all(sizes), "the constant is empty")
+    require(broadcasts_into(other, x), "the constant may broadcast the result to a larger shape")
+    require(
+        all(shape(x)[axis] == sizes[axis] for axis in long_axes),
+        "the constant's length is not proved to be that of its axis",
+    )
     vector, axis = finite(other).ravel(), next(iter(long_axes), None)
     if name == "Div":
-        require((np.abs(vector) >= np.finfo(vector.dtype).tiny).all())
+        require((np.abs(vector) >= np.finfo(vector.dtype).tiny).all(), "the divisor is 0, or nearly")
         return x, Affine(1 / vector, _ZERO, axis)
     if name == "Mul":
         return x, Affine(vector, _ZERO, axis)
@@ -73,11 +78,15 @@ def is_inference(batch_norm: Node) -> bool:
 
 
 def _batch_norm(node: Node) -> Affine:
-    require(is_inference(node) and rank(operand(node)) >= 2)
+    require(is_inference(node), "it is in training mode")
+    require(rank(operand(node)) >= 2, "its input has no channels")
     gain, bias, mean, variance = (finite(operand(node, index)) for index in range(1, 5))
-    require(gain.ndim == 1 and gain.shape == bias.shape == mean.shape == variance.shape)
+    require(
+        gain.ndim == 1 and gain.shape == bias.shape == mean.shape == variance.shape,
+        "its statistics are not vectors of one length",
+    )
     spread = variance + attribute(node, "epsilon")
-    require((spread > 0).all())
+    require((spread > 0).all(), "its variance plus epsilon is not positive")
     scale = gain / np.sqrt(spread)
     # Runtimes sum the bias and the mean before they look at x, so this shift loses nothing that theirs keeps.
     return Affine(scale, bias - mean * scale, 1 - rank(operand(node)), trained=True)

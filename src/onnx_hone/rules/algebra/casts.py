@@ -23,7 +23,11 @@ _PLAIN = frozenset((DataType.BOOL, *_INTEGERS, *_FLOATS))
 def same_type_cast(node: Node, g: Builder) -> Replacement:
     """A Cast to the type that its input has goes."""
     x = operand(node)
-    return x if dtype(x) == dtype(node.outputs[0]) != DataType.FLOAT8E5M2 else None  # Its infinities saturate.
+    require(
+        dtype(x) == dtype(node.outputs[0]) != DataType.FLOAT8E5M2,
+        "it changes the type, or saturates the infinities of float8 E5M2",
+    )
+    return x  # Its infinities saturate.
 
 
 @rule("Cast", exactness=EXACT)
@@ -31,9 +35,10 @@ def cast_chain(node: Node, g: Builder) -> Replacement:
     """Two Casts become one, or none, if the first loses nothing."""
     x = operand(producer(operand(node), "Cast"))
     first, middle, last = dtype(x), dtype(operand(node)), dtype(node.outputs[0])
-    require({first, middle, last} <= _PLAIN and _holds(middle, first))
+    require({first, middle, last} <= _PLAIN, "a type is a string, a float8 or narrower than a byte")
+    require(_holds(middle, first), "the first Cast may lose something")
     if first in _INTEGERS and middle in _FLOATS and last in _INTEGERS:
-        require(_holds(last, first))  # An integer that is out of range wraps round, and a float does not.
+        require(_holds(last, first), "an integer that is out of range wraps round, and a float does not")
     return x if first == last else g.like(node, x)
 
 

@@ -15,7 +15,7 @@ from onnx_hone.analysis.match import (
     sole_producer,
     with_constant,
 )
-from onnx_hone.errors import require
+from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.facts import Array, constant, dtype, is_constant, is_float, static_shape
 from onnx_hone.graph.nodes import op, operand
 from onnx_hone.rewrite.builder import Builder
@@ -27,7 +27,7 @@ from onnx_hone.rules.algebra.patterns.activations import is_gelu
 @rule("Mul", exactness=ROUNDING)
 def div_mul(node: Node, g: Builder) -> Replacement:
     """(1 / a) * b  ->  b / a"""
-    require(is_float(node.outputs[0]))  # An integer 1 / a truncates.
+    require(is_float(node.outputs[0]), "it works on integers, where 1 / a truncates")
     for inverse, b in operand_orders(node):
         if reciprocal := made_by(inverse, "Reciprocal", alone=True):
             return g.Div(b, operand(reciprocal))
@@ -35,7 +35,7 @@ def div_mul(node: Node, g: Builder) -> Replacement:
             one, a = operand(div, 0), operand(div, 1)
             if is_filled_with(one, 1) and broadcasts_into(one, a, b):
                 return g.Div(b, a)
-    return None
+    raise Unproved("no operand is a reciprocal that only it reads")
 
 
 @rule("Mul", "Div", exactness=ROUNDING)
@@ -46,9 +46,12 @@ def mul_chain(node: Node, g: Builder) -> Replacement:
     x, a = with_constant(inner)
     _require_no_growth(a, b)
     if dtype(x).is_integer():  # Products wrap round alike in any order, but quotients truncate.
-        return g.Mul(x, g.constant(np.multiply(constant(a), constant(b)))) if op(node) == op(inner) == "Mul" else None
+        require(op(node) == op(inner) == "Mul", "quotients of integers truncate")
+        return g.Mul(x, g.constant(np.multiply(constant(a), constant(b))))
     first, second = finite(a), finite(b)
-    require(is_moderate(first, x) and first.all() and second.all() and not is_gelu(inner))
+    require(is_moderate(first, x), "the first constant is too large or too small to combine")
+    require(first.all() and second.all(), "a constant holds a 0")
+    require(not is_gelu(inner), "the first node ends a Gelu, which runtimes fuse only as it is")
     combine = product if op(node) == op(inner) else quotient
     return g.like(inner, x, stored(combine(first, second, x), x, g))
 
@@ -85,5 +88,12 @@ def _cancels(first: Array, combined: Array, like: Value) -> bool:
 
 def _require_no_growth(a: Value, b: Value) -> None:
     shapes = static_shape(a), static_shape(b)
-    require(all(m == n or 1 in (m, n) for m, n in zip(*map(reversed, shapes), strict=False)))
-    require(is_own(a) and is_own(b) and math.prod(np.broadcast_shapes(*shapes)) <= max(map(math.prod, shapes)))
+    require(
+        all(m == n or 1 in (m, n) for m, n in zip(*map(reversed, shapes), strict=False)),
+        "the constants do not broadcast with each other",
+    )
+    require(is_own(a) and is_own(b), "other nodes read one of the constants")
+    require(
+        math.prod(np.broadcast_shapes(*shapes)) <= max(map(math.prod, shapes)),
+        "the combined constant would be larger than either",
+    )

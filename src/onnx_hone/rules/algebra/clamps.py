@@ -32,11 +32,11 @@ class Clamp(NamedTuple):
             least, greatest = _finite_range(x)
             found = Clamp(x, number(node, "min", least), number(node, "max", greatest))
         else:
-            require(len(node.inputs) == 2)
+            require(len(node.inputs) == 2, "a Min or Max does not have two inputs")
             x, bound = (operand(node, 1), x) if is_constant(x) else (x, operand(node, 1))
-            require(broadcasts_into(bound, x))
+            require(broadcasts_into(bound, x), "the bound may broadcast the result to a larger shape")
             found = Clamp(x, scalar(bound), greatest) if op(node) == "Max" else Clamp(x, least, scalar(bound))
-        require(found.low <= found.high)
+        require(found.low <= found.high, "a lower bound is above the upper one, or is NaN")
         return found
 
     def apply(self, value: float) -> float:

@@ -11,7 +11,7 @@ import numpy as np
 from onnx_ir import DataType, Node, Value
 
 from onnx_hone.analysis.match import is_filled_with, made_by, operands_where, producer, sole_producer
-from onnx_hone.errors import Unproved, require
+from onnx_hone.errors import Unproved, attempt, require
 from onnx_hone.graph import dims
 from onnx_hone.graph.edges import sole_reader, use_count
 from onnx_hone.graph.facts import byte_size, dtype, fixed, is_constant, maybe_shape, rank, shape
@@ -20,7 +20,7 @@ from onnx_hone.graph.nodes import inputs, maybe_input, op, operand
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
 from onnx_hone.rules.algebra.patterns.norms import Norm, norm
-from onnx_hone.rules.algebra.patterns.view import PLAIN
+from onnx_hone.rules.algebra.patterns.view import OTHER_FORM, PLAIN
 from onnx_hone.rules.structure.reshapes import reshaped
 
 _FEWEST_TO_TRANSPOSE = 32  # Shorter rows are normalized faster where they lie.
@@ -31,7 +31,7 @@ _FURTHEST_CONV = 6
 def fuse_layer_norm(anchor: Node, g: Builder) -> Replacement:
     """(x - mean) / sqrt(variance + epsilon)  ->  LayerNormalization, or InstanceNormalization over an image's axes"""
     last, found = _find(anchor)
-    require(found.form == "layer")
+    require(found.form == "layer", "it is an RMS normalization")
     x, end = found.x, rank(found.x) - 1
     if _is_instance_norm(found, last):
         normalized = _instance_norm(x, found.epsilon, g)
@@ -47,7 +47,7 @@ def fuse_layer_norm(anchor: Node, g: Builder) -> Replacement:
 def fuse_rms_norm(anchor: Node, g: Builder) -> Replacement:
     """x / sqrt(mean(x^2) + epsilon)  ->  RMSNormalization"""
     last, found = _find(anchor)
-    require(found.form == "rms")
+    require(found.form == "rms", "it is a layer normalization")
     return {last.outputs[0]: _finished(_along_last_axes("RMSNormalization", found, g), found, g)}
 
 
@@ -55,40 +55,63 @@ def fuse_rms_norm(anchor: Node, g: Builder) -> Replacement:
 def operand_into_norm(node: Node, g: Builder) -> Replacement:
     """A scale or bias, constant or not, becomes the input of a LayerNormalization or RMSNormalization that has none."""
     kinds = ("LayerNormalization", "RMSNormalization") if op(node) == "Mul" else ("LayerNormalization",)
-    other, normalized = operands_where(node, lambda value: made_by(value, *kinds, alone=True))
+    other, normalized = operands_where(
+        node, lambda value: made_by(value, *kinds, alone=True), "from a normalization that only it reads"
+    )
     inner = producer(normalized, *kinds)
     x, scale = operand(inner, 0), operand(inner, 1)
-    require(len(inner.outputs) == 1 and maybe_input(inner, 2) is None)
-    require(shape(other) == shape(scale) and dtype(scale) == dtype(x))
+    require(len(inner.outputs) == 1, "the normalization returns its statistics too")
+    require(maybe_input(inner, 2) is None, "the normalization has a bias already")
+    require(shape(other) == shape(scale), "the operand has another shape than the normalization's scale")
+    require(dtype(scale) == dtype(x), "the normalization's scale has another type than its input")
     if op(node) == "Add":
         return g.like(inner, x, scale, other)
-    return g.like(inner, x, other) if is_filled_with(scale, 1) else None
+    require(is_filled_with(scale, 1), "the normalization has a scale already")
+    return g.like(inner, x, other)
 
 
 @rule("Add", exactness=ROUNDING, level=2)
 def style_into_instance_norm(add: Node, g: Builder) -> Replacement:
     """A computed scale and bias for each channel become the inputs of an InstanceNormalization that has none."""
-    bias, scaled = operands_where(add, _scaled_instance_norm)
+    bias, scaled = operands_where(add, _scaled_instance_norm, "a scaled InstanceNormalization")
     scale, inner = _scaled_instance_norm(scaled)
     x = operand(inner)
-    require(is_filled_with(operand(inner, 1), 1) and is_filled_with(operand(inner, 2), 0))
+    require(
+        is_filled_with(operand(inner, 1), 1) and is_filled_with(operand(inner, 2), 0),
+        "the normalization has a scale or a bias already",
+    )
     each_channel = (1, *fixed(shape(x)[1:2]), *[1] * (rank(x) - 2))
-    require(all(shape(value) in (each_channel, each_channel[1:]) for value in (scale, bias)))
+    require(
+        all(shape(value) in (each_channel, each_channel[1:]) for value in (scale, bias)),
+        "the scale or the bias does not have one element for each channel",
+    )
     return g.like(inner, x, *(reshaped(g, value, each_channel[1:2]) for value in (scale, bias)))
 
 
 def _scaled_instance_norm(value: Value) -> tuple[Value, Node]:
-    scale, normalized = operands_where(sole_producer(value, "Mul"), lambda x: sole_producer(x, "InstanceNormalization"))
+    scale, normalized = operands_where(
+        sole_producer(value, "Mul"),
+        lambda x: sole_producer(x, "InstanceNormalization"),
+        "from an InstanceNormalization that only it reads",
+    )
     return scale, producer(normalized, "InstanceNormalization")
 
 
 def _find(anchor: Node) -> tuple[Node, Norm]:
-    require(op(anchor) == "Sqrt" or not is_filled_with(operand(anchor, 1), 2))
+    require(
+        op(anchor) == "Sqrt" or not is_filled_with(operand(anchor, 1), 2),
+        "it is a square, and the rule starts from the root",
+    )
     try:
         last, found = PLAIN.first_match(anchor, norm)
     except Unproved:
-        last, found = _find_distributed(anchor)
-    require(dtype(found.x) != DataType.DOUBLE)  # The operators keep epsilon, and their statistics, in float32.
+        if (distributed := attempt(_find_distributed, anchor)) is None:
+            raise
+        last, found = distributed
+    require(
+        dtype(found.x) != DataType.DOUBLE,
+        "it works on doubles, and the operators keep epsilon and their statistics in float32",
+    )
     return last, found
 
 
@@ -98,7 +121,7 @@ def _find_distributed(anchor: Node) -> tuple[Node, Norm]:
     for _ in range(2):
         if (reader := sole_reader(factor)) is not None:
             factor = reader.outputs[0]
-    require(use_count(factor) == 2 and not factor.is_graph_output())
+    require(use_count(factor) == 2 and not factor.is_graph_output(), OTHER_FORM)
     return PLAIN.first_match(factor.consumers()[0], norm)
 
 
@@ -118,7 +141,8 @@ def _is_instance_norm(found: Norm, last: Node) -> bool:
 def _instance_norm(x: Value, epsilon: float, g: Builder) -> Value:
     channels = fixed(shape(x)[1:2])
     is_fed = x.is_graph_input() and x.graph is g.model.graph and dtype(x) == DataType.FLOAT
-    require(_has_pixels(x) or is_fed)  # The crash spares the caller's own array, which has an address even when empty.
+    # The crash spares the caller's own array, which has an address even when empty.
+    require(_has_pixels(x) or is_fed, "the image may be empty, which can crash ONNX Runtime's InstanceNormalization")
     scale, bias = g.constant(np.ones(channels), x), g.constant(np.zeros(channels), x)
     return g.InstanceNormalization(x, scale, bias, epsilon=epsilon)
 
@@ -138,12 +162,15 @@ def _along_last_axes(op_type: str, found: Norm, g: Builder) -> Value:
     """The operator normalizes the last axes, so others are brought there and back."""
     x, count = found.x, rank(found.x)
     sizes = fixed([shape(x)[axis] for axis in found.axes])
-    require(all(sizes))
+    require(all(sizes), "a normalized axis is empty")
     order = [axis for axis in range(count) if axis not in found.axes] + list(found.axes)
     is_in_place = order == sorted(order)
-    require(is_in_place or math.prod(sizes) >= _FEWEST_TO_TRANSPOSE)
+    require(
+        is_in_place or math.prod(sizes) >= _FEWEST_TO_TRANSPOSE,
+        "the normalized axes are not last, and too short for Transposes to pay",
+    )
     ones = g.computed(lambda: np.ones(sizes), dtype=dtype(x), shape=sizes)
-    require(g.can_afford(byte_size(ones)))
+    require(g.can_afford(byte_size(ones)), "a scale of ones would make the file too large")
     moved = x if is_in_place else g.Transpose(x, perm=order)
     result = g.op(op_type, moved, ones, axis=-len(sizes), epsilon=found.epsilon)
     return result if is_in_place else g.Transpose(result, perm=np.argsort(order))

@@ -16,12 +16,22 @@ from onnx_hone.rules.algebra.numbers import is_epsilon
 @rule("Add", exactness=ROUNDING)
 def matmul_add_to_gemm(node: Node, g: Builder) -> Replacement:
     """MatMul(a, b) + c  ->  Gemm(a, b, c), for matrices."""
-    addend, product = operands_where(node, lambda value: _lacks_addend(made_by(value, "Gemm", "MatMul", alone=True)))
+    addend, product = operands_where(
+        node,
+        lambda value: _lacks_addend(made_by(value, "Gemm", "MatMul", alone=True)),
+        "from a MatMul or Gemm without a bias that only it reads",
+    )
     inner = producer(product, "Gemm", "MatMul")
     a, b = operand(inner, 0), operand(inner, 1)
-    require(inner.graph is node.graph and is_float(product) and rank(a) == rank(b) == 2 and rank(addend) <= 2)
+    require(inner.graph is node.graph, "the product is in another graph")
+    require(is_float(product), "it does not work on floats")
+    require(rank(a) == rank(b) == 2, "the operands of the product are not both matrices")
+    require(rank(addend) <= 2, "the addend has more than 2 axes")
     # The addend may broadcast to the product, but not the product to the addend.
-    require(all(size in (1, full) for size, full in zip(shape(addend)[::-1], shape(product)[::-1], strict=False)))
+    require(
+        all(size in (1, full) for size, full in zip(shape(addend)[::-1], shape(product)[::-1], strict=False)),
+        "the addend may broadcast the product to a larger shape",
+    )
     # A Gemm may start its sum with the addend.
     require(
         not (is_constant(addend) and is_epsilon(constant(addend), addend)), "an epsilon must be added after the sum"

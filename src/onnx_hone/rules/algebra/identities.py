@@ -5,7 +5,7 @@ from __future__ import annotations
 from onnx_ir import DataType, Node
 
 from onnx_hone.analysis.match import broadcasts_into, is_filled_with, made_by, operands_where, producer
-from onnx_hone.errors import require
+from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.edges import sole_reader
 from onnx_hone.graph.facts import dtype, is_float
 from onnx_hone.graph.nodes import op, operand
@@ -18,14 +18,18 @@ _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1, "And": True, "Or":
 @rule(*_NEUTRAL, exactness=EXACT)
 def neutral_operand(node: Node, g: Builder) -> Replacement:
     """x + 0, x - 0, x * 1, x / 1, x ^ 1, x and true, x or false  ->  x"""
-    x, neutral = operands_where(node, lambda value: is_filled_with(value, _NEUTRAL[op(node)]))
-    return x if broadcasts_into(neutral, x) else None
+    x, neutral = operands_where(
+        node, lambda value: is_filled_with(value, _NEUTRAL[op(node)]), "a constant that changes nothing"
+    )
+    require(broadcasts_into(neutral, x), "the constant may broadcast the result to a larger shape")
+    return x
 
 
 @rule("Max", "Mean", "Min", "Sum", exactness=EXACT)
 def single_operand(node: Node, g: Builder) -> Replacement:
     """The sum, mean, minimum or maximum of one tensor is that tensor."""
-    return operand(node) if len(node.inputs) == 1 else None
+    require(len(node.inputs) == 1, "it has several inputs")
+    return operand(node)
 
 
 @rule("BitwiseNot", "Neg", "Not", exactness=EXACT)
@@ -37,13 +41,14 @@ def double_negation(node: Node, g: Builder) -> Replacement:
 @rule("Abs", "Ceil", "Floor", "Round", "Sign", exactness=EXACT)
 def idempotent_function(node: Node, g: Builder) -> Replacement:
     """Abs, Ceil, Floor, Round or Sign of its own result goes."""
-    return operand(node) if made_by(operand(node), op(node)) else None
+    require(made_by(operand(node), op(node)), "its input does not come from the same operator")
+    return operand(node)
 
 
 @rule("Add", "Sub", exactness=EXACT)
 def negated_operand(node: Node, g: Builder) -> Replacement:
     """a + (-b)  ->  a - b, and a - (-b)  ->  a + b"""
-    a, negated = operands_where(node, lambda value: made_by(value, "Neg", alone=True))
+    a, negated = operands_where(node, lambda value: made_by(value, "Neg", alone=True), "from a Neg that only it reads")
     return g.op("Sub" if op(node) == "Add" else "Add", a, operand(producer(negated, "Neg")))
 
 
@@ -54,12 +59,19 @@ def square(node: Node, g: Builder) -> Replacement:
     Runtimes know a spelled-out normalization by its Pow, so that one stays.
     """
     x, exponent = operand(node, 0), operand(node, 1)
-    require(is_float(x) and is_filled_with(exponent, 2) and broadcasts_into(exponent, x))
-    return None if op(sole_reader(node.outputs[0])) == "ReduceMean" else g.Mul(x, x)
+    require(is_float(x), "it does not work on floats")
+    require(is_filled_with(exponent, 2), "its exponent is not 2")
+    require(broadcasts_into(exponent, x), "its exponent may broadcast the result to a larger shape")
+    if op(sole_reader(node.outputs[0])) == "ReduceMean":
+        raise Unproved("a ReduceMean reads it, and runtimes know a normalization by its Pow")
+    return g.Mul(x, x)
 
 
 @rule("Mul", exactness=EXACT)
 def repeated_mask(node: Node, g: Builder) -> Replacement:
     """(x * mask) * mask  ->  x * mask, where the mask is cast from booleans."""
-    masked, mask = operands_where(node, lambda value: dtype(operand(producer(value, "Cast"))) == DataType.BOOL)
-    return masked if mask in producer(masked, "Mul").inputs else None
+    masked, mask = operands_where(
+        node, lambda value: dtype(operand(producer(value, "Cast"))) == DataType.BOOL, "cast from booleans"
+    )
+    require(mask in producer(masked, "Mul").inputs, "the earlier Mul does not read the same mask")
+    return masked

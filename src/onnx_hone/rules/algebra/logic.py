@@ -19,15 +19,18 @@ def decided_logic(node: Node, g: Builder) -> Replacement:
     """x and false  ->  false, x or true  ->  true, x and x  ->  x"""
     if operand(node, 0) is operand(node, 1):
         return operand(node)
-    x, decisive = operands_where(node, lambda value: is_filled_with(value, op(node) == "Or"))
-    return decisive if broadcasts_into(x, decisive) else None
+    x, decisive = operands_where(
+        node, lambda value: is_filled_with(value, op(node) == "Or"), "a constant that decides the result"
+    )
+    require(broadcasts_into(x, decisive), "the other operand may broadcast the result to a larger shape")
+    return decisive
 
 
 @rule("Not", exactness=EXACT)
 def not_into_comparison(node: Node, g: Builder) -> Replacement:
     """not (a < b)  ->  a >= b, and the like, for integers. With a NaN both comparisons are false."""
     comparison = sole_producer(operand(node), *_OPPOSITES)
-    require(dtype(operand(comparison)).is_integer())
+    require(dtype(operand(comparison)).is_integer(), "it compares floats, and with a NaN both comparisons are false")
     return g.op(_OPPOSITES[op(comparison)], *comparison.inputs)
 
 
@@ -41,15 +44,20 @@ def not_into_where(node: Node, g: Builder) -> Replacement:
 def decided_where(node: Node, g: Builder) -> Replacement:
     """A Where with a known condition, or with equal branches, is the branch that it takes."""
     condition, yes, no = operand(node, 0), operand(node, 1), operand(node, 2)
-    require(yes is no or fill(condition) is not None)
+    require(yes is no or fill(condition) is not None, "its condition is not known, and its branches differ")
     taken, other = (yes, no) if fill(condition) else (no, yes)
-    return taken if broadcasts_into(condition, taken) and broadcasts_into(other, taken) else None
+    require(
+        broadcasts_into(condition, taken) and broadcasts_into(other, taken),
+        "the condition or the other branch may broadcast the result to a larger shape",
+    )
+    return taken
 
 
 @rule("Equal", exactness=EXACT)
 def compare_boolean(node: Node, g: Builder) -> Replacement:
     """Cast(b) == 1  ->  b, and Cast(b) == 0  ->  not b, for booleans b."""
-    cast, number = operands_where(node, lambda value: fill(value) in (0, 1))
+    cast, number = operands_where(node, lambda value: fill(value) in (0, 1), "a constant 0 or 1")
     flags = operand(producer(cast, "Cast"))
-    require(dtype(flags) == DataType.BOOL and broadcasts_into(number, flags))
+    require(dtype(flags) == DataType.BOOL, "the Cast does not read booleans")
+    require(broadcasts_into(number, flags), "the number may broadcast the result to a larger shape")
     return flags if fill(number) else g.Not(flags)

@@ -131,7 +131,10 @@ def joined_vectors(vectors: Sequence[Value | None], lengths: Sequence[int], g: B
     """One vector of several. A number is repeated to its length. A missing vector is -0, since -0 + 0 is not -0."""
     kind = dtype(next(vector for vector in vectors if vector is not None))
     parts = [np.array(-0.0).astype(kind.numpy()) if vector is None else constant(vector) for vector in vectors]
-    require(all(part.shape in ((), (1,), (length,)) for part, length in zip(parts, lengths, strict=True)))
+    require(
+        all(part.shape in ((), (1,), (length,)) for part, length in zip(parts, lengths, strict=True)),
+        "a constant is neither a number nor a vector of its part's length",
+    )
     return g.constant(np.concatenate([np.broadcast_to(part, n) for part, n in zip(parts, lengths, strict=True)]))
 
 

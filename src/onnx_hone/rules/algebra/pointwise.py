@@ -29,10 +29,11 @@ def linear_to_conv(transpose: Node, g: Builder) -> Replacement:
     The Transpose moves in front of them, where it must not be larger.
     """
     result = operand(transpose)
-    require(permutation(transpose) == _CHANNELS_FIRST and dtype(result) == DataType.FLOAT)
-    require(all(dims.lower(size) > 0 for size in shape(result)[1:]))  # A Conv refuses an empty image.
+    require(permutation(transpose) == _CHANNELS_FIRST, "it does not move the channels of an image from last to first")
+    require(dtype(result) == DataType.FLOAT, "it does not work on float32")
+    require(all(dims.lower(size) > 0 for size in shape(result)[1:]), "the image may be empty, which a Conv refuses")
     entry, nodes = _layers_before(result)
-    require(nodes[-1].graph is transpose.graph)
+    require(nodes[-1].graph is transpose.graph, "the layers are in another graph")
     moved = {entry: g.like(transpose, entry)}
     for node in reversed(nodes):
         if (linear := attempt(_linear, node)) is not None:
@@ -64,7 +65,7 @@ def _layers_before(result: Value) -> tuple[Value, list[Node]]:
         if is_layer and len(unread) == 1 and dims.at_least(shape(result)[-1], shape(entry)[-1]):
             found = entry, list(nodes)
     if found is None:
-        raise Unproved
+        raise Unproved("no linear layer with a bias, whose input is no wider than the result, leads to it")
     return found
 
 
@@ -81,10 +82,13 @@ def _sources(value: Value) -> list[Value]:
 
 def _linear(add: Node) -> tuple[Value, Value, Value]:
     """The x, weight and bias of MatMul(x, weight) + bias."""
-    require(op(add) == "Add")
+    require(op(add) == "Add", "the node is not an Add")
     product, bias = with_constant(add)
     matmul = sole_producer(product, "MatMul")
     x, weight = operand(matmul, 0), operand(matmul, 1)
-    require(is_constant(weight) and rank(weight) == 2 and is_own(weight) and all(static_shape(weight)))
-    require(rank(x) == len(_CHANNELS_FIRST) and shape(bias) == shape(weight)[1:])
+    require(is_constant(weight) and rank(weight) == 2, "the weight is not a constant matrix")
+    require(is_own(weight), "other nodes read the weight")
+    require(all(static_shape(weight)), "the weight is empty")
+    require(rank(x) == len(_CHANNELS_FIRST), "the input is not an image")
+    require(shape(bias) == shape(weight)[1:], "the bias does not have one element for each channel")
     return x, weight, bias

@@ -22,7 +22,7 @@ def reshape(x: Value, wanted: Shape, g: Builder) -> Value:
         return g.Reshape(x, shape=target)
     supplier, count = _supplier(wanted, g), _count_to_last_free(wanted)
     if supplier is None:
-        raise Unproved
+        raise Unproved("no constant Reshape target, and no graph input's sizes, give the shape at every size")
     leading = g.Shape(supplier, end=count if count < rank(supplier) else None)
     return g.Reshape(x, g.Concat(leading, g.constant(fixed(wanted[count:]), leading), axis=0), allowzero=1)
 

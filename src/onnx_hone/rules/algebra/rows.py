@@ -31,10 +31,14 @@ def flatten_rows(node: Node, g: Builder) -> Replacement:
     """
     seen: set[Node] = g.memo("flatten_rows", set)
     start = node if op(node) == "MatMul" else next(iter(node.outputs[0].consumers()), node)
-    require(op(start) in _ROW_WISE and start not in seen and rank(start.outputs[0]) > 2 and start.graph is node.graph)
+    require(op(start) in _ROW_WISE, "its reader does not treat each row by itself")
+    require(start not in seen, "the operators around it were looked at already")
+    require(rank(start.outputs[0]) > 2, "it works on matrices already")
+    require(start.graph is node.graph, "its reader is in another graph")
     region = _Region(start, g)
     seen.update(region.nodes)
-    return region.flattened() if region.saved_nodes() > 0 else None
+    require(region.saved_nodes() > 0, "matrices would save no node")
+    return region.flattened()
 
 
 class _Region:
@@ -42,7 +46,10 @@ class _Region:
 
     def __init__(self, start: Node, g: Builder) -> None:
         self._g, self._graph, self._leading = g, start.graph, shape(start.outputs[0])[:-1]
-        require(self._belongs(start))
+        require(
+            self._belongs(start),
+            "it does not treat each row of a float tensor by itself, with constant weights and rows of a fixed length",
+        )
         self.nodes = {start: None}
         self._rows: dict[Value, None] = {}
         pending = [start]
@@ -59,7 +66,10 @@ class _Region:
         self._exits = [exit_ for row in self._rows if row.producer() in self.nodes for exit_ in self._exits_of(row)]
 
     def saved_nodes(self) -> int:
-        require(all(can_reshape(self._flat_shape(row), shape(end), self._g) for row, end in self._exits))
+        require(
+            all(can_reshape(self._flat_shape(row), shape(end), self._g) for row, end in self._exits),
+            "no Reshape could give a result its shape back at every size",
+        )
         gemms = sum(op(node) == "MatMul" and _has_bias(node) for node in self.nodes)
         # A Reshape at the border merges with one that is there, and both go if the tensor beyond it is flat already.
         before = (made_by(row, *RESHAPES) if self._is_all_inside(row) else None for row in self._entries)
@@ -91,13 +101,15 @@ class _Region:
 
     def _is_row_wise(self, node: Node) -> bool:
         name, (first, *others) = op(node), inputs(node)
-        require(all(is_float(value) and self._is_row(value) for value in node.outputs))
+        require(
+            all(is_float(value) and self._is_row(value) for value in node.outputs), "its result is not rows of floats"
+        )
         if name in _BINARY:
             return all(self._is_row(value) or rank(value) <= 1 for value in (first, *others))
-        require(self._is_row(first))
+        require(self._is_row(first), "its input has other rows")
         if name == "MatMul":
             return is_constant(others[0]) and rank(others[0]) == 2
-        require(all(rank(value) <= 1 for value in others))
+        require(all(rank(value) <= 1 for value in others), "an operand differs from row to row")
         if name == "ReduceMean":
             return reduced_axes(node) == [len(self._leading)] and attribute(node, "keepdims") == 1
         return name in UNARY or axis_of(node) == len(self._leading)

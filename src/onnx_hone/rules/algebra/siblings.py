@@ -30,9 +30,9 @@ def merge_sibling_products(node: Node, g: Builder) -> Replacement:
     x, kind = operand(node), _kind(node)
     siblings = g.memo(("siblings", x), lambda: _by_kind(x)).pop(kind, [])
     siblings = [sibling for sibling in siblings if _still_reads(sibling, x) and attempt(_kind, sibling) == kind]
-    require(len(siblings) >= _FEWEST and node in siblings)
+    require(len(siblings) >= _FEWEST and node in siblings, "fewer than three products of this kind read its input")
     weights, axis = [operand(sibling, 1) for sibling in siblings], 0 if attribute(node, "transB", 0) else 1
-    require(sum(map(byte_size, weights)) <= _MOST_BYTES)
+    require(sum(map(byte_size, weights)) <= _MOST_BYTES, "the merged weight would be too large to gain speed")
     widths, sizes = [static_shape(weight)[axis] for weight in weights], list(static_shape(weights[0]))
     sizes[axis] = sum(widths)
     wide = g.computed(lambda *parts: np.concatenate(parts, axis), *weights, dtype=dtype(weights[0]), shape=sizes)
@@ -59,10 +59,18 @@ def _still_reads(node: Node, x: Value) -> bool:
 def _kind(node: Node) -> Hashable:
     """What siblings must have in common."""
     weight, vector = operand(node, 1), _vector(node)
-    require(is_constant(weight) and rank(weight) == 2 and is_own(weight) and all(static_shape(weight)))
+    require(is_constant(weight) and rank(weight) == 2, "its weight is not a constant matrix")
+    require(is_own(weight), "other nodes read its weight")
+    require(all(static_shape(weight)), "its weight is empty")
     depth, width = static_shape(weight)[:: -1 if attribute(node, "transB", 0) else 1]
-    require(vector is None or (is_constant(vector) and maybe_shape(vector) in ((), (1,), (width,))))
-    require(depth >= _LEAST_DEPTH or dims.upper(size(node.outputs[0])) <= _FEW_ROWS * width)
+    require(
+        vector is None or (is_constant(vector) and maybe_shape(vector) in ((), (1,), (width,))),
+        "its bias or zero point is not a constant with an element for each column",
+    )
+    require(
+        depth >= _LEAST_DEPTH or dims.upper(size(node.outputs[0])) <= _FEW_ROWS * width,
+        "the product is too shallow to pay for the Split's copy",
+    )
     settings = tuple(attribute(node, name, None) for name in ("alpha", "beta", "transA", "transB"))
     zero_point = maybe_input(node, 2) if op(node) == "MatMulInteger" else None
     return op(node), node.graph, depth, dtype(weight), settings, zero_point

@@ -26,11 +26,17 @@ def conv1d_to_conv2d(conv: Node, g: Builder) -> Replacement:
     """
     weight, groups = operand(conv, 1), attribute(conv, "group")
     require(g.prefers(Form.CONV1D_AS_CONV2D), "the target does not gain from it")
-    require(is_constant(weight) and dtype(weight) == DataType.FLOAT)
-    require(len(shape(weight)) == 3 and dims.upper(shape(conv.outputs[0])[2]) >= _SHORTEST and is_own(weight))
+    require(is_constant(weight) and dtype(weight) == DataType.FLOAT, "its weight is not a float32 constant")
+    require(len(shape(weight)) == 3, "it does not work over one axis")
+    require(dims.upper(shape(conv.outputs[0])[2]) >= _SHORTEST, "its signal is too short to gain")
+    require(is_own(weight), "other nodes read its weight")
     outputs, inputs, width = static_shape(weight)
     is_depthwise = inputs == 1 and outputs == groups
-    require(width > 1 and not (outputs % _BLOCK if is_depthwise else inputs % _BLOCK or outputs % (_BLOCK * groups)))
+    require(width > 1, "its kernel is 1 wide")
+    require(
+        not (outputs % _BLOCK if is_depthwise else inputs % _BLOCK or outputs % (_BLOCK * groups)),
+        "its channels are not in multiples of 16",
+    )
     before, after = attribute(conv, "pads", (0, 0))
     arguments = {name: [1, *attribute(conv, name)] for name in _ONE_FOR_EACH_AXIS if name in conv.attributes}
     pads = [0, before, 0, after] if "pads" in conv.attributes else None

@@ -24,7 +24,7 @@ from onnx_hone.rules.algebra.reshaping import reshape
 def cast_before_split(split: Node, g: Builder) -> Replacement:
     """Equal Casts of all parts of a Split become one in front of it."""
     casts = _readers(split, "Cast")
-    require(len({str(sorted(map(str, cast.attributes.values()))) for cast in casts}) == 1)
+    require(len({str(sorted(map(str, cast.attributes.values()))) for cast in casts}) == 1, "the Casts differ")
     return _results(casts, g.copy(split, g.like(casts[0], operand(split))))
 
 
@@ -33,7 +33,7 @@ def bias_before_split(split: Node, g: Builder) -> Replacement:
     """The biases that are added to the parts of a Split become one in front of it."""
     lengths = _lengths_of_last_axis(split)
     biases = [_bias(part) for part in split.outputs]
-    require(sum(bias is not None for bias in biases) >= max(2, len(biases) / 2))
+    require(sum(bias is not None for bias in biases) >= max(2, len(biases) / 2), "too few parts get a bias")
     parts = g.copy(split, g.Add(operand(split), joined_vectors(biases, lengths, g)))
     olds = [
         old if bias is None else old.consumers()[0].outputs[0] for old, bias in zip(split.outputs, biases, strict=True)
@@ -45,12 +45,16 @@ def bias_before_split(split: Node, g: Builder) -> Replacement:
 def scale_before_split(split: Node, g: Builder) -> Replacement:
     """The scales of the parts of a Split become one in front of it: constants, or constants times one number."""
     lengths, muls = _lengths_of_last_axis(split), _readers(split, "Mul")
-    scales = [operands_where(mul, lambda value: value.producer() is not split)[1] for mul in muls]
+    scales = [
+        operands_where(mul, lambda value: value.producer() is not split, "from outside the Split")[1] for mul in muls
+    ]
     if all(map(is_constant, scales)):
         whole = joined_vectors(scales, lengths, g)
     else:  # As behind a MatMulInteger, where the number is the scale of the dynamically quantized input.
         numbers, vectors = zip(*(with_constant(sole_producer(scale, "Mul")) for scale in scales), strict=True)
-        require(len(set(numbers)) == 1 and rank(numbers[0]) == 0)
+        require(
+            len(set(numbers)) == 1 and rank(numbers[0]) == 0, "the computed scales are not constants times one scalar"
+        )
         whole = g.Mul(numbers[0], joined_vectors(vectors, lengths, g))
     return _results(muls, g.copy(split, g.Mul(operand(split), whole)))
 
@@ -69,8 +73,15 @@ def reshape_before_split(split: Node, g: Builder) -> Replacement:
 def _readers(split: Node, *ops: str) -> list[Node]:
     """The sole reader of each part, which must be one of these operators."""
     readers = [reader for part in split.outputs if (reader := sole_reader(part)) is not None and op(reader) in ops]
-    require(len(set(readers)) == len(split.outputs) > 1 and all(reader.graph is split.graph for reader in readers))
-    require(all(op(r) == "Mul" or operand(r) is part for r, part in zip(readers, split.outputs, strict=True)))
+    require(
+        len(set(readers)) == len(split.outputs) > 1,
+        "its parts are not each read by one node of the kind that the rule moves",
+    )
+    require(all(reader.graph is split.graph for reader in readers), "a reader is in another graph")
+    require(
+        all(op(r) == "Mul" or operand(r) is part for r, part in zip(readers, split.outputs, strict=True)),
+        "a reader takes its part as an argument, and not as its data",
+    )
     return readers
 
 
@@ -79,7 +90,7 @@ def _results(readers: Sequence[Node], parts: Sequence[Value]) -> dict[Value, Val
 
 
 def _lengths_of_last_axis(split: Node) -> tuple[int, ...]:
-    require(axis_of(split) == rank(operand(split)) - 1)
+    require(axis_of(split) == rank(operand(split)) - 1, "it does not cut the last axis")
     return fixed([shape(part)[-1] for part in split.outputs])
 
 

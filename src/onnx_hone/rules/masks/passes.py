@@ -109,9 +109,9 @@ def _shifts_whole_rows(sink: Node, spans: dict[Value, Span]) -> bool:
     """Whether the huge term is added alike all along the axis of a Softmax, and so hides nothing."""
     value = operand(sink)
     with contextlib.suppress(Unproved):
-        require(op(sink) == "Softmax")
+        require(op(sink) == "Softmax", "the node is not a Softmax")
         axis = axis_of(sink) - rank(value) if opset(sink) >= SOFTMAX_HAS_ONE_AXIS else -1
-        require(rank(value) and shape(value)[axis] != 1)
+        require(rank(value) and shape(value)[axis] != 1, "the Softmax has only one element in a row")
         for _ in range(_FURTHEST_SUM):
             if rank(value) < -axis or shape(value)[axis] == 1:
                 return True
@@ -123,17 +123,27 @@ def _step_back(value: Value, axis: int, spans: dict[Value, Span]) -> tuple[Value
     """The one input that brings the hidden entries, and which of its axes this one is, counted from the back."""
     node = producer(value, *_KEEP_ROWS)
     sources = followed_inputs(node)
-    require(all(source in spans for source in sources))
+    require(all(source in spans for source in sources), "an input was not traced")
     carriers = [source for source in sources if spans[source].hidden]
     if op(node) in ("Clip", "Max"):
         carriers = [source for source in carriers if not spans[source].all_hidden]  # The other is the floor.
-    require(len(carriers) == 1 and (op(node) != "Mul" or any(spans[source].fill for source in sources)))
+    require(len(carriers) == 1, "several inputs bring a mask, or none")
+    require(
+        op(node) != "Mul" or any(spans[source].fill for source in sources),
+        "the mask is multiplied by a computed tensor",
+    )
     if op(node) in ("Concat", "Where"):
-        require(spans[carriers[0]].width > 0 and _chooses_whole_rows(node, axis))  # Else it replaces the scores.
+        # Else it replaces the scores.
+        require(
+            spans[carriers[0]].width > 0 and _chooses_whole_rows(node, axis),
+            "the node replaces scores, or chooses within a row",
+        )
     elif op(node) in RESHAPES:
-        require(shape(carriers[0])[axis:] == shape(value)[axis:])
+        require(shape(carriers[0])[axis:] == shape(value)[axis:], "a reshape changes the rows")
     elif op(node) == "Gather":
-        require(rank(carriers[0]) == rank(value) or axis_of(node) < rank(carriers[0]) + axis)
+        require(
+            rank(carriers[0]) == rank(value) or axis_of(node) < rank(carriers[0]) + axis, "a Gather changes the rows"
+        )
     return carriers[0], permutation(node)[axis] - rank(value) if op(node) == "Transpose" else axis
 
 

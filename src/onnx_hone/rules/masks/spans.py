@@ -96,13 +96,13 @@ def _span(value: Value, node: Node | None, sources: list[Span]) -> Span:
     if node is not None and op(node) == DQ and not sources:
         return _stored(node)
     if is_constant(value) or op(node) == "ConstantOfShape":
-        require(dtype(value) != DataType.STRING)
+        require(dtype(value) != DataType.STRING, "the constant holds strings")
         return _of_numbers(stored_numbers(value))
     if node is None or not sources:
         is_input = value.is_graph_input()
         return Span(is_input=is_input, gate=int(is_input and dtype(value) in (DataType.INT32, DataType.INT64)))
     span = _result(node, sources)
-    require(not span.hidden or is_float(value) or op(node) == Q)
+    require(not span.hidden or is_float(value) or op(node) == Q, "a mask is cast to integers")
     return span if abs(span.hidden) >= HUGE or not span.hidden else Span()
 
 
@@ -129,15 +129,20 @@ def _result(node: Node, sources: list[Span]) -> Span:
         case "Mul":
             return _product(*sources)
         case "Div":
-            require(sources[1].fill and not sources[1].hidden and is_float(node.outputs[0]))
+            require(
+                sources[1].fill and not sources[1].hidden and is_float(node.outputs[0]),
+                "the divisor is not an ordinary constant float",
+            )
             return _scaled(first, 1 / sources[1].factor)
         case "Max" | "Clip":
-            require(len(sources) == 2 and maybe_input(node, 2) is None)
+            require(len(sources) == 2 and maybe_input(node, 2) is None, "a mask is clamped from above")
             kept, floor = sorted(sources, key=lambda span: span.all_hidden)
-            require(floor.all_hidden and floor.hidden < 0 and kept.hidden < 0)
+            require(
+                floor.all_hidden and floor.hidden < 0 and kept.hidden < 0, "the lower bound is not a mask's constant"
+            )
             return replace(kept, hidden=max(kept.hidden, floor.hidden))
         case "Min":
-            require(all(span.hidden <= 0 for span in sources))
+            require(all(span.hidden <= 0 for span in sources), "a huge positive number enters a Min")
             return replace(functools.reduce(_either, sources), all_hidden=any(span.all_hidden for span in sources))
     return functools.reduce(_either, sources)
 
@@ -149,10 +154,11 @@ def stored_numbers(value: Value) -> Array:
         return attribute(node, "value").numpy().astype(np.float64) if "value" in node.attributes else np.zeros(1)
     if node is not None and op(node) == DQ:
         grid = Quantization.of(node)
-        require(grid.is_per_tensor)
+        require(grid.is_per_tensor, "the constant has several scales")
         with np.errstate(invalid="ignore"):
             return (stored_numbers(operand(node)) - float(grid.zero_point.item())) * float(grid.scale.item())
-    require(is_constant(value) and byte_size(value) <= _LARGEST_MASK_BYTES)
+    require(is_constant(value), "the tensor is not a constant")
+    require(byte_size(value) <= _LARGEST_MASK_BYTES, "the constant is too large to read as a mask")
     return constant(value).astype(np.float64)
 
 
@@ -169,7 +175,7 @@ def _stored(dq: Node) -> Span:
 
 
 def _of_numbers(numbers: Array) -> Span:
-    require(numbers.size and not np.isnan(numbers).any())
+    require(numbers.size and not np.isnan(numbers).any(), "the constant is empty, or holds a NaN")
     is_huge = np.abs(numbers) >= HUGE
     huge, rest = numbers[is_huge], numbers[~is_huge]
     visible = Range.of_array(rest) | _ZERO
@@ -204,7 +210,7 @@ def _quantized(span: Span, grid: Quantization) -> Span:
 
 def _nearest(a: float, b: float) -> float:
     """The least extreme of two hidden levels, which must be on one side."""
-    require(not (a < 0 < b or b < 0 < a))
+    require(not (a < 0 < b or b < 0 < a), "huge numbers of both signs meet")
     return min(a, b, key=abs) if a and b else a or b
 
 
@@ -243,6 +249,6 @@ def _scaled(span: Span, factor: float) -> Span:
 
 def _product(a: Span, b: Span) -> Span:
     span, by = (a, b) if b.factor else (b, a)
-    require(by.factor)
+    require(by.factor, "neither factor is a constant, or holds only 0 and 1")
     scaled = _scaled(span, by.factor)
     return scaled if by.fill else replace(scaled, all_hidden=False, fill=None)

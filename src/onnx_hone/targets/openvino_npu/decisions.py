@@ -47,8 +47,11 @@ class QdqPair:
         dq = producer(value, DQ)
         q = producer(dq.inputs[0], Q)
         quantization = Quantization.of(dq)
-        require(replace(Quantization.of(q), extras=quantization.extras) == quantization)
-        require(dtype(q.inputs[0]) == dtype(value))
+        require(
+            replace(Quantization.of(q), extras=quantization.extras) == quantization,
+            "the Q and the DQ differ in scale or zero point",
+        )
+        require(dtype(q.inputs[0]) == dtype(value), "the pair changes the float type")
         return QdqPair(q, dq, quantization)
 
     @property

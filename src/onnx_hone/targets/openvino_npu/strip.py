@@ -45,7 +45,7 @@ def separate_dq_reader(node: Node, g: Builder) -> Replacement:
             if use_count(value) > node.inputs.count(value) and _needs_own_dq(pair, node, g):
                 own = g.like(pair.dq)
                 return g.like(node, *(own if other is value else other for other in node.inputs))
-    return None
+    raise Unproved("it shares no DQ with a reader for which the pair is decided otherwise")
 
 
 def _needs_own_dq(pair: QdqPair, reader: Node, g: Builder) -> bool:
@@ -59,10 +59,13 @@ def _needs_own_dq(pair: QdqPair, reader: Node, g: Builder) -> bool:
 
 @rule(DQ, exactness=LOSSY, keeps_units=False)
 def strip_pair(dq: Node, g: Builder) -> Replacement:
-    """A Q and DQ go unless they are 8-bit ones around a Conv, MatMul or Add. Their clamp stays where it can bite."""
+    """A Q and DQ go unless they are 8-bit ones around a Conv, MatMul or Add. Their clamp stays where it matters."""
     pair = QdqPair.making(dq.outputs[0])
     decisions = {reader: pair.decide(reader, g.options.quantized_io) for reader in pair.readers}
-    require(not any(decision.kept for decision in decisions.values()))
+    require(
+        not any(decision.kept for decision in decisions.values()),
+        "the pair stays for one of its readers, as the report's Q/DQ pairs tell",
+    )
     result = _clamped(pair.source, pair.quantization, g)
     for reader in decisions:
         if reader is not None and op(reader) == Q and converts(dq, reader):

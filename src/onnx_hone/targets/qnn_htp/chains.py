@@ -120,7 +120,7 @@ class Chain:
                 elif not QUANTIZED.is_constant(source) and value not in chain.inner:
                     node = source.producer()
                     if node is None:
-                        raise Unproved
+                        raise Unproved("the operators read a second graph input")
                     chain.inner.append(value)
                     pending.append(node)
         return chain
@@ -133,6 +133,6 @@ class Chain:
     def x(self) -> Value:
         """The copy with the finest scale. One that may have passed a Relu is no copy of one that has not."""
         if len(set(map(may_hide_relu, self.copies_of_x))) > 1:
-            raise Unproved
-        require(self.copies_of_x)  # A chain of integers has none.
+            raise Unproved("only some copies of the input may have passed a Relu that the quantizer dropped")
+        require(self.copies_of_x, "the operators work on integers")
         return min(self.copies_of_x, key=lambda value: ((grid := input_grid(value)) and grid.scale.item()) or 0)

@@ -38,7 +38,8 @@ def fuse_quantized_gelu(anchor: Node, g: Builder) -> Replacement:
     """The quantized operators that spell out a Gelu, with erf or with tanh, become one quantized Gelu."""
     last, found = QUANTIZED.first_match(anchor, gelu)
     chain = Chain.between(found.x, last)
-    require(chain.is_quantized and _clamps_are_idle(chain, last))
+    require(chain.is_quantized, "the operators are not quantized")
+    require(_clamps_are_idle(chain, last), "a Q among them clamps, so they do not compute a Gelu")
     return {last.outputs[0]: _gelu(chain.x, found.approximate, g)}
 
 
@@ -60,7 +61,7 @@ def plain_gelu(node: Node, g: Builder) -> Replacement:
 def erf_to_tanh(node: Node, g: Builder) -> Replacement:
     """An Erf outside of a Gelu becomes tanh(1.128 x + 0.101 x^3), which is within 0.0004 of it."""
     x, slope = operand(node), 2 / math.sqrt(math.pi)
-    require(is_float(x))
+    require(is_float(x), "it does not work on floats")
     factor = g.Add(g.Mul(g.Mul(x, x), g.constant(2 * 0.044715 * slope, x)), g.constant(slope, x))
     return g.Tanh(g.Mul(x, factor))
 

@@ -31,7 +31,9 @@ _WIDEST_ISLAND = 8
 def quantize_island(node: Node, g: Builder) -> Replacement:
     """On a chip without float16, a float result between quantized nodes gets the range that its inputs allow."""
     result = node.outputs[0]
-    require(not chip_of(g.options).has_float16 and is_float(result) and not output_grid(result))
+    require(not chip_of(g.options).has_float16, "the chip has float16")
+    require(is_float(result), "its result is not a float")
+    require(not output_grid(result), "its result is quantized already")
     is_first = all(input_grid(value) or attempt(real_constant, value) is not None for value in data_inputs(node))
     require(is_first, "an input is neither quantized nor a constant")
     reach, last = Ranges().of(result), _next_grid(result)
@@ -51,15 +53,21 @@ def _next_grid(value: Value) -> Quantization:
     """The parameters of the Q at which the island ends. They must be fine enough for what lies on the way."""
     is_delicate = False
     for _ in range(_WIDEST_ISLAND):
-        require(0 < use_count(value) - value.is_graph_output() <= _WIDEST_ISLAND)
+        require(
+            0 < use_count(value) - value.is_graph_output() <= _WIDEST_ISLAND,
+            "a float tensor on the way has no reader, or too many",
+        )
         readers = value.consumers()
-        require(all(op(reader) != Q for reader in readers) and is_float_operator(readers[0]))
+        require(all(op(reader) != Q for reader in readers), "a Q reads a tensor on the way beside other nodes")
+        require(is_float_operator(readers[0]), "the next node is not a float operator")
         is_delicate |= any(_magnifies_small_values(reader, value) for reader in readers)
         value = readers[0].outputs[0]
         if (grid := output_grid(value)) is not None:
-            require(grid.code_type.bitwidth > 8 or not is_delicate)
+            require(
+                grid.code_type.bitwidth > 8 or not is_delicate, "8 bits are too few in front of a Log or a division"
+            )
             return grid
-    raise Unproved
+    raise Unproved("no Q follows within a few nodes")
 
 
 def _magnifies_small_values(reader: Node, value: Value) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 from onnx_ir import DataType, Node, Value
 
 from onnx_hone.analysis.match import broadcasts_into, made_by
-from onnx_hone.errors import require
+from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.facts import INDEX_TYPES, constant, dtype, fixed, is_float, static_shape
 from onnx_hone.graph.kinds import MOVEMENT, RESHAPES
 from onnx_hone.graph.nodes import attribute, maybe_input, number, op, operand, padding, reduced_axes
@@ -33,16 +33,20 @@ _LARGEST_EXACT_FLOAT16 = 2048
 @rule(*LOWERED, exactness=EXACT, keeps_units=False)
 def lower_rank_to_four(node: Node, g: Builder) -> Replacement:
     """An operator that the HTP has only for 4 axes runs on that many or fewer, between Reshapes."""
-    require(safe_rank(node) == 4)
+    require(safe_rank(node) == 4, "the HTP takes it with more than 4 axes")
     return lowered(node, g, 4)
 
 
 @rule(*_BOOLEAN_DATA, exactness=EXACT)
 def booleans_to_int32(node: Node, g: Builder) -> Replacement:
     """An Equal, GatherND, Pad, ReduceMax, ReduceMin or ScatterElements of booleans is done in int32, between Casts."""
-    require(dtype(operand(node)) == DataType.BOOL and all(static_shape(operand(node))))
-    require(attribute(node, "reduction", "none") == "none")
-    require(op(node) != "Pad" or padding(node)[-1:] == [(0, 0)])  # The HTP pads cast booleans wrongly along that axis.
+    require(dtype(operand(node)) == DataType.BOOL, "it does not work on booleans")
+    require(all(static_shape(operand(node))), "its input is empty")
+    require(attribute(node, "reduction", "none") == "none", "it has a reduction")
+    require(
+        op(node) != "Pad" or padding(node)[-1:] == [(0, 0)],
+        "it pads the last axis, where the HTP gets cast booleans wrong",
+    )
     data = _BOOLEAN_DATA[op(node)]
     operands = [g.Cast(x, to=DataType.INT32) if x and index in data else x for index, x in enumerate(node.inputs)]
     result = g.like(node, *operands)
@@ -53,8 +57,8 @@ def booleans_to_int32(node: Node, g: Builder) -> Replacement:
 def int64_output_by_int32(cast: Node, g: Builder) -> Replacement:
     """A graph output that is cast to int64 from booleans or narrow integers passes through int32."""
     x, result = operand(cast), cast.outputs[0]
-    require(result.is_graph_output() and dtype(result) == DataType.INT64)
-    require(dtype(x) in (DataType.BOOL, DataType.UINT8, DataType.UINT16))
+    require(result.is_graph_output() and dtype(result) == DataType.INT64, "its result is not an int64 graph output")
+    require(dtype(x) in (DataType.BOOL, DataType.UINT8, DataType.UINT16), "its input is not bool, uint8 or uint16")
     return g.like(cast, g.Cast(x, to=DataType.INT32))
 
 
@@ -66,7 +70,7 @@ def picked_booleans_to_where(cast: Node, g: Builder) -> Replacement:
     """
     x, grid = operand(cast), output_grid(cast.outputs[0])
     if grid is None or dtype(x) != DataType.BOOL or not made_by(x, *_PICKING):
-        return None
+        raise Unproved("it does not lead from gathered or sliced booleans to a Q")
     return g.Where(x, *(stored_on(g, np.array(number), grid) for number in (1.0, 0.0)))
 
 
@@ -75,8 +79,9 @@ def cube_to_products(power: Node, g: Builder) -> Replacement:
     """A quantized cube becomes two Muls, since the HTP's 16-bit Pow gets it wrong."""
     x, grid = operand(power), input_grid(operand(power))
     if grid is None or grid.code_type.bitwidth != 16 or not output_grid(power.outputs[0]):
-        return None
-    require(QUANTIZED.equals(operand(power, 1), 3) and broadcasts_into(operand(power, 1), x))
+        raise Unproved("it is not between a 16-bit DQ and a Q")
+    require(QUANTIZED.equals(operand(power, 1), 3), "its exponent is not 3")
+    require(broadcasts_into(operand(power, 1), x), "its exponent may broadcast the result to a larger shape")
     squares = grid_over(g, 0, max(map(abs, bounds(grid))) ** 2, grid)
     return g.Mul(round_trip(g, g.Mul(x, x), squares), x)
 
@@ -85,7 +90,7 @@ def cube_to_products(power: Node, g: Builder) -> Replacement:
 def spell_out_integer_sign(node: Node, g: Builder) -> Replacement:
     """Neg, Relu and Sign of integers become Sub, Max and Min."""
     x = operand(node)
-    require(dtype(x) in INDEX_TYPES)
+    require(dtype(x) in INDEX_TYPES, "it does not work on int32 or int64")
     if op(node) == "Sign":
         return g.Min(g.Max(x, g.constant(-1, x)), g.constant(1, x))
     return g.Sub(g.constant(0, x), x) if op(node) == "Neg" else g.Max(x, g.constant(0, x))
@@ -95,11 +100,12 @@ def spell_out_integer_sign(node: Node, g: Builder) -> Replacement:
 def pad_to_concat(pad: Node, g: Builder) -> Replacement:
     """A Pad of integers becomes a Concat with constants for each axis."""
     x = operand(pad)
-    require(dtype(x) in INDEX_TYPES and attribute(pad, "mode") == "constant")
+    require(dtype(x) in INDEX_TYPES, "it does not work on int32 or int64")
+    require(attribute(pad, "mode") == "constant", "it is not in constant mode")
     filler, amounts = number(pad, "constant_value", 0), [fixed(pair) for pair in padding(pad)]
-    require(np.min(amounts, initial=0) >= 0)
+    require(np.min(amounts, initial=0) >= 0, "it crops")
     added = np.prod(static_shape(pad.outputs[0])) - np.prod(static_shape(x))
-    require(g.can_afford(int(added * dtype(x).itemsize)))
+    require(g.can_afford(int(added * dtype(x).itemsize)), "the constants would make the file too large")
     for axis, (before, after) in enumerate(amounts):
         if before or after:
             x = g.Concat(*_border(x, axis, before, filler, g), x, *_border(x, axis, after, filler, g), axis=axis)
@@ -115,7 +121,7 @@ def _border(x: Value, axis: int, length: int, filler: int, g: Builder) -> list[V
 @rule("Pad", exactness=EXACT)
 def pad_every_axis(pad: Node, g: Builder) -> Replacement:
     """A Pad that names its axes lists the amounts for all of them instead."""
-    require(maybe_input(pad, 3))
+    require(maybe_input(pad, 3), "it names no axes")
     amounts = padding(pad)
     return g.like(pad, pads=fixed([pair[side] for side in (0, 1) for pair in amounts]), axes=None)
 
@@ -124,7 +130,9 @@ def pad_every_axis(pad: Node, g: Builder) -> Replacement:
 def float_exponent(power: Node, g: Builder) -> Replacement:
     """The constant integer exponent of a float becomes a float."""
     base, exponent = operand(power, 0), constant(operand(power, 1))
-    require(is_float(base) and exponent.dtype.kind in "iu" and (np.abs(exponent) <= _LARGEST_EXACT_FLOAT16).all())
+    require(is_float(base), "its base is not a float")
+    require(exponent.dtype.kind in "iu", "its exponent is not an integer")
+    require((np.abs(exponent) <= _LARGEST_EXACT_FLOAT16).all(), "its exponent is too large for float16 to hold exactly")
     return g.like(power, base, g.constant(exponent, base))
 
 
@@ -132,7 +140,7 @@ def float_exponent(power: Node, g: Builder) -> Replacement:
 def spell_out_reduction(node: Node, g: Builder) -> Replacement:
     """ReduceL1, ReduceLogSum and ReduceSumSquare become a ReduceSum and an elementwise operator."""
     x, axes = operand(node), reduced_axes(node)
-    require(axes)
+    require(axes, "it reduces no axis")
     terms = g.Abs(x) if op(node) == "ReduceL1" else g.Mul(x, x) if op(node) == "ReduceSumSquare" else x
     total = g.ReduceSum(terms, axes=axes, keepdims=attribute(node, "keepdims"))
     return g.Log(total) if op(node) == "ReduceLogSum" else total
@@ -145,14 +153,14 @@ def spell_out_activation(node: Node, g: Builder) -> Replacement:
     if op(node) == "Softsign":
         return g.Div(x, g.Add(g.Abs(x), g.constant(1, x)))
     alpha = attribute(node, "alpha")
-    require(alpha > 0)
+    require(alpha > 0, "its alpha is not positive")
     return g.Elu(x) if alpha == 1 else g.Mul(g.Elu(g.Div(x, g.constant(alpha, x))), g.constant(alpha, x))
 
 
 @rule("CumSum", exactness=EXACT, keeps_units=False)
 def forward_cumsum(node: Node, g: Builder) -> Replacement:
     """A CumSum that runs backwards runs forwards, between Slices that turn the axis round."""
-    require(attribute(node, "reverse"))
+    require(attribute(node, "reverse"), "it runs forwards already")
     x, axis = operand(node), number(node, "axis")
     backwards = {"starts": [-1], "ends": [DataType.INT32.min], "axes": [axis], "steps": [-1]}
     sums = g.like(node, on_grid(g, g.Slice(x, **backwards), input_grid(x)), reverse=None)
@@ -163,5 +171,6 @@ def forward_cumsum(node: Node, g: Builder) -> Replacement:
 def inclusive_cumsum(node: Node, g: Builder) -> Replacement:
     """An exclusive CumSum of integers becomes the inclusive one, less its input."""
     x = operand(node)
-    require(attribute(node, "exclusive") and dtype(x) in INDEX_TYPES)
+    require(attribute(node, "exclusive"), "it is inclusive already")
+    require(dtype(x) in INDEX_TYPES, "it does not work on int32 or int64")
     return g.Sub(g.like(node, exclusive=None), x)

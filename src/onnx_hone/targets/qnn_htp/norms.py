@@ -49,7 +49,9 @@ def fuse_quantized_layer_norm(anchor: Node, g: Builder) -> Replacement:
 
 @rule("Sqrt", "Pow", exactness=LOSSY, keeps_units=False)
 def fuse_quantized_rms_norm(anchor: Node, g: Builder) -> Replacement:
-    """The same for RMSNormalization. Below opset 23 it is an LpNormalization and a Mul, if epsilon is negligible."""
+    """The quantized operators that spell out an RMS normalization become one quantized RMSNormalization. Below opset 23
+    they become an LpNormalization and a Mul, if epsilon is negligible.
+    """
     last, found, chain, grid = _find(anchor, "rms")
     scale = _along_last_axis(found.scale, found.x)
     if g.opset >= _FIRST_OPSET_WITH_RMS_NORM or not _is_epsilon_negligible(found, chain):
@@ -68,7 +70,11 @@ def fuse_quantized_l2_norm(anchor: Node, g: Builder) -> Replacement:
     x = Chain.between(found.x, last).x
     grid = input_grid(x)
     # A length is 0 or at least one step, so a lower bound below that only serves to keep 0 / 0 away.
-    require(len(found.axes) == 1 and grid is not None and found.epsilon <= grid.scale.item())
+    require(len(found.axes) == 1, "the length is taken over several axes")
+    require(
+        grid is not None and found.epsilon <= grid.scale.item(),
+        "its input is not quantized, or the length's lower bound is above one step",
+    )
     return {last.outputs[0]: g.LpNormalization(x, axis=found.axes[0], p=2)}
 
 
@@ -76,10 +82,13 @@ def fuse_quantized_l2_norm(anchor: Node, g: Builder) -> Replacement:
 def flatten_norm(node: Node, g: Builder) -> Replacement:
     """A normalization over several axes, or of more than 4, runs on a matrix, between Reshapes."""
     sizes, axis = static_shape(operand(node)), axis_of(node)
-    require(axis < len(sizes) - 1 or len(sizes) > HIGHEST_RANK)
+    require(axis < len(sizes) - 1 or len(sizes) > HIGHEST_RANK, "it works along the last of at most 4 axes already")
     rows, columns = math.prod(sizes[:axis]), math.prod(sizes[axis:])
     x, *weights = inputs(node)
-    require(all(static_shape(weight) == sizes[axis:] for weight in weights))
+    require(
+        all(static_shape(weight) == sizes[axis:] for weight in weights),
+        "its scale or bias does not have the shape of the normalized axes",
+    )
     flat = [reshaped_input(g, weight, [columns]) for weight in weights]
     return reshaped_output(g, g.like(node, reshaped_input(g, x, [rows, columns]), *flat, axis=-1), node.outputs[0])
 
@@ -102,9 +111,13 @@ def stored_bias(numbers: Array, x: Quantization, scale: Value, g: Builder, of_no
 
 def _find(anchor: Node, form: str) -> tuple[Node, Norm, Chain, Quantization]:
     """The normalization around the anchor, with as much of its scale and bias as the operator can take."""
-    require(op(anchor) == "Sqrt" or not QUANTIZED.equals(QUANTIZED.operand(anchor, 1), 2))
+    require(
+        op(anchor) == "Sqrt" or not QUANTIZED.equals(QUANTIZED.operand(anchor, 1), 2),
+        "it is a square, and the rule starts from the root",
+    )
     last, found = QUANTIZED.first_match(anchor, norm)
-    require(found.form == form and found.axes == (rank(found.x) - 1,))
+    require(found.form == form, "it is another kind of normalization")
+    require(found.axes == (rank(found.x) - 1,), "it does not work along the last axis alone")
     chain = _checked_chain(last, found)
     while found.bias is None and (reader := QUANTIZED.reader(last.outputs[0])) is not None:
         longer = attempt(norm, reader, QUANTIZED)
@@ -116,7 +129,7 @@ def _find(anchor: Node, form: str) -> tuple[Node, Norm, Chain, Quantization]:
         last, found, chain = reader, longer, longer_chain
     grid = input_grid(chain.x)
     if grid is None or not chain.is_quantized:
-        raise Unproved
+        raise Unproved("the operators are not quantized")
     return last, found, chain, grid
 
 
@@ -125,7 +138,10 @@ def _checked_chain(last: Node, found: Norm) -> Chain:
         _along_last_axis(weight, found.x)
     chain = Chain.between(found.x, last)
     is_positive = found.form == "rms" and may_hide_relu(chain.x)
-    require(is_positive or not any(map(may_hide_relu, _signed_values(found, chain))))
+    require(
+        is_positive or not any(map(may_hide_relu, _signed_values(found, chain))),
+        "a Q among the operators may stand for a Relu that the quantizer dropped",
+    )
     return chain
 
 
@@ -142,7 +158,12 @@ def _signed_values(found: Norm, chain: Chain) -> list[Value]:
 def _along_last_axis(weight: Value | None, x: Value) -> Array:
     length = static_shape(x)[-1]
     numbers = np.ones(1, np.float32) if weight is None else numbers_of(weight)
-    require(length > 1 and numbers.ndim <= rank(x) and set(numbers.shape[:-1]) <= {1} and np.isfinite(numbers).all())
+    require(length > 1, "the last axis has size 1")
+    require(
+        numbers.ndim <= rank(x) and set(numbers.shape[:-1]) <= {1},
+        "the scale or bias varies along another axis than the last",
+    )
+    require(np.isfinite(numbers).all(), "the scale or bias is not finite")
     return np.broadcast_to(numbers.ravel(), length)
 
 

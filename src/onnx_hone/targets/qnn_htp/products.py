@@ -19,7 +19,8 @@ from onnx_hone.targets.qnn_htp.refusals import argument_fault, has_refused_order
 def spell_out_gemm(gemm: Node, g: Builder) -> Replacement:
     """The alpha and beta of a Gemm become Muls."""
     alpha, beta, bias = attribute(gemm, "alpha"), attribute(gemm, "beta"), maybe_input(gemm, 2)
-    require((alpha, beta) != (1, 1) and is_float(operand(gemm)))
+    require((alpha, beta) != (1, 1), "its alpha and beta are 1")
+    require(is_float(operand(gemm)), "it does not work on floats")
     if bias is None and alpha == 1:
         return g.like(gemm, beta=None)
     a, b = (
@@ -37,28 +38,36 @@ def _times(x: Value, factor: float, g: Builder) -> Value:
 @rule("MatMul", exactness=ROUNDING, keeps_units=False)
 def constant_factor_last(matmul: Node, g: Builder) -> Replacement:
     """A 16-bit constant times an asymmetric 16-bit tensor is computed the other way round, between Transposes."""
-    require(has_refused_order(matmul))
+    require(has_refused_order(matmul), "the HTP takes its operands in this order")
     b, a = (on_grid(g, _turned(x, g), input_grid(x)) for x in inputs(matmul))
     return _turned(on_grid(g, g.like(matmul, a, b), output_grid(matmul.outputs[0])), g)
 
 
 def _turned(x: Value, g: Builder) -> Value:
     count = rank(x)
-    require(count >= 2)
+    require(count >= 2, "an operand is a vector")
     return g.Transpose(x, perm=[*range(count - 2), count - 1, count - 2])
 
 
 @rule("Einsum", exactness=ROUNDING, keeps_units=False)
 def spell_out_einsum(einsum: Node, g: Builder) -> Replacement:
     """An Einsum of two tensors becomes a MatMul on 3 axes, between Transposes and Reshapes."""
-    require(len(inputs(einsum)) == 2 and argument_fault(einsum))
+    require(len(inputs(einsum)) == 2, "it does not have two inputs")
+    require(argument_fault(einsum), "the HTP takes this equation")
     terms, arrow, result = attribute(einsum, "equation").replace(" ", "").partition("->")
     left, right = terms.split(",")
-    require(arrow and all(len(set(term)) == len(term) and "." not in term for term in (left, right, result)))
-    require(set(left) ^ set(right) <= set(result))
+    require(arrow, "its equation has no arrow")
+    require(
+        all(len(set(term)) == len(term) and "." not in term for term in (left, right, result)),
+        "its equation has an ellipsis, or repeats an axis",
+    )
+    require(set(left) ^ set(right) <= set(result), "it sums an axis that only one input has")
     sizes: dict[str, int] = {}
     for term, x in zip((left, right), inputs(einsum), strict=True):
-        require(all(sizes.setdefault(axis, size) == size for axis, size in zip(term, static_shape(x), strict=True)))
+        require(
+            all(sizes.setdefault(axis, size) == size for axis, size in zip(term, static_shape(x), strict=True)),
+            "it broadcasts an axis",
+        )
     batch = [axis for axis in result if axis in left and axis in right]
     rows, columns = ([axis for axis in result if axis not in other] for other in (right, left))
     inner = [axis for axis in left if axis not in result]

@@ -36,8 +36,11 @@ def quantize_operands(node: Node, g: Builder) -> Replacement:
     data = data_inputs(node)
     loose = {value for value in data if _is_float_constant(value) or _has_many_scales(value)}
     if result is None or not loose or not all(value in loose or input_grid(value) for value in data):
-        return None
-    require(op(node) in ("Gather", "GatherElements", "Where") or len(loose) < len(set(data)))
+        raise Unproved("a float or per-channel constant is not all that keeps it from being a node unit")
+    require(
+        op(node) in ("Gather", "GatherElements", "Where") or len(loose) < len(set(data)),
+        "all of its operands are constants",
+    )
     new = {value: _operand(node, value, result, g) for value in dict.fromkeys(data) if value in loose}
     return g.like(node, *(new.get(value, value) for value in inputs(node)))
 
@@ -53,9 +56,12 @@ def _has_many_scales(value: Value) -> bool:
 
 def _operand(node: Node, value: Value, result: Quantization, g: Builder) -> Value:
     source = value if is_constant(value) else quantized_constant(value)[0]
-    require(g.can_afford(math.prod(static_shape(value)) * result.code_type.bitwidth // 8, source))
+    require(
+        g.can_afford(math.prod(static_shape(value)) * result.code_type.bitwidth // 8, source),
+        "a quantized copy of the constant would make the file too large",
+    )
     numbers = real_constant(value)
-    require(numbers.size and not np.isnan(numbers).any())
+    require(numbers.size and not np.isnan(numbers).any(), "the constant is empty, or holds a NaN")
     if op(node) in _CHOOSING or keeps_parameters(node):  # The Q behind it rounds them in just this way.
         return stored_on(g, numbers, result)
     low, high = float(numbers.min()), float(numbers.max())
@@ -65,7 +71,11 @@ def _operand(node: Node, value: Value, result: Quantization, g: Builder) -> Valu
     grid = grid_over(g, low, high, result)
     others = [input_grid(other) for other in inputs(node) if other is not value]
     gain = max(max(map(abs, bounds(other))) for other in others if other) if op(node) in ("Mul", "PRelu") else 1
-    require(op(node) not in ("Div", "Pow") and gain * grid.scale.item() / 2 <= _MOST_STEPS * result.scale.item())
+    require(op(node) not in ("Div", "Pow"), "rounding a divisor or an exponent could move the result far")
+    require(
+        gain * grid.scale.item() / 2 <= _MOST_STEPS * result.scale.item(),
+        "rounding the constant would move the result by several steps",
+    )
     return stored_on(g, numbers, grid)
 
 
@@ -74,8 +84,12 @@ def unsigned_codes(node: Node, g: Builder) -> Replacement:
     """An operator that the HTP has only for unsigned codes gets those, with the zero points moved."""
     data = data_inputs(node)[: 1 if op(node) in NORMS else None]
     grids = [Quantization.of(dequantizer(value)) for value in data]
-    require(grids and grids[0].code_type in _UNSIGNED and op(node) in NO_UNIT_FOR[grids[0].code_type])
-    require(not missing_qdq(node) and not keeps_parameters(node))
+    require(
+        grids and grids[0].code_type in _UNSIGNED and op(node) in NO_UNIT_FOR[grids[0].code_type],
+        "the HTP takes its codes as they are",
+    )
+    require(not missing_qdq(node), "it lacks a DQ or a Q")
+    require(not keeps_parameters(node), "it only moves codes")
     new = {value: round_trip(g, value, _unsigned(input_grid(value), g)) for value in dict.fromkeys(data)}
     result = g.like(node, *(value and new.get(value, value) for value in node.inputs))
     return round_trip(g, result, _unsigned(output_grid(node.outputs[0]), g)) if is_float(result) else result
@@ -83,7 +97,7 @@ def unsigned_codes(node: Node, g: Builder) -> Replacement:
 
 def _unsigned(grid: Quantization | None, g: Builder) -> Quantization:
     if grid is None or grid.code_type not in _UNSIGNED:
-        raise Unproved
+        raise Unproved("a DQ or Q around it does not have signed codes with one scale")
     code_type = _UNSIGNED[grid.code_type]
     zero_point = g.constant(np.full(grid.scale.shape, int(grid.zero_point.item()) - grid.code_type.min), code_type)
     return replace(grid, code_type=code_type, zero_point_value=zero_point)
@@ -94,11 +108,11 @@ def quantize_norm_weights(node: Node, g: Builder) -> Replacement:
     """The scale and bias of a normalization between a DQ and a Q get the types with which it is a unit."""
     x, scale, bias = input_grid(operand(node)), operand(node, 1), maybe_input(node, 2)
     if x is None or not output_grid(node.outputs[0]) or not size(scale):
-        return None
+        raise Unproved("it is not between a DQ and a Q with one scale each, or it is empty")
     grid = input_grid(scale)
     is_scale_fit = grid is not None and not weight_fault(node, 1, grid, x, chip_of(g.options))
     is_bias_fit = bias is None or ((dq := dequantizer(bias)) is not None and dtype(operand(dq)) == DataType.INT32)
-    require(not (is_scale_fit and is_bias_fit))
+    require(not (is_scale_fit and is_bias_fit), "its scale and bias have the right types already")
     scale = scale if is_scale_fit else stored_scale(real_constant(scale), x, g)
     return g.copy(node, operand(node), scale, bias and stored_bias(real_constant(bias), x, scale, g))
 
@@ -108,9 +122,9 @@ def requantize_wide_weights(node: Node, g: Builder) -> Replacement:
     """A 16-bit weight that the chip refuses is made symmetric, or is handed to `quantize_weights` to get 8 bits."""
     x, (_, weight), result = input_grid(operand(node)), quantized_constant(node.inputs[1]), output_grid(node.outputs[0])
     if x is None or result is None or x.code_type != result.code_type or weight.code_type.bitwidth != 16:
-        return None
+        raise Unproved("it has no 16-bit weight, or is not between a DQ and a Q of one type")
     chip, bias = chip_of(g.options), maybe_input(node, 2)
-    require(weight_fault(node, 1, weight, x, chip))
+    require(weight_fault(node, 1, weight, x, chip), "the chip takes its weight as it is")
     if chip.has_16_bit_weights and x.code_type.bitwidth == 16:
         scale = stored_scale(real_constant(node.inputs[1]), x, g)
         return g.like(node, operand(node), scale, bias and stored_bias(real_constant(bias), x, scale, g, of_norm=False))
@@ -120,14 +134,17 @@ def requantize_wide_weights(node: Node, g: Builder) -> Replacement:
 @rule(*PRODUCTS, *NORMS, "BatchNormalization", exactness=LOSSY, keeps_units=False)
 def dequantize_float_weights(node: Node, g: Builder) -> Replacement:
     """An operator that runs in float gets floats for its int32 bias, and for small weights with several scales."""
-    require(not dequantizer(node.inputs[0]) or not output_grid(node.outputs[0]))
-    require(missing_qdq(node))
+    require(not dequantizer(node.inputs[0]) or not output_grid(node.outputs[0]), "it is between a DQ and a Q")
+    require(missing_qdq(node), "it lacks no DQ or Q")
     new = {}
     for value in inputs(node):
         codes, grid = attempt(quantized_constant, value) or (None, None)
         if grid is not None and (grid.code_type == DataType.INT32 or not grid.is_per_tensor):
             new[value] = _in_float(value, g) if g.can_afford(byte_size(value), codes) else value
-    require(any(old is not value for old, value in new.items()))
+    require(
+        any(old is not value for old, value in new.items()),
+        "it has no int32 bias and no small weight with several scales",
+    )
     return g.copy(node, *(value and new.get(value, value) for value in node.inputs))
 
 

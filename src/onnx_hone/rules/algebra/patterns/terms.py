@@ -11,7 +11,7 @@ from onnx_hone.analysis.match import broadcasts_into
 from onnx_hone.errors import require
 from onnx_hone.graph.facts import is_float
 from onnx_hone.graph.nodes import op
-from onnx_hone.rules.algebra.patterns.view import View
+from onnx_hone.rules.algebra.patterns.view import OTHER_FORM, View
 
 _DEEPEST = 5
 _MOST_TERMS = 4
@@ -49,22 +49,22 @@ class Term:
 
 def terms_of(node: Node, view: View) -> list[Term]:
     """The node's result, with the fewest factors first. Only values that nothing else reads are looked into."""
-    require(op(node) in _ARITHMETIC and is_float(node.outputs[0]))
+    require(op(node) in _ARITHMETIC and is_float(node.outputs[0]), OTHER_FORM)
     return sorted(_expand(node, view, _DEEPEST), key=lambda term: len(term.factors))
 
 
 def terms_in(source: Value, view: View) -> list[Term]:
-    """The same for a value, which is its own only factor if it is shared or no arithmetic makes it."""
+    """A value as a sum of terms. It is its own only factor if it is shared or no arithmetic makes it."""
     return sorted(_terms(source, view, _DEEPEST), key=lambda term: len(term.factors))
 
 
 def only(terms: list[Term]) -> Term:
-    require(len(terms) == 1)
+    require(len(terms) == 1, OTHER_FORM)
     return terms[0]
 
 
 def two(terms: list[Term]) -> tuple[Term, Term]:
-    require(len(terms) == 2)
+    require(len(terms) == 2, OTHER_FORM)
     return terms[0], terms[1]
 
 
@@ -117,5 +117,5 @@ def _power(base: Value, exponent: float, view: View, depth: int) -> list[Term]:
 
 
 def _product(left: list[Term], right: list[Term]) -> list[Term]:
-    require(len(left) * len(right) <= _MOST_TERMS)
+    require(len(left) * len(right) <= _MOST_TERMS, OTHER_FORM)
     return [a * b for a in left for b in right]

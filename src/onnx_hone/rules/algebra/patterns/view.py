@@ -8,12 +8,14 @@ from typing import TypeVar
 from onnx_ir import Node, Value
 
 from onnx_hone.analysis.match import fill
-from onnx_hone.errors import Unproved, attempt, require
+from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.edges import sole_reader, use_count
 from onnx_hone.graph.facts import dtype, is_constant, is_float, size
 from onnx_hone.graph.nodes import op, operand
 
 T = TypeVar("T")
+
+OTHER_FORM = "the nodes around it do not spell out the operator"
 
 _LONGEST_TAIL = 6
 _TAIL_OPS = frozenset(("Add", "Clip", "Div", "Expand", "Max", "Mul", "Pow", "Reciprocal", "Sqrt", "Sub"))
@@ -54,29 +56,33 @@ class View:
 
     def operand_orders(self, node: Node) -> Iterator[tuple[Value, Value]]:
         """The inputs of a commutative node, both ways round."""
-        require(len(node.inputs) == 2)
+        require(len(node.inputs) == 2, OTHER_FORM)
         a, b = self.operand(node, 0), self.operand(node, 1)
         yield from ((a, b), (b, a))
 
     def producer(self, source: Value, *ops: str) -> Node:
         node = source.producer()
         if node is None or op(node) not in ops:
-            raise Unproved
+            raise Unproved(OTHER_FORM)
         return node
 
     def first_match(self, anchor: Node, recognize: Callable[[Node, View], T]) -> tuple[Node, T]:
         """The first node, from the anchor on through sole readers, that ends a pattern, and what was recognized.
 
-        An anchor such as Erf is rare, so starting there is much cheaper than trying each Mul.
+        An anchor such as Erf is rare, so starting there is much cheaper than trying each Mul. If none matches, the
+        reason is the last one that says more than `OTHER_FORM`, since that is of the nearest miss.
         """
         node: Node | None = anchor
+        reason = OTHER_FORM
         for _ in range(_LONGEST_TAIL):
             if node is None or node.graph is not anchor.graph or (node is not anchor and op(node) not in _TAIL_OPS):
                 break
-            if (found := attempt(recognize, node, self)) is not None:
-                return node, found
+            try:
+                return node, recognize(node, self)
+            except Unproved as miss:
+                reason = reason if str(miss) == OTHER_FORM else str(miss)
             node = self.reader(node.outputs[0])
-        raise Unproved
+        raise Unproved(reason)
 
 
 PLAIN = View()
