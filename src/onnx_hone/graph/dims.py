@@ -14,6 +14,7 @@ from typing import Any, TypeAlias, TypeVar
 
 # Sizes are taken to fit in 32 bits, as the exporters that write this number for "to the end" do.
 LARGEST_SIZE = 2**31 - 1
+LARGEST_SUMMED_SIZE = 2**28 - 1  # So that a sum of a few sizes, such as a cache's new length, fits in int32.
 _MOST_TERMS = 16
 _LONGEST_TERM = 12
 

@@ -14,8 +14,9 @@ from onnx_hone.graph import dims
 from onnx_hone.graph.facts import Array, constant, facts, is_constant
 from onnx_hone.graph.initializers import register_constants
 from onnx_hone.graph.kinds import COMPARISONS, CONTROL_FLOW, MOVEMENT
-from onnx_hone.graph.nodes import graphs, inputs, label, op, subgraphs, walk
+from onnx_hone.graph.nodes import graphs, inputs, label, maybe_input, op, subgraphs, walk
 from onnx_hone.graph.schemas import signature_of
+from onnx_hone.interface.overflow import Overflows
 from onnx_hone.rewrite.editor import Editor
 from onnx_hone.rewrite.journal import Bridge, Journal
 from onnx_hone.rewrite.passes import graph_pass
@@ -47,7 +48,7 @@ def narrow_to_int32(g: Editor) -> None:
     left = [node for node in narrowing.wide_nodes if op(node) != "Cast"]
     journal.details["int64_left"] = [{"node": label(node), "op": op(node)} for node in left]
     listed = ", ".join(f"{count} {name}" for name, count in Counter(map(op, left)).most_common())
-    remark = f" ONNX requires int64 at, or in the sizes computed by: {listed}." if left else ""
+    remark = f" ONNX requires int64, or a result could overflow int32, at: {listed}." if left else ""
     journal.changes.append(f"--int32: int64 inputs, outputs and arithmetic became int32.{remark}")
 
 
@@ -68,7 +69,13 @@ class _Narrowing:
         self.wide_nodes: list[Node] = []
         self._twins: dict[tuple[Value, bool], Value] = {}
         self._were_int64 = {value for scope in graphs(model.graph) for value in scope.outputs if _is_int64(value)}
-        self._sizes = _size_computations(model)
+        self._overflows = overflows = Overflows(model)
+        self._kept_wide = _size_computations(model) | set(filter(overflows.must_stay_wide, walk(model.graph)))
+        for value in model.graph.outputs:
+            if value in overflows.large and facts(value).elements is not None:
+                g.journal.warn(
+                    f"--int32: the output '{value.name}' multiplies sizes, and wraps round if it passes 2^31."
+                )
         self._owners: dict[ir.Graph | None, Node] = {
             body: node for node in walk(model.graph) for body in subgraphs(node)
         }
@@ -79,10 +86,12 @@ class _Narrowing:
             self._retype(value)
 
     def narrow(self, node: Node) -> None:
-        stays_wide, has_wide_bounds = False, op(node) == "Slice" and any(map(_may_be_sentinel, node.inputs[1:]))
+        stays_wide, has_wide_bounds = False, op(node) == "Slice" and self._has_wide_bounds(node)
         for index, value in enumerate(node.inputs):
             if value is not None and (_is_int64(value) or value in self._were_int64):
-                width = Width.WIDE if node in self._sizes or (index and has_wide_bounds) else _input_width(node, index)
+                width = (
+                    Width.WIDE if node in self._kept_wide or (index and has_wide_bounds) else _input_width(node, index)
+                )
                 stays_wide |= width == Width.WIDE
                 is_recast = op(node) == "Cast" and width == Width.EITHER and _is_int64(node.outputs[0])
                 if (width == Width.NARROW or is_recast) and not is_constant(value):
@@ -92,7 +101,7 @@ class _Narrowing:
                     self.g.set_input(node, index, self._as(value, INT32 if width == Width.NARROW else INT64, clamps))
         for index, value in enumerate(node.outputs):
             if _is_int64(value) and op(node) != "Constant":
-                if node not in self._sizes and _narrow_output(node, index):
+                if node not in self._kept_wide and _narrow_output(node, index):
                     self._retype(value)
                 else:
                     stays_wide = True
@@ -107,6 +116,12 @@ class _Narrowing:
                 if value in self._were_int64 and value.dtype != wanted:
                     self._check_constants_behind(value)
                     self.g.take_over_output(value, self.g.cast(value, wanted))
+
+    def _has_wide_bounds(self, slice_: Node) -> bool:
+        bounds = slice_.inputs[1:]
+        if any(bound in self._overflows.large or _may_be_sentinel(bound) for bound in bounds):
+            return True
+        return len(bounds) > 1 and is_constant(bounds[1]) and _turns_round(slice_, constant(bounds[1]))
 
     def _check_constants_behind(self, narrowed: Value) -> None:
         """A constant passes through subgraphs and sequences as int64, and would wrap around in the Cast behind them."""
@@ -204,10 +219,17 @@ def _may_be_sentinel(bound: Value | None) -> bool:
     return sizes is None or any(not INT32.min <= dims.lower(size) <= INT32.max for size in sizes.flat)
 
 
+def _turns_round(slice_: Node, ends: Array) -> bool:
+    """Going backwards, ONNX Runtime reads a type's last number as "to the front", and other large ends as "nothing"."""
+    steps = maybe_input(slice_, 4)
+    goes_forwards = steps is None or (is_constant(steps) and (constant(steps) > 0).all())
+    return not goes_forwards and bool(((ends > INT32.max) & (ends < INT64.max)).any())
+
+
 def _is_bound(node: Node, index: int, value: Value) -> bool:
     """Whether a number beyond int32 means the same there as the last one within it."""
     if op(node) == "Slice" and index > 0:
-        return True
+        return index != 2 or not _turns_round(node, constant(value))
     if op(node) in _TAKE_BOUNDS:
         array = constant(value)
         return bool(((array.astype(np.int32) == array) | (np.abs(array.astype(float)) >= _SENTINEL)).all())

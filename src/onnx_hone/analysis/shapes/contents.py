@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +15,7 @@ from onnx_hone.analysis.compute.movement import MOVED, data_count, mover
 from onnx_hone.errors import Unproved, require
 from onnx_hone.graph import dims
 from onnx_hone.graph.dims import Dim
-from onnx_hone.graph.facts import Array, dtype, elements, shape, size, static_shape
+from onnx_hone.graph.facts import Array, dtype, elements, facts, shape, size, static_shape
 from onnx_hone.graph.nodes import attribute, op, reduced_axes
 
 _LARGEST_FACTOR = 2**20
@@ -93,7 +94,8 @@ FOLLOWED = MOVED | {*_ELEMENTWISE, "Cast", "ConstantOfShape", "Range", "ReducePr
 def _cast(element: Dim, to: DataType) -> Dim:
     if to == DataType.BOOL:
         return not _equal(element, 0)
-    _of_sizes(element)
+    if to != DataType.INT64 or dims.atom_of(element, "unknown") is None:  # Widening keeps any one number.
+        _of_sizes(element)
     return element + 0
 
 
@@ -130,4 +132,22 @@ def contents(node: Node, output: int) -> Array:
     result = np.array(_compute(node, output), object).reshape(static_shape(value))
     limit = 2 ** (dtype(value).bitwidth - 1)
     require(all(-limit <= element < limit for element in result.flat if isinstance(element, int)))
+    if dtype(value) == DataType.INT32 and op(node) not in MOVED:
+        for place in np.ndindex(result.shape):
+            if _may_wrap(result[place]):
+                result[place] = facts(value).unknown(("wrapped", place), -math.inf)
     return result
+
+
+def _may_wrap(element: Dim) -> bool:
+    """Whether it may lie beyond int32. A sum of a few sizes is taken not to, and a product may."""
+    return min(max(-dims.lower(element), dims.upper(element)), _likely_bound(element)) > 2**31
+
+
+def _likely_bound(dim: Dim) -> int:
+    def of(atom: dims.Atom) -> int:
+        if atom.kind in ("max", "min", "quotient"):
+            return max(map(_likely_bound, atom.args))
+        return 2**63 if atom.kind in ("sum", "product") else dims.LARGEST_SUMMED_SIZE
+
+    return sum(abs(factor) * math.prod(map(of, atoms)) for atoms, factor in dims.terms_of(dim).items())
