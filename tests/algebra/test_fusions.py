@@ -58,13 +58,12 @@ def run(body, expected, inputs=X, opset=21, **options):
         ("m = Mul(x, two) t = Less(x, zero) y = Where(t, m, x)", "LeakyRelu"),
         ("m = Mul(x, c) t = Greater(x, zero) y = Where(t, m, x)", None),
         ("m = Mul(x, c) t = Greater(x, one) y = Where(t, x, m)", None),
-        ("e = Exp(x) s = ReduceSum(e, second) y = Div(e, s)", "Softmax"),
+        ("e = Exp(x) s = ReduceSum(e, second) y = Div(e, s)", None),
+        ("e = Exp(x) s = ReduceSum(e, last) l = Log(s) y = Sub(x, l)", None),
+        ("t = Tanh(x) e = Exp(t) s = ReduceSum(e, second) y = Div(e, s)", "Tanh Softmax"),
         ("m = ReduceMax(x, last) d = Sub(x, m) e = Exp(d) s = ReduceSum(e, last) y = Div(e, s)", "Softmax"),
-        (
-            "m = ReduceMax(x, second) d = Sub(x, m) e = Exp(d) s = ReduceSum(e, last) y = Div(e, s)",
-            "ReduceMax Sub Softmax",
-        ),
-        ("e = Exp(x) s = ReduceSum(e, tail) y = Div(e, s)", None),
+        ("m = ReduceMax(x, second) d = Sub(x, m) e = Exp(d) s = ReduceSum(e, last) y = Div(e, s)", None),
+        ("t = Tanh(x) e = Exp(t) s = ReduceSum(e, tail) y = Div(e, s)", None),
         (
             "m = ReduceMax(x, last) d = Sub(x, m) e = Exp(d) s = ReduceSum(e, last) l = Log(s) y = Sub(d, l)",
             "LogSoftmax",
@@ -79,8 +78,8 @@ def test_activations(body, expected):
 
 
 def test_old_softmax_takes_only_the_last_axis():
-    body = "e = Exp(x) s = ReduceSum<axes=[{}]>(e) y = Div(e, s)"
-    run(body.format(2), "Softmax", opset=11)
+    body = "t = Tanh(x) e = Exp(t) s = ReduceSum<axes=[{}]>(e) y = Div(e, s)"
+    run(body.format(2), "Tanh Softmax", opset=11)
     run(body.format(1), None, opset=11)
 
 

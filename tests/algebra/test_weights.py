@@ -132,15 +132,32 @@ PADS = """float[4,4,3,3] w, int64[8] p = {0,0,1,0,0,0,2,1}, int64[8] crop = {0,0
         ("a = Pad(x, p) y = AveragePool<kernel_shape=[3,3], pads=[1,1,0,0], count_include_pad=1>(a)", "AveragePool"),
         ("a = Pad(x, p) y = AveragePool<kernel_shape=[3,3], strides=[2,2], ceil_mode=1>(a)", None),
         ("a = Pad(x, p) y = AveragePool<kernel_shape=[2,2]>(a)", None),
-        ("a = Pad(x, p, never) y = MaxPool<kernel_shape=[3,3]>(a)", "MaxPool"),
-        ("r = Relu(x) a = Pad(r, p) y = MaxPool<kernel_shape=[3,3]>(a)", "Relu MaxPool"),
-        ("r = Relu(x) a = Pad(r, p, one) y = MaxPool<kernel_shape=[3,3]>(a)", None),
-        ("a = Pad(x, p, never) z, y = MaxPool<kernel_shape=[3,3]>(a)", None),
-        ("a = Pad(x, p, never) y = MaxPool<kernel_shape=[3,3], dilations=[2,1]>(a)", None),
     ],
 )
 def test_pads(body, expected):
     leaves(model(IMAGE, body, PADS), expected)
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("a = Pad(f, p, never) y = MaxPool<kernel_shape=[3,3]>(a)", "Cast MaxPool"),
+        ("r = Relu(f) a = Pad(r, p) y = MaxPool<kernel_shape=[3,3]>(a)", "Cast Relu MaxPool"),
+        ("a = Pad(f, p) y = MaxPool<kernel_shape=[3,3]>(a)", None),
+        ("r = Relu(f) a = Pad(r, p, one) y = MaxPool<kernel_shape=[3,3]>(a)", None),
+        ("a = Pad(f, p, never) z, y = MaxPool<kernel_shape=[3,3]>(a)", None),
+        ("a = Pad(f, p, never) y = MaxPool<kernel_shape=[3,3], dilations=[2,1]>(a)", None),
+    ],
+)
+def test_pads_of_a_max_pool(body, expected):
+    leaves(model("int8[n,4,5,4] x", f"f = Cast<to=1>(x) {body}", PADS), expected)
+
+
+@pytest.mark.parametrize("padding", ["a = Pad(x, p, never)", "r = Relu(x) a = Pad(r, p)"])
+def test_a_nan_stays_where_a_max_pool_puts_it(padding):
+    x = np.arange(80, dtype=np.float32).reshape(1, 4, 5, 4)
+    x.flat[::7] = np.nan
+    leaves(model(IMAGE, f"{padding} y = MaxPool<kernel_shape=[3,3]>(a)", PADS), None, feeds={"x": x})
 
 
 @pytest.mark.parametrize(("reader", "expected"), [("Conv(a, w)", "Conv"), ("AveragePool<kernel_shape=[3,3]>(a)", None)])

@@ -52,8 +52,7 @@ def _options(s, target):
     if s.chance(0.15):  # No rule may count on another to have gone first.
         options["skip"] += [rule.name for rule in _rules() if s.chance(0.3)]
     if s.opset < 21 and s.chance(0.15):
-        # In opset 13 the Reshape behind a converted Softmax has no `allowzero`, and fails on an empty tensor.
-        options["opset"] = s.pick(version for version in range(max(s.opset + 1, 11), 22) if version != 13)
+        options["opset"] = s.between(max(s.opset + 1, 11), 21)
     return options
 
 

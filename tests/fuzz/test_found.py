@@ -47,8 +47,12 @@ def test_a_second_run_keeps_the_bytes_of_converted_constants():
     check("g (float[6] x) => (float[6,1] y) { y = Unsqueeze<axes=[1]>(x) }", opset=12, convert_to=21)
 
 
-def test_a_converted_softmax_takes_empty_tensors():
-    check("g (float[2,4,N] x) => (float[2,4,N] y) { y = Softmax<axis=1>(x) }", opset=11, convert_to=17)
+@pytest.mark.parametrize("level", [0, 2])
+@pytest.mark.parametrize("version", [13, 17])
+@pytest.mark.parametrize("softmax", ["Softmax<axis=1>", "LogSoftmax<axis=0>", "Hardmax<axis=1>"])
+def test_a_converted_softmax_takes_empty_tensors(softmax, version, level):
+    text = f"g (float[N,M,K] x) => (float[N,M,K] y) {{ y = {softmax}(x) }}"
+    check(text, opset=11, convert_to=version, level=level)
 
 
 def test_scales_of_any_rank():
@@ -82,10 +86,7 @@ def test_no_size_is_declared_for_a_pool_that_is_padded_in_two_ways(padding, pads
     check(f"g (float[1,1,4] x) => (float[?,?,?] y) {{ p = {pool}(x) y = Exp(p) }}")
 
 
-STILL_EXPOSED = pytest.mark.xfail(strict=True, reason="folding shows onnx's inference a branch that always fails")
-
-
-@pytest.mark.parametrize("step", ["Squeeze(z, axes)", pytest.param("Add(z, w)", marks=STILL_EXPOSED)])
+@pytest.mark.parametrize("step", ["Squeeze(z, axes)", "Add(z, w)", "MatMul(z, w)"])
 def test_a_branch_that_can_never_run(step):
     check(f"""g (float[N,2] x, float[1,2,1] like, float[3,1] w, bool c) => (float[?,?,?] y) <int64[1] axes = {{1}}> {{
         s = Shape(like) m = Abs(s) z = Reshape(x, m)
@@ -174,3 +175,39 @@ def test_a_range_with_a_list_and_an_overridable_step_stays_valid():
         <int64[1] zero = {0}, int64[1] one = {1}, int64 start = {0}, int64 step = {1}> {
         s = Shape(x) n = Slice(s, zero, one) y = Range(start, n, step) }"""
     assert check(text).ops == {"Range": 1}
+
+
+def test_a_flatten_that_counts_from_the_end_too_early_stays_valid():
+    body = "s = Shape(like) m = Abs(s) z = Reshape(x, m) e = Exp(z) y = Flatten<axis=-1>(e)"
+    assert check(f"g (float[6] x, float[2,3,1] like) => (float[?,?] y) {{ {body} }}", opset=9).fired["standard_axes"]
+
+
+def test_a_squeeze_whose_axes_fold_to_none_stays_valid():
+    outcome = check("""g (float[2,1,3] x) => (float[?,?,?] y) <int64[1] one = {1}, int64[1] zero = {0}> {
+        none = Slice(one, zero, zero) a = Squeeze(x, none) b = Exp(a) y = Unsqueeze(b, one) }""")
+    assert outcome.fired["standard_axes"]
+
+
+def test_a_misdeclared_sequence_does_not_leave_its_loop():
+    outcome = check("""g (float[2,3] x, int64 k) => (float[?,?] y)
+        <int64 one = {1}, bool yes = {1}, int64 first = {0}> {
+        s = SequenceConstruct(x, x, x)
+        r = Loop(one, yes, s) <body = b (int64 i, bool c, seq(float[7,3]) v) => (bool d, seq(float[7,3]) w) {
+            d = Identity(c) w = SequenceErase(v, k) }>
+        y = SequenceAt(r, first) }""")
+    assert "Loop" not in outcome.ops
+
+
+@pytest.mark.parametrize(("opset", "kernel", "spreads"), [(21, 1, False), (22, 1, True), (21, 2, True)])
+def test_no_q_is_put_behind_a_pool_whose_size_onnx_gets_wrong(opset, kernel, spreads):
+    text = f"""g (float[1,1,2] x) => (float[?,?,?] y) <float s = {{0.5}}, uint8 z = {{3}}> {{
+        e = Exp(x) q = QuantizeLinear(e, s, z) d = DequantizeLinear(q, s, z)
+        p = MaxPool<ceil_mode=1, kernel_shape=[{kernel}], strides=[2]>(d) y = Exp(p) }}"""
+    assert bool(check(text, opset=opset).fired["spread_dq_forward"]) == spreads
+
+
+@pytest.mark.parametrize("step", ["c = Cast<to=6>(p)", "t = Cast<to=6>(n) c = Mul(t, narrow)"])
+def test_a_product_of_sizes_wraps_round_in_int32(step):
+    text = f"""g (float[N] x) => (bool[1] y) <int64 wide = {{100000}}, int32 narrow = {{100000}}, int32 zero = {{0}}> {{
+        n = Shape(x) p = Mul(n, wide) {step} y = Less(c, zero) }}"""
+    check(text, feeds={"x": np.zeros(30_000, np.float32)})

@@ -13,9 +13,9 @@ from onnx_ir import Node
 
 from onnx_hone.analysis.shapes.infer import infer
 from onnx_hone.errors import HoneError, Unproved, require
-from onnx_hone.graph.dims import LARGEST_SIZE
+from onnx_hone.graph.dims import LARGEST_SIZE, lower
 from onnx_hone.graph.edges import use_count
-from onnx_hone.graph.facts import Array, constant, dtype, facts, fixed, rank, shape
+from onnx_hone.graph.facts import Array, constant, dtype, facts, fixed, maybe_shape, rank, shape
 from onnx_hone.graph.nodes import attribute, axis_of, inputs, label, operand, opset
 from onnx_hone.rewrite.editor import Editor
 
@@ -106,6 +106,33 @@ def _along_the_last_axis(node: Node, version: int, g: Editor) -> None:
     require(attribute(node, "axis") == -1 or axis_of(node) == rank(operand(node)) - 1)
     node.attributes.add(ir.AttrInt64("axis", -1 if version >= 11 else axis_of(node)))
     node.version = version
+
+
+@_adapter("Hardmax", "LogSoftmax", "Softmax", up_to=13)
+def _along_several_axes(node: Node, version: int, g: Editor) -> None:
+    """The converter puts it between a Flatten and a Reshape, which in opset 13 cannot restore a size of 0.
+
+    So an empty input gets one element on each empty axis, which the result loses again.
+    """
+    x, y, sizes = operand(node), node.outputs[0], maybe_shape(operand(node))
+    if version != 13 or not sizes or axis_of(node) == len(sizes) - 1 or all(lower(size) > 0 for size in sizes[1:]):
+        return
+    zeros, one = (g.initializer(np.array(n, np.int64), f"{label(node)}_bound") for n in ([0] * len(sizes), 1))
+    wanted = g.behind(x, "Shape")
+    is_empty = g.behind(wanted, "Less", one)
+    missing = g.cast(is_empty, ir.DataType.INT64)
+    pads = ir.node("Concat", [zeros, missing], {"axis": 0}, name="", version=version)
+    pad = ir.node("Pad", [x, pads.outputs[0]], name="", version=version)
+    g.insert([pads, pad], before=node)
+    for added in (pads, pad):
+        added.outputs[0].name = g.value_names.fresh(f"{label(node)}_{added.op_type}")
+        infer(added)
+    g.set_input(node, 0, pad.outputs[0])
+    infer(node)
+    part = g.behind(y, "Slice", zeros, wanted)
+    g.take_over_readers(y, part)
+    g.take_over_output(y, part)
+    y.shape = None
 
 
 @_adapter("Identity", down_from=16)

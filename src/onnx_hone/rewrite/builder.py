@@ -128,6 +128,11 @@ class Builder:
         self._drafts.extend(map(Draft, nodes))
         for node in nodes:
             infer(node)
+            for value in node.outputs:
+                if (
+                    type(value.type) is not ir.TensorType
+                ):  # A body may misdeclare a sequence, and nothing corrects that.
+                    value.shape = None
         return results
 
     def constant(self, contents: Any, like: Value | DataType | None = None) -> Value:

@@ -5,13 +5,17 @@ Swish and Softplus stay spelled out: ONNX Runtime runs those operators slower th
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from onnx_ir import DataType, Node, Value
 
 from onnx_hone.analysis.match import broadcasts_into, is_filled_with, made_by, operands_where, producer, sole_producer
+from onnx_hone.analysis.ranges import Ranges
 from onnx_hone.errors import attempt, require
+from onnx_hone.graph import dims
 from onnx_hone.graph.edges import is_read_only_by
-from onnx_hone.graph.facts import dtype, is_float, rank, scalar
+from onnx_hone.graph.facts import dtype, is_float, rank, scalar, shape
 from onnx_hone.graph.nodes import attribute, op, operand, opset, reduced_axes
 from onnx_hone.graph.schemas import SOFTMAX_HAS_ONE_AXIS
 from onnx_hone.rewrite.builder import Builder
@@ -109,7 +113,7 @@ def fuse_leaky_relu(node: Node, g: Builder) -> Replacement:
 
 @rule("Div", exactness=ROUNDING, level=2)
 def fuse_softmax(node: Node, g: Builder) -> Replacement:
-    """exp(x) / sum(exp(x)), with or without the maximum taken off first  ->  Softmax"""
+    """exp(x) / sum(exp(x)), with the maximum taken off first or an x that is proved small  ->  Softmax"""
     total = sole_producer(operand(node, 1), "ReduceSum")
     require(operand(total) is operand(node), "it does not divide a tensor by its own sum")
     require(is_read_only_by(operand(node), node, total), "other nodes read the exponentials")
@@ -118,7 +122,7 @@ def fuse_softmax(node: Node, g: Builder) -> Replacement:
 
 @rule("Sub", exactness=ROUNDING, level=2)
 def fuse_log_softmax(node: Node, g: Builder) -> Replacement:
-    """x - log(sum(exp(x))), with or without the maximum taken off first  ->  LogSoftmax
+    """x - log(sum(exp(x))), likewise  ->  LogSoftmax
 
     Log(Softmax(x)) stays: it is -infinity where the Softmax underflows, and LogSoftmax is not.
     """
@@ -138,8 +142,13 @@ def _softmax(op_type: str, total: Node, g: Builder) -> Value:
     )
     shift = made_by(x, "Sub")
     peak = made_by(operand(shift, 1), "ReduceMax") if shift else None
-    if shift and peak and operand(peak) is operand(shift):
-        x = operand(shift) if reduced_axes(peak) == axes and attribute(peak, "keepdims") == 1 else x
+    is_peak = shift and peak and operand(peak) is operand(shift) and reduced_axes(peak) == axes
+    if shift and peak and is_peak and attribute(peak, "keepdims") == 1:
+        return g.op(op_type, operand(shift), axis=axes[0])
+    # The operator takes the maximum off, and so gives numbers where these nodes give infinity or NaN.
+    known, count = g.memo("ranges", Ranges).of(x), min(dims.upper(shape(x)[axes[0]]), dims.LARGEST_SIZE)
+    least, greatest = math.log(dtype(x).tiny), math.log(float(dtype(x).max) / max(count, 1))
+    require(known.is_within(least, greatest), "its Exp may overflow or underflow, and that of the operator does not")
     return g.op(op_type, x, axis=axes[0])
 
 

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import math
-
 from onnx_ir import Node, Value
 
-from onnx_hone.analysis.match import made_by, producer
+from onnx_hone.analysis.match import producer
+from onnx_hone.analysis.ranges import Ranges
 from onnx_hone.errors import require
 from onnx_hone.graph import dims
 from onnx_hone.graph.facts import fixed, is_float, shape
 from onnx_hone.graph.nodes import attribute, number, op, operand, padding
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, ROUNDING, Replacement, rule
-from onnx_hone.rules.algebra.clamps import CLAMPS, Clamp
 
 
 @rule("Conv", exactness=EXACT)
@@ -26,7 +24,10 @@ def pad_into_conv(node: Node, g: Builder) -> Replacement:
 
 @rule("AveragePool", "MaxPool", exactness=ROUNDING)
 def pad_into_pool(node: Node, g: Builder) -> Replacement:
-    """A Pad becomes the padding of an AveragePool if it adds zeros, or of a MaxPool if what it adds never wins."""
+    """A Pad becomes the padding of an AveragePool if it adds zeros, or of a MaxPool if what it adds never wins.
+
+    The input of a MaxPool must be proved to hold no NaN.
+    """
     x, filler, pads = _total_padding(node)
     require(is_float(x), "it does not work on floats")
     require(len(node.outputs) == 1, "it returns its indices too")
@@ -39,7 +40,9 @@ def pad_into_pool(node: Node, g: Builder) -> Replacement:
     )
     require(all(dilation == 1 for dilation in attribute(node, "dilations", ())), "it has dilations")
     if op(node) == "MaxPool":
-        require(filler <= _lower_bound(x), "what the Pad adds could be the maximum")
+        known = g.memo("ranges", Ranges).of(x)
+        require(not known.may_be_nan, "its input may hold a NaN, which wins or loses by its place in the window")
+        require(filler <= known.low, "what the Pad adds could be the maximum")
         return g.like(node, x, pads=pads, auto_pad=None)
     require(filler == 0, "the Pad does not add zeros")
     require(
@@ -61,8 +64,3 @@ def _total_padding(node: Node) -> tuple[Value, float, list[int]]:
     own = attribute(node, "pads", None) or [0] * len(added)
     require(attribute(node, "auto_pad") == "NOTSET" or not any(own), "it has both auto_pad and pads")
     return operand(pad), number(pad, "constant_value", 0), [a + b for a, b in zip(added, own, strict=True)]
-
-
-def _lower_bound(x: Value) -> float:
-    clamp = made_by(x, *CLAMPS)
-    return -math.inf if clamp is None else Clamp.of(clamp).low

@@ -9,8 +9,8 @@ from onnx_hone.analysis.quantization import Quantization
 from onnx_hone.analysis.units import KEEP_PARAMETERS, data_outputs, has_same_parameters, keeps_parameters
 from onnx_hone.errors import require
 from onnx_hone.graph.edges import sole_reader, use_count
-from onnx_hone.graph.facts import byte_size, dtype, is_constant
-from onnx_hone.graph.nodes import DQ, Q, attribute, op, operand
+from onnx_hone.graph.facts import byte_size, dtype, is_constant, maybe_shape
+from onnx_hone.graph.nodes import DQ, Q, attribute, op, operand, opset
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.qdq import round_trip
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
@@ -63,6 +63,8 @@ def _may_cross(node: Node, quantization: Quantization) -> bool:
         # ONNX Runtime would pool 4-bit and float8 codes, for which it has no kernel.
         if quantization.code_type.bitwidth < 8 or not quantization.code_type.is_integer():
             return False
+        if _may_be_misjudged(node):
+            return False
         # A dilated window can hold nothing but padding, whose maximum has no code.
         is_padded = any(attribute(node, "pads", ())) or attribute(node, "auto_pad").startswith("SAME")
         may_be_empty = is_padded and any(step > 1 for step in attribute(node, "dilations", ()))
@@ -70,3 +72,16 @@ def _may_cross(node: Node, quantization: Quantization) -> bool:
     if op(node) == "Resize":
         return keeps_parameters(node) and attribute(node, "coordinate_transformation_mode", "") != "tf_crop_and_resize"
     return True
+
+
+def _may_be_misjudged(pool: Node) -> bool:
+    """Before opset 22 onnx counts a window that starts beyond the data, so a new Q could get too large a buffer."""
+    if not attribute(pool, "ceil_mode", 0) or opset(pool) >= 22:
+        return False
+    if all(isinstance(size, int) for size in (maybe_shape(pool.outputs[0]) or (None,) * 3)[2:]):
+        return False  # Our inference leaves such a size open.
+    kernel = attribute(pool, "kernel_shape")
+    after = attribute(pool, "pads", [0] * 2 * len(kernel))[len(kernel) :]
+    strides = attribute(pool, "strides", [1] * len(kernel))
+    is_same = attribute(pool, "auto_pad").startswith("SAME")
+    return is_same or any(size - pad < stride for size, pad, stride in zip(kernel, after, strides, strict=False))

@@ -5,13 +5,17 @@ from __future__ import annotations
 from onnx_ir import Graph, Node, Value
 
 from onnx_hone.analysis.match import producer
+from onnx_hone.analysis.shapes.standard import fails_shape_inference
 from onnx_hone.errors import attempt, require
 from onnx_hone.graph.edges import use_count
-from onnx_hone.graph.facts import SMALL_BYTES, byte_size, constant, is_constant, scalar, shape
-from onnx_hone.graph.kinds import is_deterministic
+from onnx_hone.graph.facts import SMALL_BYTES, byte_size, constant, fixed, is_constant, scalar, shape
+from onnx_hone.graph.kinds import BROADCASTING, is_deterministic, names
 from onnx_hone.graph.nodes import attribute, inputs, ints, maybe_input, op, operand, positive, subgraphs, walk
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
+
+# ONNX Runtime's kernels for these refuse the shapes that onnx's inference does. Others, such as Concat, take more.
+_CHECK_SHAPES = (BROADCASTING - {"PRelu"}) | names("Gather Transpose")
 
 
 @rule("If", exactness=EXACT)
@@ -50,7 +54,7 @@ def equal_branches(node: Node, g: Builder) -> Replacement:
 
 @rule("If", exactness=EXACT)
 def failing_branch(node: Node, g: Builder) -> Replacement:
-    """An If with a branch that squeezes an axis which is never 1 becomes its other branch.
+    """An If with a branch whose shapes never fit becomes its other branch.
 
     Exporters guard a Squeeze with an If. Once folding shows the size, ONNX Runtime refuses to load that branch.
     """
@@ -120,12 +124,20 @@ def _always_fails(branch: Graph) -> bool:
     needed = set(branch.outputs)
     for node in reversed(branch):
         if not needed.isdisjoint(node.outputs):
-            if op(node) == "Squeeze" and attempt(_squeezes_another_size, node):
+            if attempt(_never_fits, node):
                 return True
             if op(node) == "If" and all(map(_always_fails, _branches(node))):
                 return True
             needed.update(value for reader in walk([node]) for value in inputs(reader))
     return False
+
+
+def _never_fits(node: Node) -> bool:
+    if op(node) == "Squeeze":
+        return _squeezes_another_size(node)
+    if op(node) == "MatMul":
+        return len(set(fixed([*shape(operand(node, 0))[-1:], *shape(operand(node, 1))[-2:][:1]]))) > 1
+    return op(node) in _CHECK_SHAPES and fails_shape_inference(node)
 
 
 def _squeezes_another_size(squeeze: Node) -> bool:

@@ -11,7 +11,7 @@ from onnx_hone.graph import dims
 from onnx_hone.graph.dims import Dim, Shape
 from onnx_hone.graph.facts import is_constant, maybe_shape, shape
 from onnx_hone.graph.kinds import REDUCTIONS, RESHAPES
-from onnx_hone.graph.nodes import attribute, axis_of, op, operand, reduced_axes, sizes
+from onnx_hone.graph.nodes import attribute, axis_of, ints, op, operand, opset, reduced_axes, sizes
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
 
@@ -25,6 +25,17 @@ def reshape_chain(node: Node, g: Builder) -> Replacement:
         return reshaped(g, x, shape(node.outputs[0]), [*_nonzero_sizes(node), *_nonzero_sizes(inner)])
     except Unproved:
         return g.like(node, x) if op(node) == "Reshape" and _means_the_same_for(node, x) else None
+
+
+@rule("Flatten", "Squeeze", exactness=EXACT)
+def standard_axes(node: Node, g: Builder) -> Replacement:
+    """A Flatten before opset 11 counts its axis from the front, and a Squeeze drops an empty list of axes."""
+    # ONNX Runtime runs both. onnx's inference rejects the one and misreads the other, once folding shows it the shapes.
+    if op(node) == "Flatten":
+        require(opset(node) < 11 and attribute(node, "axis") < 0, "its opset allows its axis")
+        return g.like(node, axis=axis_of(node))
+    require(ints(node, "axes", None) in ([], ()), "it has no empty list of axes")
+    return g.like(node, axes=None)
 
 
 @rule("Reshape", exactness=EXACT)
