@@ -14,10 +14,11 @@ from onnx_ir import Attr, DataType, Graph, Node, Value
 from onnx_hone.analysis.shapes.infer import infer
 from onnx_hone.errors import Unproved, require, suggestion
 from onnx_hone.graph import edges
-from onnx_hone.graph.facts import Array, byte_size, dtype, is_constant, set_constant
-from onnx_hone.graph.nodes import op, values, walk
+from onnx_hone.graph.facts import Array, dtype, is_constant, set_constant
+from onnx_hone.graph.nodes import op, walk
 from onnx_hone.graph.schemas import Parameters, contrib_parameters, signature, signature_of
 from onnx_hone.options import Options
+from onnx_hone.rewrite import growth
 from onnx_hone.rewrite.constants import ConstantPool, array_tensor, computed_tensor, new_constant
 from onnx_hone.rewrite.edit import Draft, Notes
 from onnx_hone.rewrite.kernels import Kernels
@@ -26,8 +27,6 @@ from onnx_hone.rewrite.rounding import RoundingGuard
 from onnx_hone.rewrite.target import Form, TargetDescription
 
 T = TypeVar("T")
-
-_LEAST_GROWTH_LIMIT = 64 * 1024
 
 
 class Builder:
@@ -48,9 +47,8 @@ class Builder:
 
     @functools.cached_property
     def growth_limit(self) -> int:
-        """How many bytes one rewrite may add to the file: 64 KiB, or 1% of the weights if that is more."""
-        weights = sum(byte_size(value) for value in values(self.model.graph) if is_constant(value))
-        return max(_LEAST_GROWTH_LIMIT, weights // 100)
+        """How many bytes one rewrite may add to the file."""
+        return growth.growth_limit(self.model)
 
     @functools.cached_property
     def _kernels(self) -> Kernels:
@@ -153,8 +151,7 @@ class Builder:
 
     def can_afford(self, added_bytes: int, *replaced: Value | None) -> bool:
         """Whether the file stays within the growth limit, given that replaced constants go unless they are shared."""
-        freed = sum(byte_size(v) for v in set(replaced) if v is not None and is_constant(v) and edges.use_count(v) <= 1)
-        return added_bytes - freed <= self.growth_limit
+        return added_bytes - growth.freed_bytes(replaced) <= self.growth_limit
 
     def may_round(self, value: Value) -> bool:
         """Whether the value's last bit may change. The editor asks this of the values that a rule replaces."""

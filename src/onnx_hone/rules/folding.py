@@ -11,20 +11,20 @@ from onnx_hone.analysis.compute.arithmetic import numpy_function
 from onnx_hone.analysis.compute.movement import MOVED, data_count, mover
 from onnx_hone.analysis.compute.runtime import runtime_function
 from onnx_hone.errors import Unproved, require
-from onnx_hone.graph.edges import is_read_only_by, use_count
+from onnx_hone.graph.edges import use_count
 from onnx_hone.graph.facts import Array, byte_size, constant, dtype, facts, is_constant, maybe_shape, static_shape
 from onnx_hone.graph.kinds import CONTROL_FLOW, is_deterministic
 from onnx_hone.graph.nodes import DQ, inputs, op
 from onnx_hone.graph.schemas import signature_of
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.constants import new_constant
+from onnx_hone.rewrite.growth import require_room_to_fold
 from onnx_hone.rewrite.rule import ANY, EXACT, Replacement, rule
 
 # A DQ's constant input is a quantized weight, which must stay one.
 _NEVER_FOLDED = frozenset(("Constant", DQ, *CONTROL_FLOW))
 # The size of their output depends on the data, but never exceeds a small multiple of the input's.
 _BOUNDED_OUTPUT = frozenset(("Compress", "NonZero", "Unique"))
-_SMALLEST_WEIGHT = 1024
 _MOST_BYTES_KEPT = 1 << 18
 _LONGEST_FLOAT_RANGE = 1 << 20
 
@@ -60,24 +60,12 @@ def fold_constants(node: Node, g: Builder) -> Replacement:
     results = [value for value in node.outputs if value.name != ""]
     require(all(dtype(value) != DataType.STRING for value in (*operands, *results)), "it works on strings")
     if not _is_bounded(node):
-        _require_room(node, sum(byte_size(value) for value in results if use_count(value)), g)
+        require_room_to_fold(node, sum(byte_size(value) for value in results if use_count(value)), g.growth_limit)
     if op(node) in MOVED:
         return [_moved(node, index, g) if use_count(value) else None for index, value in enumerate(node.outputs)]
     if function := numpy_function(node):
         return _computed(function, operands, results[0], g)
     return _run(node, results, g)
-
-
-def _require_room(node: Node, added: int, g: Builder) -> None:
-    """A weight that others read stays, so it is not copied either: a merged decoder would double in size."""
-    operands = set(inputs(node))
-    freed = {value for value in operands if is_read_only_by(value, node)}
-    growth = added - sum(map(byte_size, freed))
-    require(growth <= g.growth_limit, "its result would make the file too large")
-    require(
-        growth <= _SMALLEST_WEIGHT or all(not _SMALLEST_WEIGHT < byte_size(v) <= 4 * growth for v in operands - freed),
-        "it would copy a weight that other nodes read",
-    )
 
 
 def _run(node: Node, results: Sequence[Value], g: Builder) -> Replacement:
@@ -88,7 +76,7 @@ def _run(node: Node, results: Sequence[Value], g: Builder) -> Replacement:
         all(getattr(a, "dtype", None) == dtype(v).numpy() for a, v in zip(arrays, results, strict=True)),
         "ONNX Runtime gives a result of another type than was inferred",
     )
-    _require_room(node, sum(array.nbytes for array in arrays), g)
+    require_room_to_fold(node, sum(array.nbytes for array in arrays), g.growth_limit)
     if len(arrays) == 1 and arrays[0].nbytes > _MOST_BYTES_KEPT:
         return g.computed(lambda *data: function(*data)[0], *operands, dtype=dtype(results[0]), shape=arrays[0].shape)
     return {value: g.constant(array) for value, array in zip(results, arrays, strict=True)}

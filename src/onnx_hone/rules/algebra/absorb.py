@@ -16,8 +16,9 @@ from onnx_hone.graph.facts import Array, dtype, fixed, is_constant, rank, shape,
 from onnx_hone.graph.kinds import RESHAPES
 from onnx_hone.graph.nodes import attribute, axis_of, maybe_input, op, operand, permutation
 from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.growth import is_cheap_to_change
 from onnx_hone.rules.algebra.affine import Affine, affine_of, is_inference
-from onnx_hone.rules.algebra.numbers import finite, is_epsilon, is_moderate, is_own, product, scaled, stored, total
+from onnx_hone.rules.algebra.numbers import finite, is_epsilon, is_moderate, product, scaled, stored, total
 from onnx_hone.rules.algebra.patterns.activations import is_gelu
 
 _FURTHEST = 8
@@ -62,7 +63,10 @@ class Absorber:
         bias = maybe_input(node, 2)
         if bias is None and not affine.shifts:
             return None
-        require(bias is None or (is_constant(bias) and is_own(bias)), "the bias is computed, or other nodes read it")
+        require(
+            bias is None or (is_constant(bias) and is_cheap_to_change(bias)),
+            "the bias is computed, or other nodes read it",
+        )
         weight = operand(node, 1)
         require(op(node) in _NORMS or not is_epsilon(affine.shift, weight), "an epsilon must be added after the sum")
         old = np.zeros(sizes) if bias is None else product(finite(bias), np.array(gain), weight)
@@ -99,7 +103,7 @@ class Absorber:
             operand(node, 1),
             self._bias(node, affine, fixed(shape(node.outputs[0])[1:]), attribute(node, "beta")),
         )
-        if affine.scale.size == 1 and affine.scales and is_constant(weight) and not is_own(weight):
+        if affine.scale.size == 1 and affine.scales and is_constant(weight) and not is_cheap_to_change(weight):
             alpha = product(np.array(attribute(node, "alpha")), affine.scale, weight)
             require(is_moderate(alpha, weight), "the weight is shared, and the factor is too extreme for alpha")
             require(dtype(weight) == DataType.FLOAT, "the weight is shared, and alpha holds only float32")
@@ -153,7 +157,7 @@ class Absorber:
         x, addend = with_constant(node)
         require(affine.scales, "there is no factor to pass through the Add")
         require(is_moderate(affine.scale, x), "the factor is too large or too small to move")
-        require(is_own(addend), "other nodes read the Add's constant")
+        require(is_cheap_to_change(addend), "other nodes read the Add's constant")
         own = affine_of(node)[1]
         require(
             None in (own.axis, affine.axis) or own.axis == affine.axis, "the Add's constant varies along another axis"
@@ -167,7 +171,7 @@ class Absorber:
         if not any(map(is_constant, node.inputs)):
             return self.into_product(node, affine)
         x, factor = with_constant(node)
-        require(is_own(factor), "other nodes read the Mul's constant")
+        require(is_cheap_to_change(factor), "other nodes read the Mul's constant")
         require(is_moderate(finite(factor), x), "the Mul's constant is too large or too small to combine")
         require(
             affine.axis is None or affine_of(node)[1].is_along(affine.axis),

@@ -19,8 +19,9 @@ from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.facts import Array, constant, dtype, is_constant, is_float, static_shape
 from onnx_hone.graph.nodes import op, operand
 from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.growth import is_cheap_to_change
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
-from onnx_hone.rules.algebra.numbers import finite, is_moderate, is_own, product, quotient, stored, total
+from onnx_hone.rules.algebra.numbers import finite, is_moderate, product, quotient, stored, total
 from onnx_hone.rules.algebra.patterns.activations import is_gelu
 
 
@@ -92,7 +93,7 @@ def _require_no_growth(a: Value, b: Value) -> None:
         all(m == n or 1 in (m, n) for m, n in zip(*map(reversed, shapes), strict=False)),
         "the constants do not broadcast with each other",
     )
-    require(is_own(a) and is_own(b), "other nodes read one of the constants")
+    require(is_cheap_to_change(a) and is_cheap_to_change(b), "other nodes read one of the constants")
     require(
         math.prod(np.broadcast_shapes(*shapes)) <= max(map(math.prod, shapes)),
         "the combined constant would be larger than either",

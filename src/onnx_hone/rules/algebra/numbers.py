@@ -10,13 +10,12 @@ from onnx_ir import DataType, Value
 
 from onnx_hone.errors import require
 from onnx_hone.graph.edges import use_count
-from onnx_hone.graph.facts import Array, byte_size, constant, dtype, static_shape
+from onnx_hone.graph.facts import Array, constant, dtype, static_shape
 from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.growth import is_cheap_to_change
 
 # bfloat16 is left out: its 8 bits leave no room to round twice.
 _FLOATS = (DataType.FLOAT, DataType.FLOAT16, DataType.DOUBLE)
-_TINY_BYTES = 256
-_CHEAP_BYTES = 64 * 1024
 _BLOCK = 1 << 16  # So many elements stay in the cache.
 _OVERFLOWS = "a combined constant would overflow its type"
 _UNDERFLOWS = "a combined constant would underflow its type"
@@ -39,14 +38,6 @@ def is_moderate(factor: Array, like: Value) -> bool:
 def is_epsilon(addend: Array, like: Value) -> bool:
     """Whether it is one tiny number, as keeps a Log or a Div from 0. That works only if it is added last."""
     return addend.size > 0 and addend.min() == addend.max() and 0 < abs(addend.flat[0]) < math.sqrt(dtype(like).eps)
-
-
-def is_own(weight: Value) -> bool:
-    """Whether a changed copy of the constant adds little or nothing to the file."""
-    if use_count(weight) == 1 or byte_size(weight) <= _TINY_BYTES:
-        return True
-    # The branches of a merged decoder share every weight, so there the copies would add up.
-    return byte_size(weight) <= _CHEAP_BYTES and len({use.node.graph for use in weight.uses()} - {None}) <= 1
 
 
 def product(first: Array, second: Array, like: Value, trained: bool = False) -> Array:
@@ -108,7 +99,7 @@ def scaled(
     sizes = static_shape(weight)
     form = grouped_as or sizes
     require(dtype(weight) in _FLOATS and all(sizes), "the weight is empty, or not float16, float32 or float64")
-    require(is_own(weight), "other nodes read the weight too, so it would be copied")
+    require(is_cheap_to_change(weight), "other nodes read the weight too, so it would be copied")
     factor = factor.reshape((1,) * (len(form) - factor.ndim) + factor.shape)
     array = constant(weight).reshape(form)
     _require_in_range(array, factor, dtype(weight), trained)

@@ -14,8 +14,8 @@ from onnx_hone.graph.facts import dtype, is_constant, maybe_shape, rank, shape, 
 from onnx_hone.graph.kinds import UNARY
 from onnx_hone.graph.nodes import inputs, op, operand, permutation
 from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.growth import is_cheap_to_change
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
-from onnx_hone.rules.algebra.numbers import is_own
 
 _CHANNELS_FIRST = (0, 3, 1, 2)
 _MOST_NODES = 24
@@ -87,7 +87,7 @@ def _linear(add: Node) -> tuple[Value, Value, Value]:
     matmul = sole_producer(product, "MatMul")
     x, weight = operand(matmul, 0), operand(matmul, 1)
     require(is_constant(weight) and rank(weight) == 2, "the weight is not a constant matrix")
-    require(is_own(weight), "other nodes read the weight")
+    require(is_cheap_to_change(weight), "other nodes read the weight")
     require(all(static_shape(weight)), "the weight is empty")
     require(rank(x) == len(_CHANNELS_FIRST), "the input is not an image")
     require(shape(bias) == shape(weight)[1:], "the bias does not have one element for each channel")

@@ -9,6 +9,7 @@ from onnx_ir import Node, Value
 from onnx_hone.analysis.match import made_by
 from onnx_hone.errors import attempt, require
 from onnx_hone.graph import dims
+from onnx_hone.graph.components import connected
 from onnx_hone.graph.dims import Shape
 from onnx_hone.graph.edges import sole_reader
 from onnx_hone.graph.facts import is_constant, is_float, maybe_shape, rank, shape
@@ -50,17 +51,9 @@ class _Region:
             self._belongs(start),
             "it does not treat each row of a float tensor by itself, with constant weights and rows of a fixed length",
         )
-        self.nodes = {start: None}
-        self._rows: dict[Value, None] = {}
-        pending = [start]
-        while pending:
-            for value in self._rows_around(pending.pop()):
-                if value not in self._rows:
-                    self._rows[value] = None
-                    for neighbour in (value.producer(), *value.consumers()):
-                        if neighbour is not None and neighbour not in self.nodes and self._belongs(neighbour):
-                            self.nodes[neighbour] = None
-                            pending.append(neighbour)
+        self.nodes, self._rows = connected(
+            start, self._rows_around, lambda row: (row.producer(), *row.consumers()), self._belongs
+        )
         self._read = {value for node in self.nodes for value in inputs(node)}
         self._entries = [value for value in self._rows if value.producer() not in self.nodes]
         self._exits = [exit_ for row in self._rows if row.producer() in self.nodes for exit_ in self._exits_of(row)]

@@ -14,8 +14,9 @@ from onnx_hone.graph.edges import use_count
 from onnx_hone.graph.facts import byte_size, dtype, is_constant, maybe_shape, rank, size, static_shape
 from onnx_hone.graph.nodes import attribute, maybe_input, op, operand
 from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.growth import is_cheap_to_change
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
-from onnx_hone.rules.algebra.numbers import is_own, joined_vectors
+from onnx_hone.rules.algebra.numbers import joined_vectors
 
 _FEWEST = 3  # Two would only trade a product for a Split.
 _MOST_BYTES = 64 << 20  # A merged weight is in memory while it is written, and a larger one gains no speed.
@@ -60,7 +61,7 @@ def _kind(node: Node) -> Hashable:
     """What siblings must have in common."""
     weight, vector = operand(node, 1), _vector(node)
     require(is_constant(weight) and rank(weight) == 2, "its weight is not a constant matrix")
-    require(is_own(weight), "other nodes read its weight")
+    require(is_cheap_to_change(weight), "other nodes read its weight")
     require(all(static_shape(weight)), "its weight is empty")
     depth, width = static_shape(weight)[:: -1 if attribute(node, "transB", 0) else 1]
     require(

@@ -9,9 +9,9 @@ from onnx_hone.graph import dims
 from onnx_hone.graph.facts import dtype, is_constant, shape, static_shape
 from onnx_hone.graph.nodes import attribute, operand
 from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.growth import is_cheap_to_change
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
 from onnx_hone.rewrite.target import Form
-from onnx_hone.rules.algebra.numbers import is_own
 
 _BLOCK = 16  # The channels that ONNX Runtime's widest x86 kernels take at once.
 _SHORTEST = 32  # Reordering the channels of a shorter signal costs more than those kernels gain.
@@ -29,7 +29,7 @@ def conv1d_to_conv2d(conv: Node, g: Builder) -> Replacement:
     require(is_constant(weight) and dtype(weight) == DataType.FLOAT, "its weight is not a float32 constant")
     require(len(shape(weight)) == 3, "it does not work over one axis")
     require(dims.upper(shape(conv.outputs[0])[2]) >= _SHORTEST, "its signal is too short to gain")
-    require(is_own(weight), "other nodes read its weight")
+    require(is_cheap_to_change(weight), "other nodes read its weight")
     outputs, inputs, width = static_shape(weight)
     is_depthwise = inputs == 1 and outputs == groups
     require(width > 1, "its kernel is 1 wide")

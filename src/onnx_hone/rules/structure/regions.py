@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter
+from collections.abc import Iterator
 
 from onnx_ir import Node, Value
 
 from onnx_hone.errors import Unproved, require
 from onnx_hone.graph import dims
+from onnx_hone.graph.components import connected
 from onnx_hone.graph.dims import Shape
 from onnx_hone.graph.edges import use_count
 from onnx_hone.graph.facts import fixed, is_constant, maybe_shape, rank, shape
@@ -46,19 +48,8 @@ class _Region:
         require(not holds_sizes(seed), "it is part of a shape computation")
         self.lead, self._row_rank, self._graph = shape(seed)[: rank(seed) - row_rank], row_rank, visited.graph
         self._rows_read: dict[Node, list[Value]] = {}
-        values, pending = {seed: None}, [seed]
-        while pending:
-            value = pending.pop()
-            require(
-                is_constant(value) or (value, row_rank) not in seen, "the operators around it were looked at already"
-            )
-            seen.add((value, row_rank))
-            for node in (value.producer(), *(() if is_constant(value) else value.consumers())):
-                if node is not None and node not in self._rows_read and (rows := self._row_inputs(node)):
-                    self._rows_read[node] = rows
-                    fresh = dict.fromkeys(found for found in (*rows, *node.outputs) if found not in values)
-                    values.update(fresh)
-                    pending.extend(fresh)
+        self._seen = seen
+        values, _ = connected(seed, self._nodes_at, lambda node: (*self._rows_read[node], *node.outputs))
         require(self._rows_read, "no operator next to it treats each row by itself")
         self._sources = [value for value in values if value.producer() not in self._rows_read]
         # The results that are needed in their present shape, and the reshapes of results.
@@ -106,6 +97,16 @@ class _Region:
             new.update(zip(node.outputs, self._moved(node, new, len(lead), g), strict=True))
         results = [(value, value) for value in self._kept] + [(n.outputs[0], operand(n)) for n in self._exits]
         return {old: reshaped(g, new[value], shape(old)) for old, value in results}
+
+    def _nodes_at(self, value: Value) -> Iterator[Node]:
+        """Take in the nodes that make or read the value and belong to the region."""
+        is_new = is_constant(value) or (value, self._row_rank) not in self._seen
+        require(is_new, "the operators around it were looked at already")
+        self._seen.add((value, self._row_rank))
+        for node in (value.producer(), *(() if is_constant(value) else value.consumers())):
+            if node is not None and node not in self._rows_read and (rows := self._row_inputs(node)):
+                self._rows_read[node] = rows
+                yield node
 
     def _moved(self, node: Node, new: dict[Value, Value], last: int, g: Builder) -> list[Value]:
         rows, name = self._rows_read[node], op(node)
