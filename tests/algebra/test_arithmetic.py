@@ -168,6 +168,7 @@ def test_div_mul_case():
         (100, -99, "Add"),
         (*np.random.default_rng(0).normal(size=(2, 256)), "Add"),
         (1, 1e-6, None),
+        (1e-9, 1, None),
         (1, [1e-9] + [1] * 255, None),
     ],
 )

@@ -67,20 +67,21 @@ def quotient(first: Array, second: Array, like: Value) -> Array:
 
 
 def total(first: Array, second: Array, like: Value, trained: bool = False) -> Array:
-    """`first + second` in double precision, for `(x + first) + second`. It must keep what `second` adds.
+    """`first + second` in double precision, for `(x + first) + second`. Neither may be absorbed.
 
-    In (1 - p) + 1e-9 the last term is all that is left when p is 1. The first needs no such care: the original
-    absorbs it too. Each element keeps half the digits of its type, and the largest two thirds. Of a `trained` vector
-    some element is always small, so there 4 bits will do.
+    In (1 - p) + 1e-9 the last term is all that is left when p is 1. So each element of `second` keeps half the digits
+    of its type, and the largest two thirds. Of a `trained` vector some element is always small, so there 4 bits will
+    do, as they do for `first`. A bias in front of a BatchNormalization learns nothing, and may go.
     """
     kind, sizes = dtype(like), np.abs(second)
     eps = float(kind.eps)
     with np.errstate(all="ignore"):
         result = np.asarray(first + second)
         require((np.abs(result) <= float(kind.max)).all(), _OVERFLOWS)
-        lost = np.abs((result.astype(kind.numpy()) - first) - second)
+        kept = result.astype(kind.numpy())
+        lost = np.maximum(np.abs((kept - first) - second), np.abs((kept - second) - first))
     allowed = np.minimum(sizes * (1 / 16 if trained else math.sqrt(eps)), sizes.max(initial=0) * eps ** (2 / 3))
-    is_kept = (lost <= allowed) | (sizes == 0)
+    is_kept = (lost <= allowed) & (trained | (first == 0) | (lost <= np.abs(first) / 16)) | (sizes == 0)
     if trained and np.abs(result).max(initial=0) * eps**3 >= float(kind.tiny):
         is_kept |= _is_dead(second, second, kind)
     require(is_kept.all(), "a small addend, such as an epsilon, would be lost in the sum of the constants")
