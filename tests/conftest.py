@@ -1,6 +1,7 @@
 import pytest
 
 from onnx_hone.rewrite.journal import Journal
+from tests.rule_coverage import RuleCoverage
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -9,11 +10,14 @@ def pytest_addoption(parser):
     parser.addoption("--corpus", metavar="FOLDER", help="also check every .onnx model in this folder")
     parser.addoption("--graphs", type=int, metavar="N", help="how many random graphs each fuzzer builds")
     parser.addoption("--first-seed", type=int, default=0, metavar="N", help="where the fuzzers start")
+    parser.addoption("--every-rule", action="store_true", help="fail unless each rule fires in some test")
     parser.addoption("--real", action="store_true", help="also run the slow checks on real models and back ends")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "real: needs downloads, a back end or gigabytes; runs with --real")
+    if config.getoption("--every-rule"):
+        config.pluginmanager.register(RuleCoverage())
 
 
 def pytest_collection_modifyitems(config, items):

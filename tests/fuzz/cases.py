@@ -18,7 +18,7 @@ from tests.fuzz.steps import FAMILIES, STEPS
 from tests.fuzz.trials import trials
 
 TARGETS = ["generic"] * 8 + ["qnn-htp", "openvino-npu"]
-TYPES = [np.float32] * 8 + [np.float64, np.float16, np.int64, np.int32, np.bool_]
+TYPES = [np.float32] * 8 + [np.float64, np.float16, np.float16, np.int64, np.int32, np.bool_]
 SIZES = (1, 1, 2, 2, 3, 4, 4, 6, "N", "N", "M")
 
 _rules = functools.cache(all_rules)

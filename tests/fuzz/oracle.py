@@ -16,6 +16,7 @@ from onnx_hone.io.save import to_proto
 from onnx_hone.options import Options
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.rule import LOSSY, ROUNDING
+from tests.fuzz.epsilons import shows_loss, without_epsilons
 from tests.fuzz.graphs import copy
 from tests.fuzz.rounding import Jitter, differing, distance, with_noise
 from tests.fuzz.soundness import Probe, contradiction, proved_facts
@@ -155,6 +156,7 @@ def _check_results(model, result, runs, classes):
     with _blaming("the result does not load"):
         runner = session(result)
     jitter = functools.cache(lambda: Jitter(session(with_noise(model))))
+    bare = functools.cache(lambda: without_epsilons(model))
     for sizes, feeds, arrays in runs:
         with _blaming("the result does not run"):
             results = runner.run(None, feeds)
@@ -166,6 +168,8 @@ def _check_results(model, result, runs, classes):
                 continue
             if has_open_values(model, arrays, rounded=ROUNDING in classes):
                 continue
+            if shows_loss(bare(), feeds, index, want, got):
+                raise Fault("a lost epsilon", f"at {sizes}, {output.name} is as if no tiny constant were added")
             if jitter().unexplained(feeds, index, want, got).any():
                 worst = np.argsort(-distance(want, got), axis=None)[:4]
                 raise Fault("other values", f"at {sizes}, {output.name} has {got.flat[worst]}, not {want.flat[worst]}")

@@ -11,7 +11,7 @@ from tests.fuzz.opsets import opset_of, respell
 from tests.support import all_nodes
 
 END = 2**63 - 1
-NUMBERS = (0, 0, 1, 1, 1, -1, 2, 2, 0.5, -0.5, 3, 6, -3, 0.1, 1 / 6, 1e-5, 300)
+NUMBERS = (0, 0, 1, 1, 1, -1, 2, 2, 0.5, -0.5, 3, 6, -3, 0.1, 1 / 6, 1e-5, 300, 1e-9, 2e-4)
 
 
 class Unfit(Exception):
@@ -106,6 +106,8 @@ class Sketch:
         if positive:
             return self.constant(self.arrays.uniform(0.5, 2, shape), dtype)
         contents = np.full(shape, self.pick(NUMBERS)) if self.chance(0.4) else self.arrays.normal(0, 1.5, shape)
+        if self.chance(0.1):  # Elements of very different sizes, of which a fold may lose the small ones.
+            contents = contents * 10.0 ** self.arrays.integers(-4, 2, shape)
         return self.constant(contents > 0 if dtype == np.bool_ else _within(contents, dtype), dtype)
 
     def input(self, shape, dtype):

@@ -2,9 +2,12 @@
 
 import os
 
+import numpy as np
 import pytest
 
+from onnx_hone.graph.facts import constant
 from onnx_hone.rewrite.rule import ROUNDING, rule
+from tests.algebra.text import with_arrays
 from tests.fuzz.cases import Case
 from tests.fuzz.oracle import examine
 from tests.fuzz.shrink import shrink
@@ -47,6 +50,25 @@ def test_rounding_that_a_difference_magnifies_is_none(opset):
     verdict = examine(case("a = Mul(x, third) b = Mul(a, seven) c = Mul(x, near) y = Sub(b, c)", opset=opset))
     assert "mul_chain" in verdict.fired
     assert not verdict.fault
+
+
+@rule("Add", "Mul", exactness=ROUNDING)
+def careless_fold(node, g):
+    """(c - x) + k -> (c + k) - x, and MatMul(x, w) * k -> MatMul(x, w * k)"""
+    inner, k = node.inputs[0].producer(), constant(node.inputs[1])
+    a, b = inner.inputs
+    return g.Sub(g.constant(constant(a) + k), b) if node.op_type == "Add" else g.MatMul(a, g.constant(constant(b) * k))
+
+
+def test_a_lost_epsilon_is_a_fault():
+    text = "g (float[N,20] x) => (y) <float one = {1}, float eps = {1e-9}> { a = Sub(one, x) y = Add(a, eps) }"
+    assert examine(Case(parse(text), {"rules": [careless_fold]})).fault == "a lost epsilon"
+
+
+def test_a_float16_weight_that_vanishes_is_a_fault():
+    model = parse("g (float16[8,2] x) => (y) { a = MatMul(x, w) y = Mul(a, k) }")
+    with_arrays(model, w=np.float16([[1], [2e-4]]), k=np.float16(1e-4))
+    assert examine(Case(model, {"rules": [careless_fold]})).fault == "other values"
 
 
 def test_a_fault_shrinks_to_its_node():

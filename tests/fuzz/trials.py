@@ -19,6 +19,7 @@ def trials(model):
     if free:
         choices[2:] = [dict.fromkeys(free, size) for size in (1, 0, 4)]
         choices += [usual | {name: size} for name in free[: 3 if len(free) > 1 else 0] for size in (0, 1)]
+    first = {}
     for index, sizes in enumerate(sizes for sizes in choices if not is_treacherous(model, sizes)):
         feeds = {}
         for value in inputs:
@@ -28,7 +29,10 @@ def trials(model):
                 feeds[value.name] = _contents(rng, dtype, shape, on_edges=index % 3 == 1)
             elif index % 2:
                 feeds[value.name] = _another(defaults[value.name])
+        first = first if index else feeds
         yield sizes, feeds
+    if halves := {name: _spiked(rng, array) for name, array in first.items() if array.dtype == np.float16}:
+        yield usual, first | halves
 
 
 def _shape(value):
@@ -49,6 +53,11 @@ def _contents(rng, dtype, shape, on_edges):
     return np.asarray(
         rng.integers(-3 * (dtype.kind == "i"), 6, shape) if on_edges else rng.integers(1, 3, shape), dtype
     )
+
+
+def _spiked(rng, array):
+    """A few large elements among zeros show each small weight by itself."""
+    return np.asarray(rng.choice([0, 0, 0, 0, 128, -64], array.shape), array.dtype)
 
 
 def _another(default):

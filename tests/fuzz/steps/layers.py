@@ -6,7 +6,7 @@ from tests.fuzz.sketch import need
 
 
 def _window(s, x):
-    need(x.dtype == np.float32 and x.rank in (3, 4))
+    need(x.dtype in (np.float32, np.float16) and x.rank in (3, 4))
     kernel = [s.between(1, 3) for _ in x.shape[2:]]
     window = {"kernel_shape": kernel, "strides": [s.pick([1, 1, 2]) for _ in kernel]}
     if s.chance(0.15):
@@ -39,6 +39,29 @@ def conv(s, x):
     op, sizes = s.pick([("Conv", [groups * each, channels // groups])] * 2 + [("ConvTranspose", [channels, each])])
     bias = [s.weight([groups * each], x.dtype)] if s.chance(0.5) else []
     return s.add(op, x, s.weight(sizes + window["kernel_shape"], x.dtype), *bias, group=groups, **window)
+
+
+def guarded_layer(s, x):
+    """An epsilon keeps a difference from 0, which whole weights and inputs often give exactly."""
+    need(x.is_float and x.rank > 1)
+    if x.rank == 2 or s.chance(0.3):
+        layer = s.add("MatMul", x, _whole(s, [x.shape[-1], 2], x.dtype))
+    else:
+        layer = s.add("Conv", x, _whole(s, [2, x.shape[1], *[1] * (x.rank - 2)], x.dtype))
+    rest = s.add("Sub", *[s.constant(s.pick([1, 1, 2]), x.dtype), layer][:: s.pick([1, -1])])
+    return s.add("Add", rest, s.constant(s.pick([1e-12, 1e-9, 1e-7, 1e-5]), x.dtype))
+
+
+def scaled_layer(s, x):
+    """A small factor behind weights of very different sizes."""
+    need(x.is_float and x.rank and isinstance(x.shape[-1], int))
+    weight = s.constant(10.0 ** s.arrays.uniform(-4, 1, [x.shape[-1], 2]), x.dtype)
+    return s.add("Mul", s.add("MatMul", x, weight), s.constant(s.pick([1e-4, 1e-3, 0.01, 100]), x.dtype))
+
+
+def _whole(s, shape, dtype):
+    need(all(isinstance(size, int) for size in shape))
+    return s.constant(s.arrays.integers(-1, 3, shape), dtype)
 
 
 def pool(s, x):
