@@ -11,17 +11,19 @@ import onnx_ir as ir
 from onnx_ir import DataType, Node, Value
 
 from onnx_hone.analysis.match import made_by, producer
-from onnx_hone.analysis.quantization import Quantization
+from onnx_hone.analysis.quantization import Quantization, real_constant
 from onnx_hone.analysis.ranges import Ranges
 from onnx_hone.analysis.units import quantizer
 from onnx_hone.errors import Unproved, attempt, require
 from onnx_hone.graph.facts import is_constant, is_float
-from onnx_hone.graph.nodes import DQ, Q, inputs, label, op, operand, walk
+from onnx_hone.graph.nodes import DQ, Q, inputs, label, maybe_input, op, operand, walk
 
 # A pair is too coarse for its tensor if its range is this many times wider.
 _LEAST_WASTE = 8
 _BIAS_TOLERANCE = 0.01
 _MOST_OF_A_KIND = 5
+# Floats that decide sizes and places, and are no data.
+_ARGUMENTS = {"Range": ("start", "limit", "delta"), "Resize": ("scales", "roi"), "Upsample": ("scales",)}
 
 
 def suspicious_scales(model: ir.Model, load_input: Callable[[], ir.Model] | None = None) -> list[str]:
@@ -32,6 +34,7 @@ def suspicious_scales(model: ir.Model, load_input: Callable[[], ir.Model] | None
     return [
         *concats,
         *_findings(model, _unusable_scale, Q),
+        *_findings(model, _quantized_argument, *_ARGUMENTS),
         *_findings(model, _misscaled_bias, "Conv", "ConvTranspose", "Gemm"),
     ]
 
@@ -108,6 +111,23 @@ def _unusable_scale(q: Node) -> str:
     bad = scale[(scale == 0) | ~np.isfinite(scale)]
     require(bad.size)
     return f"'{operand(q).name}' is quantized with a scale of {bad[0]:g}, which loses all its values."
+
+
+def _quantized_argument(node: Node) -> str:
+    name = next((name for name in _ARGUMENTS[op(node)] if _is_rounded(maybe_input(node, name))), None)
+    require(name, "no argument was rounded")
+    return (
+        f"A quantizer has rounded the '{name}' input of {node.op_type} '{label(node)}', so its result may have another "
+        "size, or the model may not run. Quantize the model again and leave that input in float."
+    )
+
+
+def _is_rounded(argument: Value | None) -> bool:
+    """Whether it comes from a DQ, and is not known to hold just whole numbers and halves."""
+    if made_by(argument, DQ) is None:
+        return False
+    numbers = attempt(real_constant, argument)
+    return numbers is None or bool((2 * numbers % 1).any())
 
 
 def _misscaled_bias(node: Node) -> str:

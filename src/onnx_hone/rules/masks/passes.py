@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterable
@@ -10,20 +9,21 @@ from collections.abc import Callable, Iterable
 import onnx_ir as ir
 from onnx_ir import Graph, Node, Value
 
-from onnx_hone.analysis.match import made_by, producer
+from onnx_hone.analysis.match import made_by
 from onnx_hone.analysis.quantization import Quantization
-from onnx_hone.errors import Unproved, require
+from onnx_hone.errors import require
 from onnx_hone.graph.edges import use_count
-from onnx_hone.graph.facts import FLOAT16_MAX, rank, shape
-from onnx_hone.graph.kinds import RESHAPES, names
-from onnx_hone.graph.nodes import DQ, Q, axis_of, graphs, inputs, label, op, operand, opset, permutation
-from onnx_hone.graph.schemas import SOFTMAX_HAS_ONE_AXIS
+from onnx_hone.graph.facts import FLOAT16_MAX
+from onnx_hone.graph.nodes import DQ, Q, graphs, inputs, label, op, operand
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.editor import Editor
 from onnx_hone.rewrite.passes import graph_pass
 from onnx_hone.rewrite.rule import LOSSY, Replacement
-from onnx_hone.rules.masks.plan import Plan, make_plan, rebuild, tests_for_zero
-from onnx_hone.rules.masks.spans import Span, followed_inputs, trace
+from onnx_hone.rules.masks.hidden_rows import has_other_nan_tests, nan_guards, tested_for_nan
+from onnx_hone.rules.masks.plan import Plan, make_plan
+from onnx_hone.rules.masks.rebuild import rebuild, tests_for_zero
+from onnx_hone.rules.masks.shifts import shifts_whole_rows
+from onnx_hone.rules.masks.spans import Span, trace
 
 # A score this far below the others gets a weight of 2e-9.
 _MARGIN = 20.0
@@ -31,10 +31,6 @@ _MARGIN = 20.0
 _LEAST_GAIN = 4.0
 # Several of these sum within float16, and a 16-bit scale that covers it still resolves the scores.
 _FLOAT16_MASK = -4096.0
-_FURTHEST_SUM = 32
-_KEEP_ROWS = {Q, DQ, *RESHAPES} | names("""
-    Add Cast CastLike Clip Concat Div Expand Gather Identity Max Mul Neg Slice Split Sub Tile Transpose Where
-""")
 
 
 @graph_pass(exactness=LOSSY, keeps_units=False)
@@ -76,9 +72,20 @@ def repaired(graph: Graph, g: Builder) -> Replacement:
 
 def _shrunk(graph: Graph, g: Builder) -> Replacement:
     spans, masked = _survey(graph)
-    chosen = [node for node, span in masked.items() if span.hidden <= -FLOAT16_MAX and not span.is_squeezed]
-    plan = make_plan(spans, dict.fromkeys(chosen, _FLOAT16_MASK))
-    require(plan.softmaxes, "no mask overflows float16")
+    wanted = {
+        node: min(_FLOAT16_MASK, 2 * span.visible.low if span.visible.is_bounded else 0)
+        for node, span in masked.items()
+        if span.hidden <= -FLOAT16_MAX and not span.is_squeezed
+    }
+    require(any(op(node) == "Softmax" for node in wanted), "no mask overflows float16")
+    if infinite := [node for node in wanted if op(node) == "Softmax" and math.isinf(masked[node].deepest)]:
+        tested = tested_for_nan(g.model.graph)
+        for node in infinite:
+            # A new guard could not tell the rows that were NaN from those under a finite constant.
+            if has_other_nan_tests(node, tested) or (nan_guards(node) and math.isfinite(masked[node].hidden)):
+                del wanted[node]
+    plan = make_plan(spans, {node: level for node, level in wanted.items() if level > -FLOAT16_MAX / 2})
+    require(plan.softmaxes, "a later node tests for the NaN of a hidden row, or the scores leave the mask no room")
     return rebuild(plan, g)
 
 
@@ -100,58 +107,10 @@ def _survey(graph: Graph) -> tuple[dict[Value, Span], dict[Node, Span]]:
     spans, masked = trace(sinks), {}
     for node in sinks:
         span = min((spans[value] for value in inputs(node)), key=lambda span: span.hidden)
-        if span.hidden < 0 and not span.all_hidden and not _shifts_whole_rows(node, spans):
+        is_masked = span.hidden < 0 and not span.all_hidden
+        if is_masked and not (op(node) == "Softmax" and shifts_whole_rows(node, spans)):
             masked[node] = span
     return spans, masked
-
-
-def _shifts_whole_rows(sink: Node, spans: dict[Value, Span]) -> bool:
-    """Whether the huge term is added alike all along the axis of a Softmax, and so hides nothing."""
-    value = operand(sink)
-    with contextlib.suppress(Unproved):
-        require(op(sink) == "Softmax", "the node is not a Softmax")
-        axis = axis_of(sink) - rank(value) if opset(sink) >= SOFTMAX_HAS_ONE_AXIS else -1
-        require(rank(value) and shape(value)[axis] != 1, "the Softmax has only one element in a row")
-        for _ in range(_FURTHEST_SUM):
-            if rank(value) < -axis or shape(value)[axis] == 1:
-                return True
-            value, axis = _step_back(value, axis, spans)
-    return False
-
-
-def _step_back(value: Value, axis: int, spans: dict[Value, Span]) -> tuple[Value, int]:
-    """The one input that brings the hidden entries, and which of its axes this one is, counted from the back."""
-    node = producer(value, *_KEEP_ROWS)
-    sources = followed_inputs(node)
-    require(all(source in spans for source in sources), "an input was not traced")
-    carriers = [source for source in sources if spans[source].hidden]
-    if op(node) in ("Clip", "Max"):
-        carriers = [source for source in carriers if not spans[source].all_hidden]  # The other is the floor.
-    require(len(carriers) == 1, "several inputs bring a mask, or none")
-    require(
-        op(node) != "Mul" or any(spans[source].fill for source in sources),
-        "the mask is multiplied by a computed tensor",
-    )
-    if op(node) in ("Concat", "Where"):
-        # Else it replaces the scores.
-        require(
-            spans[carriers[0]].width > 0 and _chooses_whole_rows(node, axis),
-            "the node replaces scores, or chooses within a row",
-        )
-    elif op(node) in RESHAPES:
-        require(shape(carriers[0])[axis:] == shape(value)[axis:], "a reshape changes the rows")
-    elif op(node) == "Gather":
-        require(
-            rank(carriers[0]) == rank(value) or axis_of(node) < rank(carriers[0]) + axis, "a Gather changes the rows"
-        )
-    return carriers[0], permutation(node)[axis] - rank(value) if op(node) == "Transpose" else axis
-
-
-def _chooses_whole_rows(node: Node, axis: int) -> bool:
-    first = operand(node)
-    if op(node) == "Concat":
-        return axis_of(node) != rank(first) + axis
-    return rank(first) < -axis or shape(first)[axis] == 1
 
 
 def _repair_plan(spans: dict[Value, Span], masked: dict[Node, Span]) -> Plan:

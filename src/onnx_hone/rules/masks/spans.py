@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
@@ -36,7 +37,11 @@ class Span:
     visible: Range = field(default_factory=Range)
     # The hidden entries lie at least this far out, on this side. It is 0 if there are none.
     hidden: float = 0.0
+    # The furthest out that they may lie, as under two masks. It is infinite if that overflows.
+    deepest: float = 0.0
     all_hidden: bool = False
+    # Whether the hidden entries are scores plus the constant, and no scale has rounded those scores away.
+    has_scores: bool = False
     # Whether the hidden entries have shared a scale with visible ones other than 0.
     is_squeezed: bool = False
     # The number that fills a constant.
@@ -103,7 +108,14 @@ def _span(value: Value, node: Node | None, sources: list[Span]) -> Span:
         return Span(is_input=is_input, gate=int(is_input and dtype(value) in (DataType.INT32, DataType.INT64)))
     span = _result(node, sources)
     require(not span.hidden or is_float(value) or op(node) == Q, "a mask is cast to integers")
+    if span.hidden and is_float(value):
+        span = replace(span, hidden=_overflowed(span.hidden, value), deepest=_overflowed(span.deepest, value))
     return span if abs(span.hidden) >= HUGE or not span.hidden else Span()
+
+
+def _overflowed(level: float, value: Value) -> float:
+    kind = dtype(value)
+    return level * math.inf if abs(level) / (1 + float(kind.eps) / 4) > float(kind.max) else level
 
 
 def _result(node: Node, sources: list[Span]) -> Span:
@@ -140,7 +152,7 @@ def _result(node: Node, sources: list[Span]) -> Span:
             require(
                 floor.all_hidden and floor.hidden < 0 and kept.hidden < 0, "the lower bound is not a mask's constant"
             )
-            return replace(kept, hidden=max(kept.hidden, floor.hidden))
+            return replace(kept, hidden=max(kept.hidden, floor.hidden), deepest=max(kept.deepest, floor.deepest))
         case "Min":
             require(all(span.hidden <= 0 for span in sources), "a huge positive number enters a Min")
             return replace(functools.reduce(_either, sources), all_hidden=any(span.all_hidden for span in sources))
@@ -185,20 +197,22 @@ def _of_numbers(numbers: Array) -> Span:
     least, greatest = float(huge.min()), float(huge.max())
     # Large numbers that differ may differ for a reason.
     if least == greatest or greatest <= -_UNMISTAKABLE:
-        return Span(visible, hidden=greatest, all_hidden=not rest.size)
+        return Span(visible, hidden=greatest, deepest=least, all_hidden=not rest.size)
     return Span(visible | Range(least, greatest))
 
 
 def _quantized(span: Span, grid: Quantization) -> Span:
     if span.hidden and grid.is_per_tensor and not np.isfinite(grid.scale).all():  # It was calibrated on infinity.
-        return replace(span, is_squeezed=span.is_squeezed or span.width > 0)
+        return replace(span, is_squeezed=span.is_squeezed or span.width > 0, has_scores=False)
     low, high = _limits(grid)
     if span.is_input and grid.is_per_tensor and low <= -_UNMISTAKABLE and high == 0:
-        return Span(_ZERO, hidden=low)
+        return Span(_ZERO, hidden=low, deepest=low)
     if span.hidden:
         hidden = min(max(span.hidden, low), high)
         if abs(hidden) >= HUGE and grid.is_per_tensor:
-            return replace(span, hidden=hidden, is_squeezed=span.is_squeezed or span.width > 0)
+            deepest, has_scores = min(max(span.deepest, low), high), span.has_scores and grid.scale.item() < 1
+            is_squeezed = span.is_squeezed or span.width > 0
+            return replace(span, hidden=hidden, deepest=deepest, has_scores=has_scores, is_squeezed=is_squeezed)
         return Span(Range(low, high))
     # Calibration has seen what the value really holds.
     fits = abs(low - min(span.gate, 0)) < _SLACK and abs(high - max(span.gate, 0)) < _SLACK
@@ -218,7 +232,9 @@ def _either(a: Span, b: Span) -> Span:
     return Span(
         a.visible | b.visible,
         _nearest(a.hidden, b.hidden),
+        max(a.deepest, b.deepest, key=abs),
         all_hidden=a.all_hidden and b.all_hidden,
+        has_scores=a.has_scores or b.has_scores,
         is_squeezed=a.is_squeezed or b.is_squeezed,
         gate=a.gate if a.gate == b.gate else 0,
     )
@@ -226,8 +242,14 @@ def _either(a: Span, b: Span) -> Span:
 
 def _sum(a: Span, b: Span) -> Span:
     gate = next((-other.gate for one, other in ((a, b), (b, a)) if _is_near(one.fill, -other.gate)), 0)
-    all_hidden = a.all_hidden or b.all_hidden
-    return replace(_either(a, b), visible=a.visible + b.visible, gate=gate, all_hidden=all_hidden)
+    return replace(
+        _either(a, b),
+        visible=a.visible + b.visible,
+        deepest=a.deepest + b.deepest,
+        all_hidden=a.all_hidden or b.all_hidden,
+        has_scores=a.has_scores or b.has_scores or bool((a.hidden and b.width) or (b.hidden and a.width)),
+        gate=gate,
+    )
 
 
 def _difference(a: Span, b: Span) -> Span:
@@ -244,7 +266,8 @@ def _scaled(span: Span, factor: float) -> Span:
     visible = span.visible * Range(factor, factor)
     fill = None if span.fill is None else span.fill * factor
     gate = round(span.gate * factor) if _is_near(abs(factor), 1) else 0
-    return replace(span, visible=visible, hidden=span.hidden * factor, fill=fill, gate=gate, is_input=False)
+    hidden, deepest = span.hidden * factor, span.deepest * factor
+    return replace(span, visible=visible, hidden=hidden, deepest=deepest, fill=fill, gate=gate, is_input=False)
 
 
 def _product(a: Span, b: Span) -> Span:

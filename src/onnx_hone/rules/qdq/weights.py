@@ -18,6 +18,7 @@ from onnx_hone.rewrite.qdq import dequantize
 from onnx_hone.rewrite.rule import LOSSY, Replacement, rule
 
 _FIRST_OPSET_PER_AXIS = 13
+_FEWEST_WEIGHT_CODES = 64
 _LARGEST_BIAS_CODE = 2**30  # The other half of an int32 is for the sum.
 
 
@@ -70,10 +71,12 @@ def _quantized(
     """Signed codes lie symmetrically around zero, and unsigned ones span the weight's range."""
     array, real = constant(weight), dtype(weight)
     others = None if axis is None else tuple(other for other in range(rank(weight)) if other != axis)
+    low, high = array.min(others, initial=0).astype(float), array.max(others, initial=0).astype(float)
+    is_resolved = axis is not None or low == high or _FEWEST_WEIGHT_CODES * np.max(finest) <= high - low
+    require(is_resolved, "one channel's bias is so large that its scale would round all the weights away")
     scale, zero_point = scale_and_zero_point(
-        array.min(others, initial=0), array.max(others, initial=0), code_type,
-        symmetric=code_type.is_signed(), scale_type=real, least_scale=finest,
-    )  # fmt: skip
+        low, high, code_type, symmetric=code_type.is_signed(), scale_type=real, least_scale=finest
+    )
     quantization = Quantization(code_type, g.constant(scale), g.constant(zero_point), axis, domain=like.domain)
     codes = g.computed(quantization.to_codes, weight, dtype=code_type, shape=static_shape(weight))
     return dequantize(g, codes, quantization)

@@ -79,7 +79,7 @@ class QdqPair:
             return Decision(True, 1, "--quantized-io needs it")
         if bits == 16:
             return Decision(False, 2, "it has 16 bits")
-        if before == "Softmax" and after in PRODUCTS and not self._converts():
+        if after in PRODUCTS and _is_from_softmax(self.source):
             return Decision(False, 3, f"it leads from a Softmax to a {after}")
         if self._converts():
             return Decision(True, 4, "it converts another quantized type to 8 bits")

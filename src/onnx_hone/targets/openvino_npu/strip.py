@@ -80,7 +80,11 @@ def _clamped(x: Value, quantization: Quantization, g: Builder) -> Value:
     largest = float(dtype(x).max)
     low, high = (np.clip(np.nan_to_num(end), -largest, largest) for end in quantization.value_range)
     known, slack = g.memo("ranges", Ranges).of(x), _SLACK_STEPS * abs(quantization.scale.astype(float))
-    bites_low, bites_high = (known.low < low - slack).any(), (known.high > high + slack).any()
+    # An end at 0 gets no slack, since a root or a logarithm may count on the sign.
+    bites_low, bites_high = (
+        (known.low < low - slack * (low != 0)).any(),
+        (known.high > high + slack * (high != 0)).any(),
+    )
     if not bites_high and not bites_low:
         return x
     if not bites_high and not low.any():

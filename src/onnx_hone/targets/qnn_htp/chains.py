@@ -7,14 +7,17 @@ from dataclasses import dataclass
 from onnx_ir import Node, Value
 
 from onnx_hone.analysis.quantization import Quantization, real_constant
+from onnx_hone.analysis.units import KEEP_PARAMETERS
 from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.edges import sole_reader, use_count
 from onnx_hone.graph.facts import Array, is_constant, is_float, size
+from onnx_hone.graph.kinds import MOVEMENT, RESHAPES
 from onnx_hone.graph.nodes import DQ, Q, inputs, op, operand
 from onnx_hone.rules.algebra.patterns.view import View
 from onnx_hone.targets.grids import bounds, input_grid
 
 _MOST_PAIRS = 4
+_REORDERING = RESHAPES | {"Identity", "Transpose"}
 # A constant that is stored more coarsely than this could be meant for anything.
 _LARGEST_ERROR = 0.02
 
@@ -48,6 +51,13 @@ def clamp_before(value: Value) -> tuple[float, float]:
 def may_hide_relu(value: Value) -> bool:
     """Quantizers drop a Relu in front of a Q that has no negative values."""
     return any(bounds(grid)[0] == 0 for grid in grids_before(value))
+
+
+def has_own_range(source: Value) -> bool:
+    """Whether its Q was calibrated on it. A part of a tensor keeps the range of the whole."""
+    while op(node := source.producer()) in _REORDERING and node is not None:
+        source = QUANTIZED.source(operand(node))
+    return op(node) not in KEEP_PARAMETERS | MOVEMENT | {"Resize", "Sigmoid", "Softmax"}
 
 
 def numbers_of(source: Value) -> Array:

@@ -10,7 +10,6 @@ from onnx_ir import Node, Value
 
 from onnx_hone.errors import require
 from onnx_hone.graph.facts import Array, is_float
-from onnx_hone.graph.kinds import MOVEMENT
 from onnx_hone.graph.nodes import inputs, maybe_input, op, operand
 from onnx_hone.graph.schemas import MICROSOFT
 from onnx_hone.rewrite.builder import Builder
@@ -18,10 +17,10 @@ from onnx_hone.rewrite.rule import LOSSY, ROUNDING, Replacement, rule
 from onnx_hone.rules.algebra.patterns.activations import gelu
 from onnx_hone.rules.algebra.patterns.view import PLAIN
 from onnx_hone.targets.grids import bounds, input_grid, output_grid
-from onnx_hone.targets.qnn_htp.chains import QUANTIZED, Chain, clamp_before
+from onnx_hone.targets.qnn_htp.chains import QUANTIZED, Chain, clamp_before, has_own_range
 
 _FIRST_OPSET_WITH_GELU = 20
-# How far the chain may stray from Gelu by its clamps, as a share of its greatest result.
+# How far the chain may stray from Gelu by its clamps, as a share of its result, or of 1 where that is small.
 _TOLERANCE = 0.02
 _SAMPLES = 257
 _USUAL_RANGE = (-8.0, 8.0)
@@ -79,9 +78,9 @@ def _clamps_are_idle(chain: Chain, last: Node) -> bool:
     low, high = bounds(before) if before else _USUAL_RANGE
     floor, ceiling = bounds(after) if after else (-math.inf, math.inf)
     source = QUANTIZED.source(chain.x)
-    if op(source.producer()) in MOVEMENT:  # Its range may be that of a larger tensor.
+    if not has_own_range(source):
         low, high = max(low, -0.5), min(high, ceiling)
-    x = np.linspace(low, high, _SAMPLES)
+    x = np.append(np.linspace(low, high, _SAMPLES), np.linspace(*_USUAL_RANGE, _SAMPLES).clip(low, high))
 
     def evaluate(value: Value) -> Array:
         found = QUANTIZED.source(value)
@@ -95,4 +94,7 @@ def _clamps_are_idle(chain: Chain, last: Node) -> bool:
     wanted = np.clip(x / 2 * (1 + _erf(x / math.sqrt(2))), floor, ceiling)
     with np.errstate(all="ignore"):
         error = np.clip(evaluate(last.outputs[0]), floor, ceiling) - wanted
-    return bool(np.abs(error).max() <= _TOLERANCE * np.abs(wanted).max())
+    # The ends of each range were rounded to whole steps.
+    steps = sum(float(grid.scale.item()) for grid in (before, after) if grid is not None)
+    allowed = np.minimum(_TOLERANCE * np.maximum(wanted, 1) + steps, _TOLERANCE * np.abs(wanted).max())
+    return bool((np.abs(error) <= allowed).all())

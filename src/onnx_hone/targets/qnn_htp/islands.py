@@ -18,6 +18,7 @@ from onnx_hone.rewrite.rule import LOSSY, Replacement, rule
 from onnx_hone.targets.grids import grid_over, input_grid, output_grid
 from onnx_hone.targets.qnn_htp.accepted import OPERATORS
 from onnx_hone.targets.qnn_htp.chips import chip_of
+from onnx_hone.targets.qnn_htp.sensitivity import require_small_effect
 
 # Their ranges are narrow whatever their inputs are.
 _BOUNDED = frozenset(("LpNormalization", "Softmax"))
@@ -39,7 +40,9 @@ def quantize_island(node: Node, g: Builder) -> Replacement:
     reach, last = Ranges().of(result), _next_grid(result)
     require(reach.is_bounded and not reach.may_be_nan, "its result may be infinite or NaN")
     require(op(node) in _BOUNDED or _keeps_half_the_bits(reach.width, node, last), "its range is too wide")
-    return round_trip(g, result, grid_over(g, reach.low, reach.high, last))
+    grid = grid_over(g, reach.low, reach.high, last)
+    require_small_effect(result, grid_range(grid), float(grid.scale.item()) / 2)
+    return round_trip(g, result, grid)
 
 
 def _keeps_half_the_bits(width: float, node: Node, last: Quantization) -> bool:
@@ -50,8 +53,7 @@ def _keeps_half_the_bits(width: float, node: Node, last: Quantization) -> bool:
 
 
 def _next_grid(value: Value) -> Quantization:
-    """The parameters of the Q at which the island ends. They must be fine enough for what lies on the way."""
-    is_delicate = False
+    """The parameters of the Q at which the island ends."""
     for _ in range(_WIDEST_ISLAND):
         require(
             0 < use_count(value) - value.is_graph_output() <= _WIDEST_ISLAND,
@@ -60,15 +62,7 @@ def _next_grid(value: Value) -> Quantization:
         readers = value.consumers()
         require(all(op(reader) != Q for reader in readers), "a Q reads a tensor on the way beside other nodes")
         require(is_float_operator(readers[0]), "the next node is not a float operator")
-        is_delicate |= any(_magnifies_small_values(reader, value) for reader in readers)
         value = readers[0].outputs[0]
         if (grid := output_grid(value)) is not None:
-            require(
-                grid.code_type.bitwidth > 8 or not is_delicate, "8 bits are too few in front of a Log or a division"
-            )
             return grid
     raise Unproved("no Q follows within a few nodes")
-
-
-def _magnifies_small_values(reader: Node, value: Value) -> bool:
-    return op(reader) in ("Log", "Reciprocal") or (op(reader) == "Div" and reader.inputs[1] is value)

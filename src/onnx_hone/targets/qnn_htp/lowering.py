@@ -6,6 +6,7 @@ import numpy as np
 from onnx_ir import DataType, Node, Value
 
 from onnx_hone.analysis.match import broadcasts_into, made_by
+from onnx_hone.analysis.ranges import grid_range
 from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.facts import INDEX_TYPES, constant, dtype, fixed, is_float, static_shape
 from onnx_hone.graph.kinds import MOVEMENT, RESHAPES
@@ -13,7 +14,7 @@ from onnx_hone.graph.nodes import attribute, maybe_input, number, op, operand, p
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.qdq import round_trip
 from onnx_hone.rewrite.rule import EXACT, LOSSY, ROUNDING, Replacement, rule
-from onnx_hone.targets.grids import bounds, grid_over, input_grid, on_grid, output_grid, stored_on
+from onnx_hone.targets.grids import grid_over, input_grid, on_grid, output_grid, stored_on
 from onnx_hone.targets.qnn_htp.chains import QUANTIZED
 from onnx_hone.targets.qnn_htp.refusals import safe_rank
 from onnx_hone.targets.ranks import LOWERED, lowered
@@ -77,12 +78,14 @@ def picked_booleans_to_where(cast: Node, g: Builder) -> Replacement:
 @rule("Pow", exactness=LOSSY, keeps_units=False)
 def cube_to_products(power: Node, g: Builder) -> Replacement:
     """A quantized cube becomes two Muls, since the HTP's 16-bit Pow gets it wrong."""
-    x, grid = operand(power), input_grid(operand(power))
-    if grid is None or grid.code_type.bitwidth != 16 or not output_grid(power.outputs[0]):
+    x, grid, cubes = operand(power), input_grid(operand(power)), output_grid(power.outputs[0])
+    if grid is None or grid.code_type.bitwidth != 16 or cubes is None:
         raise Unproved("it is not between a 16-bit DQ and a Q")
     require(QUANTIZED.equals(operand(power, 1), 3), "its exponent is not 3")
     require(broadcasts_into(operand(power, 1), x), "its exponent may broadcast the result to a larger shape")
-    squares = grid_over(g, 0, max(map(abs, bounds(grid))) ** 2, grid)
+    # Where the result's Q clamps, the squares may too, or their steps would swallow all that is left.
+    largest = min(grid_range(grid).magnitude, 2 * grid_range(cubes).magnitude ** (1 / 3))
+    squares = grid_over(g, 0, largest**2, grid)
     return g.Mul(round_trip(g, g.Mul(x, x), squares), x)
 
 

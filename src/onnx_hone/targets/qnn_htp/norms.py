@@ -9,6 +9,7 @@ import numpy as np
 from onnx_ir import DataType, Node, Value
 
 from onnx_hone.analysis.quantization import Quantization
+from onnx_hone.analysis.ranges import grid_range
 from onnx_hone.errors import Unproved, attempt, require
 from onnx_hone.graph.facts import Array, rank, shape, static_shape
 from onnx_hone.graph.nodes import axis_of, inputs, op, operand
@@ -25,14 +26,17 @@ from onnx_hone.targets.grids import (
     stored_on,
     stored_on_own_grid,
 )
-from onnx_hone.targets.qnn_htp.chains import QUANTIZED, Chain, grids_before, may_hide_relu, numbers_of
+from onnx_hone.targets.qnn_htp.chains import QUANTIZED, Chain, numbers_of
 from onnx_hone.targets.qnn_htp.chips import chip_of
+from onnx_hone.targets.qnn_htp.clamps import require_no_clamp, signed_values
 
 HIGHEST_RANK = 4
 _FIRST_OPSET_WITH_RMS_NORM = 23
 _LEAST_EPSILON = 1e-12
-# An epsilon below this share of the greatest mean square makes no difference that 16 bits could show.
-_NEGLIGIBLE = 1e-4
+# An epsilon with this share of a mean square moves the result by a thousandth.
+_NEGLIGIBLE = 2e-3
+# The share of the input's range that may stand for epsilon. A larger one is no guard, and keeps the root well resolved.
+_LARGEST_ELEMENT = 0.25
 _FEWEST_BIAS_CODES, _LARGEST_BIAS_CODE = 2**8, 2**30
 _EIGHT_BITS = {DataType.UINT16: DataType.UINT8, DataType.INT16: DataType.INT8}
 
@@ -50,16 +54,24 @@ def fuse_quantized_layer_norm(anchor: Node, g: Builder) -> Replacement:
 @rule("Sqrt", "Pow", exactness=LOSSY, keeps_units=False)
 def fuse_quantized_rms_norm(anchor: Node, g: Builder) -> Replacement:
     """The quantized operators that spell out an RMS normalization become one quantized RMSNormalization. Below opset 23
-    they become an LpNormalization and a Mul, if epsilon is negligible.
+    they become an LpNormalization and a Mul, with one more element in each row where epsilon matters.
     """
     last, found, chain, grid = _find(anchor, "rms")
     scale = _along_last_axis(found.scale, found.x)
-    if g.opset >= _FIRST_OPSET_WITH_RMS_NORM or not _is_epsilon_negligible(found, chain):
+    element = _epsilon_element(found, chain, grid)
+    if g.opset >= _FIRST_OPSET_WITH_RMS_NORM or abs(element) > _LARGEST_ELEMENT * grid_range(grid).magnitude:
         epsilon = max(found.epsilon, _LEAST_EPSILON)
         return {last.outputs[0]: g.RMSNormalization(chain.x, stored_scale(scale, grid, g), axis=-1, epsilon=epsilon)}
     root = math.sqrt(scale.size)
     low, high = _normalized_range(found, chain, root)
-    unit = round_trip(g, g.LpNormalization(chain.x, axis=-1, p=2), grid_over(g, low / root, high / root, grid))
+    x, lengths = chain.x, grid_over(g, low / root, high / root, grid)
+    if element:
+        sizes = (*static_shape(x)[:-1], 1)
+        require(g.can_afford(2 * math.prod(sizes)), "a column for epsilon would grow the file too much")
+        x = round_trip(g, g.Concat(x, stored_on(g, np.full(sizes, element), grid), axis=len(sizes) - 1), grid)
+    unit = round_trip(g, g.LpNormalization(x, axis=-1, p=2), lengths)
+    if element:
+        unit = round_trip(g, g.Slice(unit, starts=[0], ends=[scale.size], axes=[rank(x) - 1]), lengths)
     return {last.outputs[0]: g.Mul(unit, stored_on_own_grid(g, scale * root, grid))}
 
 
@@ -67,7 +79,9 @@ def fuse_quantized_rms_norm(anchor: Node, g: Builder) -> Replacement:
 def fuse_quantized_l2_norm(anchor: Node, g: Builder) -> Replacement:
     """The quantized operators that divide a tensor by its length along an axis become one LpNormalization."""
     last, found = QUANTIZED.first_match(anchor, l2_norm)
-    x = Chain.between(found.x, last).x
+    chain = Chain.between(found.x, last)
+    require_no_clamp(found, chain)
+    x = chain.x
     grid = input_grid(x)
     # A length is 0 or at least one step, so a lower bound below that only serves to keep 0 / 0 away.
     require(len(found.axes) == 1, "the length is taken over several axes")
@@ -137,22 +151,8 @@ def _checked_chain(last: Node, found: Norm) -> Chain:
     for weight in (found.scale, found.bias):
         _along_last_axis(weight, found.x)
     chain = Chain.between(found.x, last)
-    is_positive = found.form == "rms" and may_hide_relu(chain.x)
-    require(
-        is_positive or not any(map(may_hide_relu, _signed_values(found, chain))),
-        "a Q among the operators may stand for a Relu that the quantizer dropped",
-    )
+    require_no_clamp(found, chain)
     return chain
-
-
-def _signed_values(found: Norm, chain: Chain) -> list[Value]:
-    """The values of the chain that have the size of x and are no squares."""
-
-    def is_square(node: Node | None) -> bool:
-        return node is not None and (op(node) == "Pow" or len(set(map(QUANTIZED.source, inputs(node)))) == 1)
-
-    sized = [value for value in chain.inner if shape(value) == shape(found.x)]
-    return [value for value in sized if not is_square(QUANTIZED.source(value).producer())]
 
 
 def _along_last_axis(weight: Value | None, x: Value) -> Array:
@@ -167,16 +167,22 @@ def _along_last_axis(weight: Value | None, x: Value) -> Array:
     return np.broadcast_to(numbers.ravel(), length)
 
 
-def _is_epsilon_negligible(found: Norm, chain: Chain) -> bool:
-    """Whether it is lost in the scale of the mean square, or nearly."""
-    means = [value for value in chain.inner if op(QUANTIZED.source(value).producer()) == "ReduceMean"]
-    grids = [grid for value in means for grid in grids_before(value)]
-    return any(found.epsilon <= max(grid.scale.item() / 2, _NEGLIGIBLE * bounds(grid)[1]) for grid in grids)
+def _epsilon_element(found: Norm, chain: Chain, grid: Quantization) -> float:
+    """The number that does the work of epsilon as one more element of each row, or 0 if no row needs it."""
+    element = math.sqrt(static_shape(found.x)[-1] * found.epsilon)
+    for value in chain.inner:
+        node, inverse = QUANTIZED.source(value).producer(), input_grid(value)
+        is_inverse = op(node) in ("Div", "Pow", "Reciprocal") and shape(value) != shape(found.x)
+        # Calibration saw no row so quiet that epsilon had a share in its root.
+        if is_inverse and inverse and found.epsilon * grid_range(inverse).magnitude ** 2 <= _NEGLIGIBLE:
+            return 0
+    low, high = bounds(grid)
+    return 0 if element < grid.scale.item() / 2 else math.copysign(element, low + high)
 
 
 def _normalized_range(found: Norm, chain: Chain, limit: float) -> tuple[float, float]:
     """The calibrated range of x / rms(x), if the chain has that value."""
-    for value in _signed_values(found, chain):
+    for value in signed_values(found, chain):
         node, grid = QUANTIZED.source(value).producer(), input_grid(value)
         plain = attempt(norm, node, QUANTIZED)
         if grid is not None and plain is not None and plain.scale is None:

@@ -64,6 +64,7 @@ def _operand(node: Node, value: Value, result: Quantization, g: Builder) -> Valu
     require(numbers.size and not np.isnan(numbers).any(), "the constant is empty, or holds a NaN")
     if op(node) in _CHOOSING or keeps_parameters(node):  # The Q behind it rounds them in just this way.
         return stored_on(g, numbers, result)
+    require(np.isfinite(numbers).all(), "no code stands for an infinite constant")
     low, high = float(numbers.min()), float(numbers.max())
     if low == high and low:  # One step from 0 is exact, which an exponent has to be.
         zero_point = int(low < 0 and not result.code_type.is_signed())

@@ -1,0 +1,82 @@
+"""How far a rounding error grows on its way to the next Qs."""
+
+from __future__ import annotations
+
+import itertools
+import math
+
+import numpy as np
+from onnx_ir import Node, Value
+
+from onnx_hone.analysis.ranges import Range, Ranges, grid_range
+from onnx_hone.errors import require
+from onnx_hone.graph.facts import byte_size, is_float
+from onnx_hone.graph.kinds import ELEMENTWISE, MOVEMENT, names
+from onnx_hone.graph.nodes import Q, inputs, op
+from onnx_hone.targets.grids import output_grid
+
+# The share of its range by which a result may move. That is four steps of 8 bits.
+_LARGEST_EFFECT = 1 / 64
+_MOST_READERS = 32
+_POINTS = 5
+# How much these pass on of an error in their input.
+_GAINS = {"Softmax": 0.25} | dict.fromkeys(MOVEMENT | names("""
+    AveragePool Concat GlobalAveragePool GlobalMaxPool LogSoftmax MaxPool Pad ReduceMax ReduceMean ReduceMin Resize
+"""), 1.0)  # fmt: skip
+# These mix many elements, whose errors mostly cancel.
+_MIXING = names("Conv ConvTranspose Gemm InstanceNormalization LayerNormalization LpNormalization MatMul")
+
+
+def require_small_effect(value: Value, reach: Range, error: float) -> None:
+    """Give up unless an error of this size, in a value of this range, stays small behind every reader."""
+    pending, visits = [(value, reach, error)], itertools.count()
+    while pending:
+        value, reach, error = pending.pop()
+        for reader in value.consumers():
+            require(next(visits) < _MOST_READERS, "too many nodes lie before the next Q")
+            if op(reader) in (Q, "Shape", "Size"):
+                continue
+            result = reader.outputs[0]
+            require(is_float(result), "a comparison or a cast reads it, which a rounding may flip")
+            grid = output_grid(result)
+            if grid is not None and op(reader) in _MIXING:
+                continue
+            later = Ranges({value: reach}).of(result)
+            limits = later if grid is None else grid_range(grid)
+            grown = _grown(reader, value, reach, error, limits)
+            if grid is not None or result.is_graph_output():
+                is_small = grown <= _LARGEST_EFFECT * limits.width < math.inf
+                require(is_small, "a later node, such as a Log or a division, would magnify its rounding")
+            if grid is None:
+                require(math.isfinite(grown), "a later node, such as a Log or a division, may make it infinite")
+                pending += [(output, later, grown) for output in reader.outputs]
+
+
+def _grown(reader: Node, value: Value, reach: Range, error: float, limits: Range) -> float:
+    """The error behind the reader, where its result saturates at these limits."""
+    if op(reader) == "ReduceSum":
+        return error * math.sqrt(byte_size(value) / max(byte_size(reader.outputs[0]), 1))
+    if op(reader) in _GAINS:
+        return error * _GAINS[op(reader)]
+    require(op(reader) in ELEMENTWISE or "Gelu" in op(reader), "it is not known what a later node makes of a rounding")
+    others = {other: Ranges().of(other) for other in inputs(reader) if other is not value and is_float(other)}
+    require(all(found.is_bounded for found in (reach, *others.values())), "an operand of a later node has no bounds")
+    require(len(others) <= 2, "a later node has too many operands")
+
+    def behind(inner: Range, points: tuple[float, ...]) -> Range:
+        operands = {other: Range(point, point) for other, point in zip(others, points, strict=True)}
+        return Ranges({value: inner, **operands}).of(reader.outputs[0])
+
+    worst = 0.0
+    for points in itertools.product(*(_extremes(found) for found in others.values())):
+        for point in {*np.linspace(reach.low, reach.high, _POINTS).tolist(), *_extremes(reach)}:
+            near = behind(Range(point - error, point + error).clamped(*reach), points)
+            is_new_nan = near.may_be_nan and not behind(Range(point, point), points).may_be_nan
+            is_infinite = not near.clamped(*limits).is_bounded
+            worst = max(worst, math.inf if is_new_nan or is_infinite else near.clamped(*limits).width / 2)
+    return worst
+
+
+def _extremes(found: Range) -> set[float]:
+    """Its ends, and numbers ever nearer to 0: a quotient of a large number may saturate, and hide the error."""
+    return {min(max(end * share, found.low), found.high) for end in found for share in (1, 1 / 16, 1 / 256, 0)}

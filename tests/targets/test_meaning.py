@@ -1,0 +1,171 @@
+"""Lossy rules lose precision and never meaning: a clamp, a guard or a masked row does what it did."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from onnx_hone.analysis.suspicious_scales import suspicious_scales
+from onnx_hone.rules.masks import ruined_masks
+from tests.support import check, decibels, parse, rewrite, run, trials
+from tests.targets import test_masks
+from tests.targets.models import ERF_GELU, L2_NORM, LAYER_NORM, RMS_NORM, loaded, model, placement, quantized
+from tests.targets.test_masks import KEEP, PADDING, SOME_ROWS
+from tests.targets.test_qnn import with_clamp
+
+HTP = {"target": "qnn-htp"}
+NO_FLOAT16 = {"target": "qnn-htp", "soc": "QCS6490"}
+
+
+def fault(name):
+    return parse((Path(__file__).parents[1] / "faults" / f"{name}.onnxtxt").read_text(encoding="utf-8"))
+
+
+def test_a_clip_between_a_norm_and_its_gain():
+    as_calibrated = {"x": np.random.default_rng(0).standard_normal((1, 64, 8), np.float32)}
+    outcome = check(fault("qnn_norm_drops_clip"), feeds=as_calibrated, min_db=33, **HTP)
+    assert (outcome.ops["LayerNormalization"], outcome.ops["Mul"]) == (1, 1)
+
+
+@pytest.mark.parametrize("code_type", [np.uint8, np.int16])
+@pytest.mark.parametrize("clamp", ["Clip({}, minus, one)", "Clip({}, , odd)", "Clip({}, minus)", "Clip({}, , zero)"])
+@pytest.mark.parametrize(
+    ("body", "value"), [*((LAYER_NORM, value) for value in "cns"), (RMS_NORM, "n"), (" " + ERF_GELU, "m")]
+)
+def test_a_clip_in_a_q_inside_of_a_pattern(body, value, clamp, code_type):
+    original = model(with_clamp(body, value, clamp), constants="float minus = {-1}, float odd = {1.2345678}")
+    assert_as_near(original, quantized(original, code_type, dropped=[value]), next(trials(original)), **HTP)
+
+
+@pytest.mark.parametrize(
+    ("body", "value"), [*((LAYER_NORM, value) for value in "pvr"), (RMS_NORM, "e"), (" " + L2_NORM, "r")]
+)
+def test_a_ceiling_on_the_spread(body, value):
+    original = model(with_clamp(body, value, "Clip({}, , two)"))
+    assert_as_near(original, quantized(original, dropped=[value]), next(trials(original)), **HTP)
+
+
+def assert_as_near(original, before, feeds, **options):
+    outcome = rewrite(before, **options)
+    wanted, old, new = (run(each, feeds)[0] for each in (original, before, outcome.model))
+    assert decibels(wanted, new) > min(decibels(wanted, old) - 3, 55), outcome
+    return outcome
+
+
+@pytest.mark.parametrize("body", [RMS_NORM, RMS_NORM.replace("i = Div(one, r) n = Mul(x, i)", "n = Div(x, r)")])
+def test_epsilon_keeps_quiet_rows_quiet(body):
+    original = model(body.replace("tiny", "epsilon"), constants="float epsilon = {5e-4}")
+    feeds = next(trials(original))
+    feeds["x"][:2] *= 0.003
+    outcome = check(quantized(original, samples=[feeds]), feeds=feeds, min_db=20, **HTP)
+    assert decibels(run(original, feeds)[0][:2], run(outcome.model, feeds)[0][:2]) > 35
+    assert outcome.ops["LpNormalization"]
+    assert placement(outcome.model).is_all_on_npu
+
+
+def test_the_operand_of_a_negative_power():
+    assert not check(fault("qnn_island_rsqrt"), **NO_FLOAT16).fired["quantize_island"]
+
+
+@pytest.mark.parametrize("code_type", [np.uint8, np.uint16])
+@pytest.mark.parametrize(
+    "tail",
+    ["y = Log(e)", "r = Sqrt(e) y = Div(x, r)", "y = Pow(e, minus)", "r = Mul(e, large) y = Tanh(r)", "y = Sign(s)"],
+)
+def test_an_island_before_a_steep_function(tail, code_type):
+    original = model("s = Mul(x, x) e = Add(s, tiny) " + tail, constants="float minus = {-0.5}, float large = {1e4}")
+    before = quantized(original, code_type, in_float=["s", "e", "r", "tiny", "minus", "large"])
+    check(before, min_db=40, **NO_FLOAT16)
+
+
+def test_a_cube_whose_q_clamps():
+    constants = "float minus = {-1}, float large = {20}"
+    original = model("w = Mul(x, large) p = Pow(w, three) y = Clip(p, minus, one)", constants=constants)
+    assert check(quantized(original, dropped=["y"]), min_db=60, **HTP).fired["cube_to_products"]
+
+
+def test_a_large_bias_does_not_round_the_weights_away():
+    constants = "float[2,2] w = {1, 2, -0.5, 3}, float[2] b = {0, -1e9}"
+    original = model("m = Gemm(x, w, b) y = Relu(m)", "float[64,2] x", constants)
+    check(quantized(original, in_float=["w", "b"], dropped=["y"]), min_db=35, **HTP)
+
+
+def test_a_stripped_pair_keeps_the_sign_for_a_root():
+    text = """g (float[64] x) => (float[64] y) <float s = {0.05}, uint8 z = {0}, float d = {0.03}> {
+        t = Sigmoid(x) u = Sub(t, d) q = QuantizeLinear(u, s, z) v = DequantizeLinear(q, s, z) y = Sqrt(v) }"""
+    check(text, feeds={"x": np.linspace(-6, 6, 64, dtype=np.float32)}, min_db=20, target="openvino-npu")
+
+
+def test_both_pairs_behind_a_softmax_are_stripped():
+    outcome = check(fault("softmax_two_pairs"), min_db=35, target="openvino-npu")
+    assert [(pair["kept"], pair["rule"]) for pair in outcome.journal.details["pairs"]] == [(False, 2), (False, 3)]
+
+
+def test_rounded_scales_of_a_resize_are_named():
+    for each in (fault("quantized_resize_scales"), rewrite(fault("quantized_resize_scales")).model):
+        (warning,) = suspicious_scales(loaded(each))
+        assert "rounded the 'scales' input of Resize 'y'" in warning
+
+
+def test_the_guard_behind_a_softmax():
+    keep = np.tri(4, k=-1, dtype=bool)[None]
+    assert check(fault("qnn_safe_softmax"), feeds={"keep": keep}, min_db=120, **HTP).fired["shrink_mask"]
+
+
+# The first sequence is all padding.
+HIDDEN_ROWS = [sample | {"mask": sample["mask"] * np.array([[[0]], [[1]]])} for sample in test_masks.SAMPLES]
+INFINITE = KEEP + "m = Where(keep, zero, infinite) s = Add(x, m) "
+ROW_MASKS = {
+    "absorbed": test_masks.MASKS["add"],
+    "absorbed_twice": test_masks.MASKS["bias_afterwards"],
+    "shifted": test_masks.MASKS["bert"],
+    "steadied": test_masks.MASKS["steadied"],
+    "guarded": INFINITE + "p = Softmax(s) bad = IsNaN(p) y = Where(bad, zero, p)",
+    "guarded_later": INFINITE + "p = Softmax(s) o = MatMul(p, x) bad = IsNaN(o) y = Where(bad, one, o)",
+    "guarded_by_equal": INFINITE + "p = Softmax(s) good = Equal(p, p) y = Where(good, p, zero)",
+    "guarded_overflow": PADDING + "a = Add(x, m) s = Add(a, m) p = Softmax(s) bad = IsNaN(p) y = Where(bad, zero, p)",
+    "guarded_by_maximum": INFINITE
+    + "top = ReduceMax(s, last) d = Sub(s, top) p = Softmax(d) bad = IsInf(top) y = Where(bad, zero, p)",
+}
+
+
+def masked(body):
+    return model(body, test_masks.INPUTS, test_masks.CONSTANTS)
+
+
+@pytest.mark.parametrize("name", ROW_MASKS)
+def test_a_hidden_row_of_a_float_model(name):
+    check(masked(ROW_MASKS[name]), feeds=HIDDEN_ROWS[0], min_db=100, **HTP)
+
+
+@pytest.mark.parametrize("name", ["absorbed", "shifted", "guarded"])
+def test_a_hidden_row_of_a_repaired_model(name):
+    original = masked(ROW_MASKS[name])
+    outcome = rewrite(quantized(original, samples=test_masks.SAMPLES), **HTP)
+    assert outcome.fired["repair_mask"]
+    assert decibels(run(original, HIDDEN_ROWS[0])[0], run(outcome.model, HIDDEN_ROWS[0])[0]) > 55
+
+
+def test_a_causal_mask_needs_no_floor():
+    assert not rewrite(masked(test_masks.MASKS["causal"]), **HTP).ops["Clip"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        SOME_ROWS + "s = GatherND(a, at)",
+        SOME_ROWS + "u = GatherND(a, at) s = ScatterND(x, at, u)",
+        SOME_ROWS + "s = Min(a, x)",
+        SOME_ROWS + "s = Add(a, a)",
+        SOME_ROWS + "s = Reshape(a, halves)",
+        SOME_ROWS + "s = GatherElements<axis=2>(a, order)",
+        SOME_ROWS.replace("a = Where(c,", "e = Expand(c, sizes) n = Not(e) s = Where(n,"),
+        "s = Add(x, rows)",
+    ],
+)
+def test_a_shift_of_whole_rows_is_no_mask(body):
+    constants = """, int64[2,2] at = {0, 1, 1, 3}, int64[4] halves = {2, 4, 2, 2},
+        int64[1,4,2] order = {1,0,3,2,1,1,0,2},
+        float[4,4] rows = {0,0,0,0, -1e4,-1e4,-1e4,-1e4, 0,0,0,0, 0,0,0,0}"""
+    original = model(body + " y = Softmax(s)", test_masks.INPUTS, test_masks.CONSTANTS + constants)
+    assert not ruined_masks(loaded(quantized(original, samples=test_masks.SAMPLES)))
