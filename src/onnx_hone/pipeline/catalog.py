@@ -10,7 +10,7 @@ from onnx_hone.options import Options
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.passes import Pass
 from onnx_hone.rewrite.rule import Rule
-from onnx_hone.rules import HOUSEKEEPING, algebra, layout, masks, qdq, structure
+from onnx_hone.rules import HOUSEKEEPING, algebra, attention, layout, masks, qdq, structure
 from onnx_hone.targets import find_target, target_names
 from onnx_hone.targets.target import Target
 
@@ -29,7 +29,7 @@ def _rules_added(options: Options, target: Target) -> list[Stage]:
     weights = qdq.QUANTIZE_WEIGHTS if options.quantize_weights or target.quantizes_weights else []
     return [
         Stage("Simplifying", [*HOUSEKEEPING, *first]),
-        Stage("Merging", [*structure.LATE_RULES, *algebra.LATE_RULES, *qdq.LATE_RULES]),
+        Stage("Merging", [*attention.RULES, *structure.LATE_RULES, *algebra.LATE_RULES, *qdq.LATE_RULES]),
         Stage("Choosing layouts", [*layout.SOLVER_RULES, *algebra.AFTER_LAYOUT]),
         Stage("Fitting the target", [*weights, *target.rules]),
     ]

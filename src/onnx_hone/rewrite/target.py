@@ -20,6 +20,8 @@ class Form(enum.Enum):
     """A way to write a computation that is better on some back ends and worse on others. Its value says it in words."""
 
     CONV1D_AS_CONV2D = "a Conv over one axis as a Conv over two"
+    MICROSOFT_ATTENTION = "attention and rotary embeddings as ONNX Runtime's own operators"
+    STANDARD_ATTENTION = "attention and rotary embeddings as the standard's operators, from opset 23"
     RESIZE_IN_ANY_LAYOUT = "a Resize with its channels anywhere but first"
 
 

@@ -103,7 +103,11 @@ def _multi_head_attention(node: Node) -> list[Sizes]:
         hidden = query[2]
     elif (value := maybe_shape(node.inputs[2])) is not None:
         hidden = value[2] if len(value) == 3 else value[1] * value[3]
-    return [(*query[:2], hidden), *(_cache(node, past, query[0], heads) for past in (6, 7))]
+    caches = [list(_cache(node, past, query[0], heads)) for past in (6, 7)]
+    key, before = maybe_shape(maybe_input(node, 1)) or (), maybe_shape(maybe_input(node, 6)) or ()
+    if (len(key), len(before)) == (3, 4) and maybe_input(node, 8) is None:  # No buffer is shared.
+        caches[0][2] = caches[1][2] = before[2] + key[1]
+    return [(*query[:2], hidden), *caches]
 
 
 @shapes_of(*_typed([0], "Attention"), *_typed([2], "QAttention"))

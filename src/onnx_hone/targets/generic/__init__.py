@@ -3,4 +3,6 @@
 from onnx_hone.rewrite.target import Form
 from onnx_hone.targets.target import Target
 
-TARGET = Target(name="generic", preferred_forms=(Form.CONV1D_AS_CONV2D, Form.RESIZE_IN_ANY_LAYOUT))
+TARGET = Target(
+    name="generic", preferred_forms=(Form.STANDARD_ATTENTION, Form.CONV1D_AS_CONV2D, Form.RESIZE_IN_ANY_LAYOUT)
+)
