@@ -57,7 +57,7 @@ def test_a_gelu_whose_input_is_read_again_leaves_the_bias():
     ("projections", "left"),
     [
         ("q = Add(x, a)  k = Identity(x)  v = Add(b, x)", ""),
-        ("wide = Concat<axis = 2>(x, x, z)  biased = Add(wide, c)  v, q, k = Split<axis = 2>(biased)", "Concat Split"),
+        ("wide = Concat<axis = 2>(x, x, z)  biased = Add(wide, c)  v, q, k = Split<axis = 2>(biased)", ""),
     ],
     ids=["separate", "joined"],
 )

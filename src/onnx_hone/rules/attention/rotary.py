@@ -131,7 +131,8 @@ def _has_equal_halves(angles: Value) -> bool:
         if source is None:
             return False
         angles = source
-    return np.array_equal(*np.split(constant(angles), 2, axis=-1))
+    first, second = np.split(constant(angles), 2, axis=-1)
+    return np.array_equal(first, second)
 
 
 def _source_of_rows(node: Node) -> Value:

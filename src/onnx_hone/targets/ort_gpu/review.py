@@ -19,7 +19,7 @@ from onnx_hone.targets.placement import is_known_at_load
 def warn_of_unfused_attention(g: Editor) -> None:
     by_reason = defaultdict(list)
     for node in walk(g.model.graph):
-        if op(node) == "Softmax" and attempt(recognition.scores_of, node):
+        if op(node) == "Softmax" and attempt(recognition.scores_of, node) is not None:
             by_reason[_obstacle(node)].append(node)
     for reason, nodes in by_reason.items():
         others = f" and {len(nodes) - 1} more" if len(nodes) > 1 else ""
