@@ -62,15 +62,18 @@ def _squeezing_concats(model: ir.Model, may_advise: bool) -> list[str]:
 
 def _squeezing_concat(concat: Node, ranges: Ranges) -> str:
     joined = Quantization.of(quantizer(concat.outputs[0]))
-    require(joined.is_per_tensor and joined.code_type.is_integer() and joined.is_increasing)
+    require(
+        joined.is_per_tensor and joined.code_type.is_integer() and joined.is_increasing,
+        "the Concat's Q does not make integer codes with one positive scale",
+    )
     step, count = joined.scale.item(), 2**joined.code_type.bitwidth
     parts = [_best_form(value, ranges) for value in inputs(concat)]
     # A tensor of one value, such as padding, needs no more than one code.
     widths = {part: width for part in parts if not _is_stored(part) and 0 < (width := ranges.of(part).width) < np.inf}
-    require(widths)
+    require(widths, "no input has a known range")
     narrowest = min(widths, key=widths.__getitem__)
     codes = int(widths[narrowest] / step) + 1
-    require(codes**2 <= count)  # It has lost half of its bits.
+    require(codes**2 <= count, "no input loses half of its bits")
     low, high = ranges.of(narrowest)
     return (
         f"Concat '{label(concat)}' joins its inputs under one scale of {step:.3g}, which leaves '{narrowest.name}' "
@@ -109,7 +112,7 @@ def _ends_before(concats: list[Node], model: ir.Model, ranges: Ranges) -> list[V
 def _unusable_scale(q: Node) -> str:
     scale = Quantization.of(q).scale.astype(float)
     bad = scale[(scale == 0) | ~np.isfinite(scale)]
-    require(bad.size)
+    require(bad.size, "every scale is finite and other than 0")
     return f"'{operand(q).name}' is quantized with a scale of {bad[0]:g}, which loses all its values."
 
 
@@ -132,10 +135,14 @@ def _is_rounded(argument: Value | None) -> bool:
 
 def _misscaled_bias(node: Node) -> str:
     source, weight, bias = (Quantization.of(producer(operand(node, index), DQ)) for index in range(3))
-    require(bias.code_type == DataType.INT32 and source.is_per_tensor and not weight.block_size)
+    require(bias.code_type == DataType.INT32, "the bias is not int32")
+    require(source.is_per_tensor and not weight.block_size, "the input has several scales, or the weight has blocks")
     wanted, found = source.scale.item() * weight.scale.astype(float).ravel(), bias.scale.astype(float).ravel()
-    require(1 in (wanted.size, found.size) or wanted.size == found.size)
-    require(not np.allclose(found, wanted, rtol=_BIAS_TOLERANCE, atol=0))
+    require(
+        1 in (wanted.size, found.size) or wanted.size == found.size,
+        "the bias and the weight have different numbers of scales",
+    )
+    require(not np.allclose(found, wanted, rtol=_BIAS_TOLERANCE, atol=0), "the bias has the right scale")
     return (
         f"The bias of {node.op_type} '{label(node)}' has a scale other than the input's times the weight's. "
         "An integer kernel that assumes this product adds a wrong bias."

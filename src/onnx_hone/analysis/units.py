@@ -108,7 +108,7 @@ def clamp_bounds(clamp: Node) -> tuple[float, float]:
         value = maybe_input(clamp, name)
         if value is None:
             return attribute(clamp, name, default)
-        require(size(value) == 1)
+        require(size(value) == 1, "a bound does not have one element")
         return float(real_constant(value).item())
 
     return (0, math.inf) if op(clamp) == "Relu" else (bound("min", -math.inf), bound("max", math.inf))

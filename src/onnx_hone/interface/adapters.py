@@ -66,7 +66,7 @@ def _pad_arguments(node: Node, version: int, g: Editor) -> None:
 @_adapter("Dropout", up_to=10)
 def _unread_mask(node: Node, version: int, g: Editor) -> None:
     """Its mask is read, and becomes boolean in opset 10."""
-    require(not any(map(use_count, node.outputs[1:])))
+    require(not any(map(use_count, node.outputs[1:])), "its mask is read")
     node.resize_outputs(1)
 
 
@@ -83,14 +83,14 @@ def _scale_each_channel(node: Node, version: int, g: Editor) -> None:
 @_adapter("GroupNormalization", down_from=21)
 def _scale_each_group(node: Node, version: int, g: Editor) -> None:
     """Before opset 21 it has a scale for each group, not for each channel."""
-    raise Unproved
+    raise Unproved("its scale is for each group in one opset and for each channel in the other")
 
 
 @_adapter("Scan", up_to=9)
 @_adapter("Scan", down_from=9)
 def _scan(node: Node, version: int, g: Editor) -> None:
     """It has a batch axis in opset 8 and none later."""
-    raise Unproved
+    raise Unproved("it has a batch axis in only one of the opsets")
 
 
 @_adapter("Constant", down_from=12)
@@ -103,7 +103,10 @@ def _constant_tensor(node: Node, version: int, g: Editor) -> None:
 @_adapter("Hardmax", "LogSoftmax", "Softmax", down_from=13)
 def _along_the_last_axis(node: Node, version: int, g: Editor) -> None:
     """Before opset 13 it cannot work along one axis, unless that is the last."""
-    require(attribute(node, "axis") == -1 or axis_of(node) == rank(operand(node)) - 1)
+    require(
+        attribute(node, "axis") == -1 or axis_of(node) == rank(operand(node)) - 1,
+        "it does not work along the last axis",
+    )
     node.attributes.add(ir.AttrInt64("axis", -1 if version >= 11 else axis_of(node)))
     node.version = version
 
@@ -139,7 +142,10 @@ def _along_several_axes(node: Node, version: int, g: Editor) -> None:
 def _identity(node: Node, version: int, g: Editor) -> None:
     """That opset does not allow it on this type."""
     kind = type(operand(node).type)
-    require(kind is not ir.OptionalType and (kind is not ir.SequenceType or version >= 14))
+    require(
+        kind is not ir.OptionalType and (kind is not ir.SequenceType or version >= 14),
+        "that opset does not allow it on this type",
+    )
     node.version = version
 
 
@@ -147,14 +153,15 @@ def _identity(node: Node, version: int, g: Editor) -> None:
 @_adapter("Pow", down_from=12)
 def _power(node: Node, version: int, g: Editor) -> None:
     """Before opset 12 its inputs must have one type."""
-    require(version >= 12 or dtype(operand(node)) == dtype(operand(node, 1)))
+    require(version >= 12 or dtype(operand(node)) == dtype(operand(node, 1)), "its inputs differ in type")
     node.version = version
 
 
 @_adapter("BatchNormalization", down_from=15)
 def _batch_normalization(node: Node, version: int, g: Editor) -> None:
     """It trains, or its inputs have several types."""
-    require(not attribute(node, "training_mode") and len({value.dtype for value in inputs(node)} - {None}) == 1)
+    require(not attribute(node, "training_mode"), "it is in training mode")
+    require(len({value.dtype for value in inputs(node)} - {None}) == 1, "its inputs differ in type")
     node.attributes.pop("training_mode", None)
     node.version = max(version, 9)
 

@@ -29,7 +29,7 @@ def drop_impossible_branches(outer: Editor) -> int:
 @rule("If", exactness=EXACT)
 def _impossible_branch(node: Node, g: Builder) -> Replacement:
     """An If that sizes decide becomes the branch that it takes, if the other one does not fit those sizes."""
-    require(size(operand(node)) == 1)
+    require(size(operand(node)) == 1, "its condition does not have one element")
     then, otherwise = attribute(node, "then_branch"), attribute(node, "else_branch")
     taken, other = (then, otherwise) if elements(operand(node)).item() else (otherwise, then)
     return g.inline(taken) if any(map(fails_shape_inference, walk(other))) else None

@@ -26,7 +26,11 @@ def numpy_function(node: Node) -> Callable[..., Array] | None:
     name, first = op(node), node.inputs[0] if node.inputs else None
     if name in ("Div", "Mod") and dtype(first).is_integer():  # The processor traps on these, taking the process along.
         divisor = constant(node.inputs[1])
-        require(divisor.all() and not ((divisor == -1).any() and (constant(first) == dtype(first).min).any()))
+        require(divisor.all(), "it divides integers by 0")
+        require(
+            not ((divisor == -1).any() and (constant(first) == dtype(first).min).any()),
+            "it divides the least integer by -1",
+        )
     if name == "ConstantOfShape":
         filler = attribute(node, "value").numpy().reshape(()) if "value" in node.attributes else np.float32(0)
         return lambda sizes: np.full(sizes.ravel(), filler)

@@ -37,11 +37,17 @@ def mover(node: Node, output: int = 0) -> Mover:
             return lambda data: np.tile(data[0], repeats)
         case "Concat":
             axis = axis_of(node)
-            require(len({static_shape(v)[:axis] + static_shape(v)[axis + 1 :] for v in node.inputs}) == 1)
+            require(
+                len({static_shape(v)[:axis] + static_shape(v)[axis + 1 :] for v in node.inputs}) == 1,
+                "its inputs differ in size along another axis",
+            )
             return lambda data: np.concatenate(data, axis)
         case "Gather":
             axis, indices = axis_of(node), _indices(node)
-            require(indices.size == 0 or -before[axis] <= indices.min() <= indices.max() < before[axis])
+            require(
+                indices.size == 0 or -before[axis] <= indices.min() <= indices.max() < before[axis],
+                "an index is out of range",
+            )
             return lambda data: np.take(data[0], indices.ravel(), axis).reshape(after)
         case "Slice":
             index = [slice(None)] * len(before)
@@ -55,7 +61,7 @@ def mover(node: Node, output: int = 0) -> Mover:
             first = sum(static_shape(value)[axis] for value in node.outputs[:output])
             part = (slice(None),) * axis + (slice(first, first + after[axis]),)
             return lambda data: data[0][part]
-    require(np.prod(before) == np.prod(after))
+    require(np.prod(before) == np.prod(after), "it changes the number of elements")
     return lambda data: data[0].reshape(after)
 
 

@@ -72,9 +72,9 @@ def runtime_function(node: Node) -> Callable[..., list[Array]]:
 def _run(model: bytes, *arrays: Array) -> list[Array]:
     session = _session(model)
     if session is None:
-        raise Unproved
+        raise Unproved("ONNX Runtime cannot run it on these types")
     feeds = {formal.name: np.asarray(a, order="C") for formal, a in zip(session.get_inputs(), arrays, strict=True)}
     try:
         return session.run(None, feeds)
     except Exception as error:
-        raise Unproved from error
+        raise Unproved("ONNX Runtime fails on its constants") from error

@@ -25,16 +25,25 @@ def _of_sizes(*operands: Dim) -> None:
     """Order and division are reasoned about only for modest sums of sizes. Other integers may wrap around."""
     for dim in operands:
         if not isinstance(dim, int):
-            require(all(abs(factor) <= _LARGEST_FACTOR for factor in dim.terms.values()))
-            require(all(atom.kind != "unknown" or atom.low >= 0 for atom in dims.atoms_in(dim)))
-            require(all(atom.kind not in ("sum", "product") for atom in dims.atoms_in(dim)))
+            require(
+                all(abs(factor) <= _LARGEST_FACTOR for factor in dim.terms.values()),
+                "a size has a factor so large that it could overflow",
+            )
+            require(
+                all(atom.kind != "unknown" or atom.low >= 0 for atom in dims.atoms_in(dim)),
+                "an integer is not proved to be a size",
+            )
+            require(
+                all(atom.kind not in ("sum", "product") for atom in dims.atoms_in(dim)),
+                "a formula for a size is too long to follow",
+            )
 
 
 def _less(a: Dim, b: Dim) -> bool:
     _of_sizes(a, b)
     if dims.at_least(a, b):
         return False
-    require(dims.at_least(b, a + 1))
+    require(dims.at_least(b, a + 1), "the order of two sizes is not proved")
     return True
 
 
@@ -42,21 +51,26 @@ def _equal(a: Dim, b: Dim) -> bool:
     if a == b:
         return True
     _of_sizes(a, b)
-    require(dims.at_least(a, b + 1) or dims.at_least(b, a + 1))
+    require(dims.at_least(a, b + 1) or dims.at_least(b, a + 1), "two sizes are proved neither equal nor different")
     return False
 
 
 def _divide(a: Dim, b: Dim) -> Dim:
     _of_sizes(a, b)
-    require(b != 0)
+    require(b != 0, "a size is divided by 0")
     if isinstance(a, int) and isinstance(b, int):
         return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
-    require(dims.lower(b) >= 0 and (dims.lower(a) >= 0 or dims.exact_quotient(a, b) is not None))
+    require(
+        dims.lower(b) >= 0 and (dims.lower(a) >= 0 or dims.exact_quotient(a, b) is not None),
+        "a quotient of sizes may be negative",
+    )
     return dims.floor_divide(a, b)
 
 
 def _remainder(a: Dim, b: Dim) -> Dim:
-    require(dims.lower(a) >= 0 and dims.lower(b) >= 0)  # Then both kinds of Mod agree.
+    require(
+        dims.lower(a) >= 0 and dims.lower(b) >= 0, "an operand may be negative, where the two kinds of Mod disagree"
+    )
     return dims.as_size(a - _divide(a, b) * b)
 
 
@@ -123,7 +137,7 @@ def _compute(node: Node, output: int) -> Any:
             return [start + step * i for i in range(static_shape(node.outputs[0])[0])]
         case "ReduceProd" if len(reduced_axes(node)) == len(shape(first)):
             return dims.product(elements(first).flat)
-    raise Unproved
+    raise Unproved("the operator is not followed element by element")
 
 
 def contents(node: Node, output: int) -> Array:
@@ -131,7 +145,10 @@ def contents(node: Node, output: int) -> Array:
     value = node.outputs[output]
     result = np.array(_compute(node, output), object).reshape(static_shape(value))
     limit = 2 ** (dtype(value).bitwidth - 1)
-    require(all(-limit <= element < limit for element in result.flat if isinstance(element, int)))
+    require(
+        all(-limit <= element < limit for element in result.flat if isinstance(element, int)),
+        "an element overflows its type",
+    )
     if dtype(value) == DataType.INT32 and op(node) not in MOVED:
         for place in np.ndindex(result.shape):
             if _may_wrap(result[place]):

@@ -51,7 +51,7 @@ def _embedding(node: Node) -> list[Sizes]:
 
 @shape_of(*_typed([0], "MatMulNBits", "MatMulBnb4"))
 def _packed_product(node: Node) -> Sizes:
-    require(attribute(node, "transB", 1))
+    require(attribute(node, "transB", 1), "its weight is not transposed")
     return *shape(node.inputs[0])[:-1], attribute(node, "N")
 
 
@@ -63,7 +63,8 @@ for _name in (*_typed([0], "DynamicQuantizeMatMul"), *_typed([2], "MatMulInteger
 def _fused_product(node: Node) -> Sizes:
     a, b = shape(node.inputs[0]), shape(node.inputs[1])
     require(
-        min(len(a), len(b)) >= 2 and not attribute(node, "transBatchA", 0) and not attribute(node, "transBatchB", 0)
+        min(len(a), len(b)) >= 2 and not attribute(node, "transBatchA", 0) and not attribute(node, "transBatchB", 0),
+        "it transposes batch axes, or an operand is a vector",
     )
     rows, columns = a[-1 if attribute(node, "transA", 0) else -2], b[-2 if attribute(node, "transB", 0) else -1]
     return *broadcast_shapes(a[:-2], b[:-2]), rows, columns
@@ -87,7 +88,8 @@ def _cache(node: Node, past: int, batch: Dim, heads: Dim | None) -> Sizes:
 @shapes_of(*_typed([0, 3, 4, 0], "GroupQueryAttention"))
 def _group_query_attention(node: Node) -> list[Sizes]:
     query, heads, kv_heads = shape(node.inputs[0]), attribute(node, "num_heads"), attribute(node, "kv_num_heads")
-    require(len(query) == 3 and min(heads, kv_heads) > 0)
+    require(len(query) == 3, "its query does not have 3 axes")
+    require(min(heads, kv_heads) > 0, "it has no heads")
     is_packed = maybe_input(node, 1) is None
     hidden = dims.floor_divide(query[2], heads + 2 * kv_heads) * heads if is_packed else query[2]
     return [(*query[:2], hidden), *(_cache(node, past, query[0], kv_heads) for past in (3, 4))]

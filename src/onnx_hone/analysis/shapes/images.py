@@ -24,7 +24,7 @@ from onnx_hone.graph.nodes import (
 
 def _spatial(node: Node, name: str, default: int, count: int) -> Sequence[int]:
     found = attribute(node, name, None) or [default] * count
-    require(len(found) == count)
+    require(len(found) == count, "an attribute does not have an entry for each axis of the image")
     return found
 
 
@@ -32,14 +32,14 @@ def _input_of_rank(node: Node, count: int) -> Shape:
     """The first input's shape, for an operator that only takes this rank."""
     known = facts(node.inputs[0])
     x = known.shape or tuple(facts(node.outputs[0]).unknown(("input", axis)) for axis in range(count))
-    require(len(x) == count)
+    require(len(x) == count, "the input's rank does not fit the kernel's")
     return x
 
 
 def _slide(node: Node, x: Shape, kernel: Sequence[int]) -> list[Dim | None]:
     count, mode, ceil = len(kernel), attribute(node, "auto_pad"), attribute(node, "ceil_mode", 0)
     strides, dilations = _spatial(node, "strides", 1, count), _spatial(node, "dilations", 1, count)
-    require(min(strides) > 0)
+    require(min(strides) > 0, "a stride is not positive")
     if mode != "NOTSET" and "pads" in node.attributes and (mode != "VALID" or any(attribute(node, "pads"))):
         return [None] * count  # Given both, ONNX Runtime follows `auto_pad`, and onnx's inference `pads`.
     if mode.startswith("SAME"):
@@ -61,7 +61,7 @@ def _slide(node: Node, x: Shape, kernel: Sequence[int]) -> list[Dim | None]:
 @shape_of("Conv", "ConvInteger", "QLinearConv")
 def _conv(node: Node) -> Sizes:
     weight = static_shape(node.inputs[3 if op(node) == "QLinearConv" else 1])
-    require(len(weight) > 2)
+    require(len(weight) > 2, "the weight has no axis of an image")
     x = _input_of_rank(node, len(weight))
     return [x[0], weight[0], *_slide(node, x, weight[2:])]
 

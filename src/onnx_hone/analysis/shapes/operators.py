@@ -39,7 +39,10 @@ def broadcast_shapes(*shapes: Sequence[Dim]) -> Shape:
     if all(other == shapes[0] for other in shapes):
         return tuple(shapes[0])
     columns = list(itertools.zip_longest(*map(reversed, shapes), fillvalue=1))
-    require(all(len({size for size in column if isinstance(size, int)} - {1}) <= 1 for column in columns))
+    require(
+        all(len({size for size in column if isinstance(size, int)} - {1}) <= 1 for column in columns),
+        "the shapes do not broadcast",
+    )
     return tuple(functools.reduce(dims.broadcast, column) for column in reversed(columns))
 
 
@@ -92,7 +95,7 @@ def _reshape(node: Node) -> Sizes:
 @shape_of("Flatten")
 def _flatten(node: Node) -> Sizes:
     x, axis = shape(node.inputs[0]), attribute(node, "axis")
-    require(-len(x) <= axis <= len(x))
+    require(-len(x) <= axis <= len(x), "the axis is out of range")
     return dims.product(x[:axis]), dims.product(x[axis:])
 
 
@@ -121,7 +124,7 @@ def _unsqueeze(node: Node) -> Sizes:
 @shape_of("Transpose")
 def _transpose(node: Node) -> Sizes:
     x, perm = maybe_shape(node.inputs[0]), permutation(node)
-    require(x is None or len(x) == len(perm))
+    require(x is None or len(x) == len(perm), "a perm does not fit its tensor's rank")
     return [None if x is None else x[axis] for axis in perm]
 
 
@@ -145,7 +148,11 @@ def _split(node: Node) -> list[Sizes]:
         each = dims.floor_divide(x[axis], count) if most is None else most
         parts = [each] * (count - 1) + [each if most is None else x[axis] - each * (count - 1)]
     total = sum(parts)
-    require(len(parts) == count and (total == x[axis] or not (isinstance(total, int) and isinstance(x[axis], int))))
+    require(len(parts) == count, "a Split does not have a length for each output")
+    require(
+        total == x[axis] or not (isinstance(total, int) and isinstance(x[axis], int)),
+        "a Split's lengths do not add up to its axis",
+    )
     return [(*x[:axis], part, *x[axis + 1 :]) for part in parts]
 
 
@@ -174,7 +181,7 @@ def _constant_of_shape(node: Node) -> Sizes:
 @shape_of("Tile")
 def _tile(node: Node) -> Sizes:
     x, repeats = shape(node.inputs[0]), as_shape(node.inputs[1])
-    require(len(x) == len(repeats))
+    require(len(x) == len(repeats), "a Tile does not have a repeat for each axis")
     return [size * times for size, times in zip(x, repeats, strict=True)]
 
 
@@ -204,14 +211,14 @@ def _reduce(node: Node) -> Sizes:
 @shape_of("MatMul", "MatMulInteger", "QLinearMatMul")
 def _matmul(node: Node) -> Sizes:
     a, b = shape(node.inputs[0]), shape(node.inputs[3 if op(node) == "QLinearMatMul" else 1])
-    require(a and b)
+    require(a and b, "an operand is a scalar")
     return broadcast_shapes(a[:-2], b[:-2]) + a[-2:-1] + (b[-1:] if len(b) > 1 else ())
 
 
 @shape_of("Gemm")
 def _gemm(node: Node) -> Sizes:
     a, b = (maybe_shape(value) or (None, None) for value in node.inputs[:2])
-    require(len(a) == len(b) == 2)
+    require(len(a) == len(b) == 2, "an operand is not a matrix")
     return a[1 if attribute(node, "transA") else 0], b[0 if attribute(node, "transB") else 1]
 
 
@@ -219,11 +226,12 @@ def _gemm(node: Node) -> Sizes:
 def _einsum(node: Node) -> Sizes:
     """Axes of one label broadcast. onnx takes the first even if that is a 1, so such a size is left open."""
     terms, arrow, result = attribute(node, "equation").replace(" ", "").replace("...", ".").partition("->")
-    require(arrow and terms.count(",") + 1 == len(node.inputs))
+    require(arrow, "the equation has no arrow")
+    require(terms.count(",") + 1 == len(node.inputs), "the equation does not have a term for each input")
     columns: defaultdict[str | int, list[Dim]] = defaultdict(list)
     for term, x in zip(terms.split(","), map(shape, node.inputs), strict=True):
         labels = _labels(term, len(x) - len(term) + 1)
-        require(len(labels) == len(x))
+        require(len(labels) == len(x), "a term does not fit its tensor's rank")
         for label, size in zip(labels, x, strict=True):
             columns[label].append(size)
     chosen = [columns[label] for label in _labels(result, sum(isinstance(label, int) for label in columns))]

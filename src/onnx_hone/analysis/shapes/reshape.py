@@ -14,7 +14,8 @@ _MOST_ATOMS = 4
 
 def resolve_target(source: Shape | None, target: Sequence[Dim], allow_zero: bool) -> list[Dim | None]:
     """The shape that a Reshape gives, with None for a size that is not known."""
-    require(target.count(-1) <= 1 and all(dims.upper(entry) >= -1 for entry in target))
+    require(target.count(-1) <= 1, "a Reshape's target has several -1")
+    require(all(dims.upper(entry) >= -1 for entry in target), "a Reshape's target has an entry below -1")
     result = [_entry(source, target, axis, allow_zero) for axis in range(len(target))]
     if source is None:
         return result
@@ -24,10 +25,16 @@ def resolve_target(source: Shape | None, target: Sequence[Dim], allow_zero: bool
         open_axis = result.index(None)
         # An entry that is not a literal -1 can also be resolved, unless the other sizes may multiply to 0.
         if target[open_axis] == -1 or dims.lower(known) > 0:
-            require(not (isinstance(total, int) and isinstance(known, int) and total % known))
+            require(
+                not (isinstance(total, int) and isinstance(known, int) and total % known),
+                "a Reshape's target does not divide the number of elements",
+            )
             result[open_axis] = dims.floor_divide(total, known)
     elif None not in result:
-        require(known == total or not (isinstance(known, int) and isinstance(total, int)))
+        require(
+            known == total or not (isinstance(known, int) and isinstance(total, int)),
+            "a Reshape changes the number of elements",
+        )
     return result
 
 
@@ -40,7 +47,7 @@ def _entry(source: Shape | None, target: Sequence[Dim], axis: int, allow_zero: b
     if source is None:
         return None
     if axis >= len(source):  # A 0 here is an error.
-        require(entry != 0)
+        require(entry != 0, "a Reshape's target copies an axis that the input lacks")
         return entry
     if entry == 0:
         return source[axis]
@@ -100,4 +107,4 @@ def joining_axis(shapes: Sequence[Shape], outer: Dim) -> int:
         others = {(len(sizes), sizes[:axis], sizes[axis + 1 :]) for sizes in shapes}
         if len(others) == 1 and dims.product(shapes[0][:axis]) == outer:
             return axis
-    raise Unproved
+    raise Unproved("the reshaped parts cannot be joined along one axis")

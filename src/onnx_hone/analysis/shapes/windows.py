@@ -10,7 +10,10 @@ from onnx_hone.graph.dims import LARGEST_SIZE, Dim
 def index_range(size: int, start: int, end: int, step: int) -> range:
     """The indices that a Slice takes. Going backwards it clamps the start to 0, where Python would take nothing."""
     # ONNX Runtime reads these ends as "to the front" when it goes backwards; the standard reads them as "nothing".
-    require(step > 0 or end not in (LARGEST_SIZE, 2**63 - 1))
+    require(
+        step > 0 or end not in (LARGEST_SIZE, 2**63 - 1),
+        "runtimes disagree on a Slice that goes backwards to the largest end",
+    )
     start, end = (index + size if index < 0 else index for index in (start, end))
     if step > 0:
         return range(min(max(start, 0), size), min(max(end, 0), size), step)

@@ -49,7 +49,7 @@ def transpose_into_gemm(node: Node, g: Builder) -> Replacement:
 
 @rule("Transpose", exactness=ROUNDING)
 def transpose_of_gemm(node: Node, g: Builder) -> Replacement:
-    """Transpose(Gemm(A, B)) -> Gemm(B', A'), if it has no bias."""
+    """Transpose(Gemm(A, B)) -> Gemm(B, A) with both transposed by its flags, if it has no bias."""
     gemm = sole_producer(operand(node), "Gemm")
     require(permutation(node) == matrix_swap(2), "it does not swap the two axes")
     require(maybe_input(gemm, 2) is None, "the Gemm has a bias")
@@ -68,7 +68,7 @@ class _Side(NamedTuple):
 
 @rule("MatMul", exactness=ROUNDING)
 def swap_matmul(node: Node, g: Builder) -> Replacement:
-    """A B -> (B' A')', where that transposes fewer elements with no more nodes. So (A' B')' is B A."""
+    """A MatMul swaps its operands and transposes them and its result, where Transposes then move fewer elements."""
     requantizers, transpose = _transpose_behind(node.outputs[0])
     require(
         transpose or any(made_by(value, "Transpose", alone=True) for value in node.inputs),

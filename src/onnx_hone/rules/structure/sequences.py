@@ -41,7 +41,7 @@ def sequence_length(node: Node, g: Builder) -> Replacement:
 
 @rule("SequenceInsert", "SequenceErase", exactness=EXACT)
 def sequence_edit(node: Node, g: Builder) -> Replacement:
-    """Inserting into or erasing from a known list of tensors gives another."""
+    """Inserting into or erasing from a known list of tensors becomes a SequenceConstruct of the new list."""
     members, position = _members(operand(node)), maybe_input(node, "position")
     require(len(members) < _LONGEST, "the sequence is too long")
     if op(node) == "SequenceInsert":
