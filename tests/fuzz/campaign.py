@@ -4,13 +4,15 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from onnx_hone.pipeline.catalog import all_rules
-from tests.fuzz.cases import build
+from tests.fuzz import cases, lossy, networks
 from tests.fuzz.oracle import Verdict, examine, run_original
 from tests.fuzz.shrink import shrink
 from tests.fuzz.worker import Died
 
 # A seed gets this many tries at a valid model that runs.
 TRIES = 20
+# One seed in this many makes a network for the oracle of lossy rules.
+LOSSY_EVERY = 8
 
 
 @dataclass
@@ -34,6 +36,7 @@ def faults(seeds, worker, tally):
 
 
 def _first_valid(seed, worker):
+    build = cases.build if seed % LOSSY_EVERY else networks.build
     for attempt in range(TRIES):
         try:
             case = worker.call(build, seed * TRIES + attempt)
@@ -46,7 +49,7 @@ def _first_valid(seed, worker):
 
 def _verdict(case, worker):
     try:
-        return worker.call(examine, case)
+        return worker.call(lossy.examine if "quantize" in case.options else examine, case)
     except Died:
         pass
     try:

@@ -44,7 +44,7 @@ class Fault(Exception):
 
 
 @contextlib.contextmanager
-def _blaming(kind):
+def blaming(kind):
     try:
         yield
     except Exception as error:
@@ -61,8 +61,8 @@ def examine(case):
         with np.errstate(all="ignore"):
             _check(model, case.options, runs, journal)
     except Fault as fault:
-        return Verdict(_fired(journal), *fault.args)
-    return Verdict(_fired(journal))
+        return Verdict(fired_rules(journal), *fault.args)
+    return Verdict(fired_rules(journal))
 
 
 def run_original(case):
@@ -97,12 +97,12 @@ def _takes_both_branches(runs):
     return len(runs) > 1 and runs[0].sizes == runs[1].sizes and (not conditions[0] or conditions[0] != conditions[1])
 
 
-def _fired(journal):
+def fired_rules(journal):
     return frozenset(rewrite.author.name for rewrite in journal.rewrites)
 
 
 def _check(model, options, runs, journal):
-    with _blaming("loading raises"):
+    with blaming("loading raises"):
         loaded = load(model).model
     proved = proved_facts(loaded)
     for run in runs:
@@ -110,11 +110,11 @@ def _check(model, options, runs, journal):
             raise Fault("unsound facts", f"at {run.sizes}, {wrong}")
     if "opset" in options and not _converts(model, options["opset"]):
         options = options | {"opset": None}
-    result = _optimized(loaded, options, journal)
+    result = optimized(loaded, options, journal)
     try:
         if interface(result) != interface(model):
             raise Fault("another interface", "")
-        with _blaming("invalid result"):
+        with blaming("invalid result"):
             onnx.checker.check_model(result, full_check=True)
         if journal.rewrites or journal.changes:
             _check_results(model, result, runs, {rewrite.author.exactness for rewrite in journal.rewrites})
@@ -125,7 +125,7 @@ def _check(model, options, runs, journal):
 
 def _converts(model, opset):
     """A conversion may be refused with a message, and ONNX Runtime may lack a kernel in the opset asked for."""
-    with _blaming("converting raises"):
+    with blaming("converting raises"):
         try:
             converted = load(model).model
             pipeline.run(converted, Options(level=0, opset=opset), Journal())
@@ -135,8 +135,8 @@ def _converts(model, opset):
     return True
 
 
-def _optimized(loaded, options, journal):
-    with _blaming("optimizing raises"):
+def optimized(loaded, options, journal):
+    with blaming("optimizing raises"):
         pipeline.run(loaded, Options(**options), journal)
         result = to_proto(loaded)
     if journal.failures:
@@ -147,18 +147,18 @@ def _optimized(loaded, options, journal):
 def _check_fixed_point(result, options):
     """Masks are repaired before all else, so a second run may find one that folding has laid bare."""
     journal = Journal()
-    again = _optimized(load(result).model, options | {"skip": [*options.get("skip", ()), "masks"]}, journal)
+    again = optimized(load(result).model, options | {"skip": [*options.get("skip", ()), "masks"]}, journal)
     if journal.rewrites or again != result:
-        raise Fault("no fixed point", f"a second run fires {sorted(_fired(journal))}")
+        raise Fault("no fixed point", f"a second run fires {sorted(fired_rules(journal))}")
 
 
 def _check_results(model, result, runs, classes):
-    with _blaming("the result does not load"):
+    with blaming("the result does not load"):
         runner = session(result)
     jitter = functools.cache(lambda: Jitter(session(with_noise(model))))
     bare = functools.cache(lambda: without_epsilons(model))
     for sizes, feeds, arrays in runs:
-        with _blaming("the result does not run"):
+        with blaming("the result does not run"):
             results = runner.run(None, feeds)
         for index, (output, got) in enumerate(zip(model.graph.output, results, strict=True)):
             want = arrays[output.name]

@@ -82,7 +82,7 @@ def _calibrate(original, samples):
         for name, array in (sample | dict(zip(names, run(probe, sample), strict=True))).items():
             seen.setdefault(name, []).append(array)
     floats = {name: np.array(arrays) for name, arrays in seen.items() if arrays[0].dtype == np.float32}
-    return {name: (float(array.min(initial=0)), float(array.max(initial=0))) for name, array in floats.items()}
+    return {name: (float(np.nanmin(a, initial=0)), float(np.nanmax(a, initial=0))) for name, a in floats.items()}
 
 
 def _parameters(name, low, high, code_type):

@@ -11,6 +11,7 @@ from onnx_ir import Node, Value
 
 from onnx_hone.analysis.match import made_by
 from onnx_hone.analysis.quantization import Quantization
+from onnx_hone.analysis.ranges import Range
 from onnx_hone.errors import Unproved, attempt
 from onnx_hone.graph.facts import dtype, is_constant, is_float, maybe_shape, rank, size
 from onnx_hone.graph.nodes import DQ, Q, inputs, op, operand, reduced_axes
@@ -34,7 +35,7 @@ def rebuild(plan: Plan, g: Builder) -> dict[Value, Value]:
         elif node is None or is_constant(value) or not followed_inputs(node):
             new[value] = _new_source(value, plan, g)
         elif op(node) == Q:
-            grid = spanning(g, *plan.needed_range(value), Quantization.of(node))
+            grid = _new_grid(node, plan.needed_range(value), g)
             new[value] = quantize(g, new.get(operand(node), operand(node)), grid)
         elif op(node) == DQ:
             codes = new[operand(node)]
@@ -101,9 +102,13 @@ def _new_source(value: Value, plan: Plan, g: Builder) -> Value:
     numbers = np.where(np.abs(numbers) >= HUGE, plan.levels[value], numbers)
     node = value.producer()
     if node is not None and op(node) == DQ:
-        grid = spanning(g, *plan.needed_range(value), Quantization.of(node))
+        grid = _new_grid(node, plan.needed_range(value), g)
         codes = np.rint(numbers / float(grid.scale.item())) + float(grid.zero_point.item())
         return dequantize(g, g.constant(np.clip(codes, *grid.code_range), grid.code_type), grid)
     if node is not None and op(node) == "ConstantOfShape":
         return g.like(node, value=ir.tensor(numbers.astype(dtype(value).numpy())))
     return g.constant(numbers.astype(dtype(value).numpy()))
+
+
+def _new_grid(node: Node, needed: Range, g: Builder) -> Quantization:
+    return spanning(g, needed.low, needed.high, Quantization.of(node))
