@@ -7,9 +7,12 @@ import onnxruntime as ort
 
 
 class Session:
-    def __init__(self, path: str, libraries: Sequence[str] = ()) -> None:
+    def __init__(self, path: str, libraries: Sequence[str] = (), optimized: bool = False) -> None:
         options = ort.SessionOptions()
-        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        if not optimized:
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+            # In the order of the file. Else the nodes that watch tensors could all run last, and keep them in memory.
+            options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
         options.log_severity_level = 4
         # Packed weights and an arena cost memory, and packing sums in another order when a weight becomes a constant.
         options.add_session_config_entry("session.disable_prepacking", "1")

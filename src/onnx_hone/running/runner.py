@@ -73,15 +73,23 @@ class Runner:
     def call(self, model: Path, method: str, *arguments: Any, seconds: float) -> Any:
         """The result of a method of the back end's session on this model."""
         if self._loaded != model:
-            self._loaded, path = None, str(model.absolute())
-            try:
-                self._ask(("load", [path], dict(self.backend.settings)), self.backend.load_seconds + seconds)
-            except RunError as error:
-                cause = str(error).replace(f"Load model from {path} failed:", "").strip()
-                failure = Timeout if isinstance(error, Timeout) else Breakdown
-                raise failure(f"{self.backend.name} cannot load it: {cause}") from error
+            self.try_loading(model, seconds)
             self._loaded = model
         return self._ask((method, arguments, {}), seconds)
+
+    def try_loading(self, model: Path, seconds: float, **settings: Any) -> None:
+        """Raises `Breakdown` unless the back end loads the model, with these settings beside its own."""
+        self._loaded, path = None, str(model.absolute())
+        try:
+            self._ask(("load", [path], {**self.backend.settings, **settings}), self.backend.load_seconds + seconds)
+        except RunError as error:
+            cause = str(error).replace(f"Load model from {path} failed:", "").strip()
+            failure = Timeout if isinstance(error, Timeout) else Breakdown
+            raise failure(f"{self.backend.name} cannot load it: {cause}") from error
+
+    def unload(self) -> None:
+        """The next call loads its model anew."""
+        self._loaded = None
 
     def log(self) -> str:
         """What the back end has printed since it started. ONNX Runtime writes UTF-16 on Windows."""

@@ -37,14 +37,18 @@ _RANKS_TO_TRY = (2, 4, 1, 3)
 class SizePlan:
     def __init__(self, roles: Mapping[Value, Role]) -> None:
         self._roles = roles
+        self._has_tokens = any(role.rows for role in roles.values())
         self._pinned: dict[Key, int] = {}
         self._cached: set[Key] = set()
         self._batch: set[Key] = set()
+        self._fixed_cache: int | None = None  # The length of a cache that is not free.
         for value, role in roles.items():
             axes = _axes(value, 0)
             self._pinned |= {key: n for axis, n in role.pinned_sizes.items() if not isinstance(key := axes[axis], int)}
             if role.cache_axis is not None and not isinstance(key := axes[role.cache_axis], int):
                 self._cached.add(key)
+            elif role.cache_axis is not None and isinstance(length := axes[role.cache_axis], int):
+                self._fixed_cache = length
             free = [key for key in axes[:-1] if not isinstance(key, int)]
             # The only free axis is most often the batch even where it is not the first, as in a recurrent state.
             if free and (free[0] == axes[0] or (len(free) == 1 and isinstance(free[0], tuple))):
@@ -58,17 +62,22 @@ class SizePlan:
     def candidates(self, round_: Round) -> Iterator[Shapes]:
         """Shapes for all inputs, the most telling first."""
         seen: list[Shapes] = []
-        bases = (round_.first_size, *_LARGER, *(() if any(role.rows for role in self._roles.values()) else _FOR_AUDIO))
+        bases = (round_.first_size, *_LARGER, *(() if self._has_tokens else _FOR_AUDIO))
         attempts = itertools.product(bases, dict.fromkeys((round_.batch, 1)), (True, False))
         for number, (base, batch, distinct) in enumerate(attempts):
             axes = {value: _axes(value, number) for value in self._roles}
             sizes = self._sizes(axes, batch, base, distinct and base > 1)
             if self._cached and base == round_.first_size:
                 sizes |= self._decoder_sizes(axes, round_)
-            shapes = {value: tuple(k if isinstance(k, int) else sizes[k] for k in keys) for value, keys in axes.items()}
-            if shapes not in seen and (not seen or sum(map(math.prod, shapes.values())) <= _MOST_CHOSEN_ELEMENTS):
-                seen.append(shapes)
-                yield shapes
+            choices = [sizes]
+            if self._fixed_cache is not None and not self._cached and base == round_.first_size:
+                decoding = self._decoder_sizes(axes, round_._replace(cached_tokens=self._fixed_cache))
+                choices.insert(0 if self._has_tokens else 1, sizes | decoding)
+            for chosen in choices:
+                shapes = {v: tuple(k if isinstance(k, int) else chosen[k] for k in keys) for v, keys in axes.items()}
+                if shapes not in seen and (not seen or sum(map(math.prod, shapes.values())) <= _MOST_CHOSEN_ELEMENTS):
+                    seen.append(shapes)
+                    yield shapes
 
     def _sizes(self, axes: Axes, batch: int, base: int, distinct: bool) -> dict[Key, int]:
         free = dict.fromkeys(key for keys in axes.values() for key in keys if not isinstance(key, int))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +20,7 @@ from onnx_hone.io.save import Storage, write
 from onnx_hone.io.slots import weight_bytes
 from onnx_hone.rewrite.journal import Bridge
 from onnx_hone.running import copies
+from onnx_hone.running.float16 import OVERFLOW_OUTPUT, Overflow, has_float16, round_every_tensor
 from onnx_hone.running.runner import Runner, Tensors
 
 _LEAST_SECONDS = 5
@@ -34,6 +35,10 @@ class Subject:
     scratch: Path
     bridges: Sequence[Bridge] = ()
     seeds: Sequence[int] = ()  # For the random nodes, in order.
+    rounds_float16: bool = False
+    # With `rounds_float16`: the first node that overflowed, in the first run in which one did.
+    overflow: Overflow | None = field(default=None, init=False)
+    _watched: list[Overflow] = field(default_factory=list, init=False)
 
     @staticmethod
     def of(loaded: Loaded, scratch: Path, bridges: Sequence[Bridge] = ()) -> Subject:
@@ -55,8 +60,22 @@ class Subject:
                 needed.update(value for inner in walk([node]) for value in inputs(inner))
         return min((int(dtype(value).itemsize) for value in needed if is_float(value)), default=8)
 
+    @functools.cached_property
+    def is_random(self) -> bool:
+        return bool(copies.random_nodes(self.model))
+
+    def with_real_float16(self) -> Subject:
+        """The same model, run with every float16 tensor really rounded. Its runs note the first `overflow`."""
+        return replace(self, rounds_float16=True) if has_float16(self.model) and not self.rounds_float16 else self
+
     def run_all(self, runner: Runner, trials: Iterable[Tensors]) -> list[Tensors]:
-        return [self.run(runner, trial) for trial in trials]
+        return list(self.run_each(runner, trials))
+
+    def run_each(self, runner: Runner, trials: Iterable[Tensors]) -> Iterator[Tensors]:
+        """Random operators start from their seeds, so the same trials in the same order give the same results."""
+        if self.is_random:
+            runner.unload()
+        return (self.run(runner, trial) for trial in trials)
 
     def run(self, runner: Runner, trial: Tensors) -> Tensors:
         """Inputs and outputs have the form that they had before any flag changed it."""
@@ -67,7 +86,9 @@ class Subject:
                 feeds[bridge.name] = np.asarray(bridge.to_new(feeds[bridge.name]), order="C")
         arrays = {name: array for name, array in feeds.items() if isinstance(array, np.ndarray)}
         feeds |= {name: array.astype(np.float32) for name, array in arrays.items() if copies.is_foreign(array.dtype)}
-        outputs = runner.run(self._runnable, feeds, self._patience + sum(a.nbytes for a in arrays.values()) / 1e5)
+        outputs = runner.run(self._runnable, feeds, self.patience + sum(a.nbytes for a in arrays.values()) / 1e5)
+        if OVERFLOW_OUTPUT in outputs and (first := int(outputs.pop(OVERFLOW_OUTPUT).item())) < len(self._watched):
+            self.overflow = self.overflow or self._watched[first]
         for bridge in reversed(self.bridges):
             if not bridge.is_input and bridge.name in outputs:
                 outputs[bridge.name] = np.asarray(bridge.to_old(outputs[bridge.name]))
@@ -83,7 +104,7 @@ class Subject:
         model = load(self.written()).model
         with initializers_unlisted(model):
             alter(model)
-        return Subject(model, None, self.scratch, self.bridges, self.seeds)
+        return Subject(model, None, self.scratch, self.bridges, self.seeds, self.rounds_float16)
 
     def discard(self, runner: Runner) -> None:
         """Free the disk space of a model that is not run again."""
@@ -94,18 +115,22 @@ class Subject:
                     file.unlink()
 
     @functools.cached_property
-    def _patience(self) -> float:
+    def patience(self) -> float:
         """Seconds for one run: many times what a slow processor needs, yet few for a tiny model that never ends."""
         return _LEAST_SECONDS + weight_bytes(self.model) / 1e5 + len(self.model.graph) / 100
 
     @functools.cached_property
     def _runnable(self) -> Path:
         interface = [*self.model.graph.inputs, *self.model.graph.outputs]
-        if not copies.random_nodes(self.model) and not any(map(copies.has_foreign_type, interface)):
+        if not self.is_random and not self.rounds_float16 and not any(map(copies.has_foreign_type, interface)):
             return self.written()
-        model = self.altered(copies.widen_interface).model
+        return self._write(self.altered(self._make_runnable).model)
+
+    def _make_runnable(self, model: ir.Model) -> None:
+        copies.widen_interface(model)
         copies.set_seeds(model, self.seeds or itertools.count())
-        return self._write(model)
+        if self.rounds_float16:
+            self._watched = round_every_tensor(model)
 
     def _write(self, model: ir.Model) -> Path:
         return write(model, self.scratch / f"copy{next(_serial)}.onnx", Storage())[-1]
