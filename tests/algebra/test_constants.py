@@ -42,6 +42,7 @@ ZEROS = [
     "c = MatMul(x, column) a = Sub(c, one)",
     "a = Sub(x, one)",
     "a = BatchNormalization<epsilon=0.0>(x, ones, minus, zeros, ones)",
+    "a = BatchNormalization<epsilon=0.0>(x, ones, zeros, ones, ones)",
     "c = Conv(x, w) a = BatchNormalization<epsilon=0.0>(c, ones, zeros, ones, ones)",
 ]
 GUARDS = ["y = Add(a, eps)", "y = Sub(eps, a)", "y = Add(a, mixed)", "s = Add(a, eps) y = Mul(s, two)"]
@@ -58,6 +59,20 @@ def test_an_epsilon_is_not_absorbed_by_a_bias(kind, epsilon, zero, guard):
     with_arrays(proto, **{name: np.array(array, FLOATS[kind]) for name, array in numbers.items()})
     y = result(proto, np.ones((1, 2, 1), FLOATS[kind]))
     np.testing.assert_allclose(y.flat[0], epsilon * (2 if "Mul(s" in guard else 1), rtol=1e-3)
+
+
+@pytest.mark.parametrize("tail", ["s = Mul(a, k) y = Add(s, eps)", "s = Add(a, eps) y = Mul(s, k)"])
+@pytest.mark.parametrize("factor", [0.3, 0.7, 1.1, 3.3])
+def test_no_factor_rounds_what_an_epsilon_guards(factor, tail):
+    constants = f"float[1,1,2] w = {{0.375,0.625}}, float one = {{1}}, float eps = {{1e-9}}, float k = {{{factor}}}"
+    proto = model("float[1,1,2] x", f"c = Conv(x, w) a = Sub(one, c) {tail}", constants)
+    assert leaves(proto, "Conv Add Mul" if "Mul(a" in tail else None, feeds={"x": np.ones((1, 1, 2), np.float32)})
+
+
+def test_the_beta_of_a_gemm_does_not_overflow_its_bias():
+    proto = model("float16[1,1] x", "y = Gemm<beta=2.0>(x, w, b)")
+    with_arrays(proto, w=np.float16([[4e4]]), b=np.float16([-4e4]))
+    assert run(rewrite(proto, target="qnn-htp").model, {"x": np.float16([[1]])})[0] == -4e4
 
 
 def test_a_double_epsilon_is_not_absorbed():

@@ -41,7 +41,7 @@ class Overflows:
         self._graph, nodes = model.graph, list(walk(model.graph))
         self._owners = {body: node for node in nodes for body in subgraphs(node)}
         given: dict[Value, tuple[float, float]]
-        given = {value: (INT32.min, INT32.max) for value in model.graph.inputs if value.dtype == INT64}
+        given = {value: (-(2**31), 2**31 - 1) for value in model.graph.inputs if value.dtype == INT64}
         self._ranges = Ranges(given)
         shapes = (node.outputs[0] for node in nodes if op(node) == "Shape")
         free = [value for value in shapes if self._ranges.of(value).high >= LARGEST_SIZE]

@@ -150,8 +150,8 @@ def contents(node: Node, output: int) -> Array:
         "an element overflows its type",
     )
     if dtype(value) == DataType.INT32 and op(node) not in MOVED:
-        for place in np.ndindex(result.shape):
-            if _may_wrap(result[place]):
+        for place, element in np.ndenumerate(result):
+            if _may_wrap(element):
                 result[place] = facts(value).unknown(("wrapped", place), -math.inf)
     return result
 

@@ -18,7 +18,7 @@ from onnx_hone.graph.nodes import attribute, axis_of, maybe_input, op, operand, 
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.growth import is_cheap_to_change
 from onnx_hone.rules.algebra.affine import Affine, affine_of, is_inference
-from onnx_hone.rules.algebra.numbers import finite, is_epsilon, is_moderate, product, scaled, stored, total
+from onnx_hone.rules.algebra.numbers import adds_epsilon, finite, is_moderate, product, scaled, stored, total
 from onnx_hone.rules.algebra.patterns.activations import is_gelu
 
 _FURTHEST = 8
@@ -68,7 +68,6 @@ class Absorber:
             "the bias is computed, or other nodes read it",
         )
         weight = operand(node, 1)
-        require(op(node) in _NORMS or not is_epsilon(affine.shift, weight), "an epsilon must be added after the sum")
         old = np.zeros(sizes) if bias is None else product(finite(bias), np.array(gain), weight)
         require(
             old.ndim < 2 or affine.axis is None or old.shape[-1] > 1 or old.size == 1,
@@ -150,6 +149,9 @@ class Absorber:
             require(static_shape(gain)[-1:] == shape(x)[-1:], "the normalization's scale does not span the last axis")
         require(dtype(gain) == dtype(x), "the normalization's scale has another type than its input")
         require(not (affine.shifts and op(node) == "RMSNormalization"), "RMSNormalization has no bias")
+        if op(node) == "BatchNormalization" and affine.shifts and all(map(is_constant, node.inputs[1:])):
+            own = affine_of(node)[1]  # Runtimes add its mean to its bias first.
+            total(own.shift * affine.scale, affine.shift, x, affine.trained)
         bias = self._bias(node, affine, static_shape(gain))
         return self.g.like(node, x, self._weight(gain, affine, affine.scale), bias)
 
@@ -158,6 +160,7 @@ class Absorber:
         require(affine.scales, "there is no factor to pass through the Add")
         require(is_moderate(affine.scale, x), "the factor is too large or too small to move")
         require(is_cheap_to_change(addend), "other nodes read the Add's constant")
+        require(not adds_epsilon(node), "what the factor rounds could outweigh the epsilon that it passes")
         own = affine_of(node)[1]
         require(
             None in (own.axis, affine.axis) or own.axis == affine.axis, "the Add's constant varies along another axis"
@@ -221,7 +224,6 @@ class Absorber:
         require(len(node.outputs) <= _WIDEST_SPLIT, "the Split has too many outputs")
         axis, index = axis_of(node) - rank(part), node.outputs.index(part)
         require(affine.is_along(axis), "the constant varies along another axis than the Split cuts")
-        require(not is_epsilon(affine.shift, part), "an epsilon must be added after the sum")
         lengths = fixed([shape(value)[axis] for value in node.outputs])
         scale, shift, start = np.ones(sum(lengths)), np.zeros(sum(lengths)), sum(lengths[:index])
         scale[start : start + lengths[index]], shift[start : start + lengths[index]] = affine.scale, affine.shift

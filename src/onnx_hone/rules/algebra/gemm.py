@@ -6,11 +6,11 @@ from onnx_ir import Node
 
 from onnx_hone.analysis.match import made_by, operands_where, producer
 from onnx_hone.errors import require
-from onnx_hone.graph.facts import constant, is_constant, is_float, rank, shape
+from onnx_hone.graph.facts import is_float, rank, shape
 from onnx_hone.graph.nodes import maybe_input, op, operand
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
-from onnx_hone.rules.algebra.numbers import is_epsilon
+from onnx_hone.rules.algebra.numbers import adds_epsilon
 
 
 @rule("Add", exactness=ROUNDING)
@@ -32,10 +32,7 @@ def matmul_add_to_gemm(node: Node, g: Builder) -> Replacement:
         all(size in (1, full) for size, full in zip(shape(addend)[::-1], shape(product)[::-1], strict=False)),
         "the addend may broadcast the product to a larger shape",
     )
-    # A Gemm may start its sum with the addend.
-    require(
-        not (is_constant(addend) and is_epsilon(constant(addend), addend)), "an epsilon must be added after the sum"
-    )
+    require(not adds_epsilon(node), "it adds an epsilon, which a Gemm may lose by starting its sum with it")
     return g.Gemm(a, b, addend) if op(inner) == "MatMul" else g.like(inner, a, b, addend, beta=None)
 
 

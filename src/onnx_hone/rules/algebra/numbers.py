@@ -6,11 +6,13 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from onnx_ir import DataType, Value
+from onnx_ir import DataType, Node, Value
 
+from onnx_hone.analysis.match import fill
 from onnx_hone.errors import require
 from onnx_hone.graph.edges import use_count
-from onnx_hone.graph.facts import Array, constant, dtype, static_shape
+from onnx_hone.graph.facts import Array, constant, dtype, is_float, static_shape
+from onnx_hone.graph.nodes import inputs, op
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.growth import is_cheap_to_change
 
@@ -35,9 +37,10 @@ def is_moderate(factor: Array, like: Value) -> bool:
     return bool(((sizes <= limit) & ((sizes >= 1 / limit) | (sizes == 0))).all())
 
 
-def is_epsilon(addend: Array, like: Value) -> bool:
-    """Whether it is one tiny number, as keeps a Log or a Div from 0. That works only if it is added last."""
-    return addend.size > 0 and addend.min() == addend.max() and 0 < abs(addend.flat[0]) < math.sqrt(dtype(like).eps)
+def adds_epsilon(node: Node) -> bool:
+    """Whether it adds or takes off one tiny number, as keeps a Log or a Div from 0. That must be done last."""
+    addends = [value for value in inputs(node) if is_float(value)] if op(node) in ("Add", "Sub") else []
+    return any(0 < abs(fill(value) or 0) < math.sqrt(dtype(value).eps) for value in addends)
 
 
 def product(first: Array, second: Array, like: Value, trained: bool = False) -> Array:

@@ -15,7 +15,7 @@ from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
 from onnx_hone.rules.algebra.absorb import Absorber, can_absorb
 from onnx_hone.rules.algebra.affine import affine_of
-from onnx_hone.rules.algebra.numbers import is_moderate, scaled
+from onnx_hone.rules.algebra.numbers import adds_epsilon, is_moderate, scaled
 from onnx_hone.rules.algebra.patterns.activations import is_gelu
 from onnx_hone.rules.algebra.patterns.norms import norm
 
@@ -95,6 +95,8 @@ def _absorbed(node: Node, g: Builder) -> dict[Value, Value]:
     require(is_float(node.outputs[0]), "it does not work on floats")
     x, affine = affine_of(node)
     require(not (affine.scales and is_gelu(node)), "it ends a Gelu, which runtimes fuse only as it is")
+    require(not adds_epsilon(node), "it adds an epsilon, which a layer may lose by starting its sum with it")
+    require(not any(map(adds_epsilon, node.outputs[0].consumers())), "what it would round could outweigh an epsilon")
     # Terms that cancel could overflow first, and adding a number that swamps all fractions is a way to round.
     require(
         np.abs(affine.scale).max(initial=0) <= math.sqrt(dtype(x).max),

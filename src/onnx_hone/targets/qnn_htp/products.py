@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
 from onnx_ir import Node, Value
 
 from onnx_hone.errors import require
-from onnx_hone.graph.facts import is_float, rank, static_shape
+from onnx_hone.graph.facts import is_constant, is_float, rank, static_shape
 from onnx_hone.graph.nodes import attribute, inputs, maybe_input, operand
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
+from onnx_hone.rules.algebra import numbers
 from onnx_hone.targets.grids import input_grid, on_grid, output_grid, reshaped_input
 from onnx_hone.targets.qnn_htp.refusals import argument_fault, has_refused_order
 
@@ -27,8 +29,12 @@ def spell_out_gemm(gemm: Node, g: Builder) -> Replacement:
         on_grid(g, g.Transpose(x, perm=[1, 0]), input_grid(x)) if attribute(gemm, flag) else x
         for x, flag in ((operand(gemm, 0), "transA"), (operand(gemm, 1), "transB"))
     )
-    product = _times(g.MatMul(a, b), alpha, g)
-    return product if bias is None or beta == 0 else g.Add(product, _times(bias, beta, g))
+    result = _times(g.MatMul(a, b), alpha, g)
+    if bias is None or beta == 0:
+        return result
+    if beta != 1 and is_constant(bias):
+        return g.Add(result, numbers.stored(numbers.product(numbers.finite(bias), np.array(beta), bias), bias, g))
+    return g.Add(result, _times(bias, beta, g))
 
 
 def _times(x: Value, factor: float, g: Builder) -> Value:
