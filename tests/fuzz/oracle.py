@@ -21,7 +21,7 @@ from tests.fuzz.graphs import copy
 from tests.fuzz.rounding import Jitter, differing, distance, with_noise
 from tests.fuzz.soundness import Probe, contradiction, proved_facts
 from tests.fuzz.trials import trials
-from tests.fuzz.undefined import has_open_values, has_unequal_branches, is_lenient
+from tests.fuzz.undefined import has_open_values, has_unequal_branches, is_lenient, with_bodies_exposed
 from tests.support import interface, is_valid, session
 
 MOST_ELEMENTS = 100_000
@@ -61,8 +61,21 @@ def examine(case):
         with np.errstate(all="ignore"):
             _check(model, case.options, runs, journal)
     except Fault as fault:
+        if any(_is_lenient_inside(model, run) for run in runs):
+            return None
         return Verdict(fired_rules(journal), *fault.args)
     return Verdict(fired_rules(journal))
+
+
+def _is_lenient_inside(model, run):
+    """Whether ONNX Runtime has run a node of a subgraph that the standard rejects. Looking takes another session."""
+    if (flat := with_bodies_exposed(model, run.arrays)) is None:
+        return False
+    try:
+        arrays = run.arrays | Probe(flat).run(run.feeds)
+    except Exception:
+        return False
+    return is_lenient(flat, arrays)
 
 
 def run_original(case):

@@ -80,3 +80,12 @@ def test_a_fault_shrinks_to_its_node():
 def test_a_crash_ends_only_the_worker():
     with pytest.raises(Died):
         Worker().call(os._exit, 1)
+
+
+def test_what_a_branch_reads_of_unwritten_memory_is_no_fault():
+    """ONNX Runtime joins an empty tensor whose other sizes differ, and leaves its part of the result as it was."""
+    model = parse("""g (float[2,2] x) => (y) <int64[1] zero = {0}, bool yes = {1}> {
+        y = If(yes) <then_branch = t () => (float[?,?] a) {
+            e = Slice(x, zero, zero) c = Concat<axis=1>(x, e) a = Sin(c) },
+            else_branch = f () => (float[?,?] b) { b = Sin(x) }> }""")
+    assert examine(Case(model, {"rules": [slightly_wrong]})) is None

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.fuzz.graphs import bodies
+from tests.fuzz.graphs import bodies, copy, reads
 from tests.fuzz.opsets import opset_of
 from tests.support import all_nodes
 
@@ -42,6 +42,20 @@ def is_lenient(model, arrays):
     if has_empty and any(node.op_type in LENIENT_WHEN_EMPTY for node in inner):
         return True  # The values of a subgraph cannot be seen.
     return any(checks[node.op_type](node, arrays) for node in model.graph.node if node.op_type in checks)
+
+
+def with_bodies_exposed(model, arrays):
+    """A copy whose main graph also has the nodes of each branch taken and each body, or None if there are none."""
+    flat, known = copy(model), set(arrays)
+    for outer in model.graph.node:
+        for attribute in (attribute for attribute in outer.attribute if attribute.HasField("g")):
+            if outer.op_type == "If" and bool(arrays[outer.input[0]]) != (attribute.name == "then_branch"):
+                continue
+            for node in attribute.g.node:
+                if known.issuperset(reads(node)) and known.isdisjoint(node.output):
+                    flat.graph.node.append(node)
+                    known.update(node.output)
+    return flat if len(flat.graph.node) > len(model.graph.node) else None
 
 
 def has_unequal_branches(model, one, other):
