@@ -77,9 +77,17 @@ def aimet(name: str, source: Path, out: Path, *, bits: int | None = None, mse_sa
         session_options_kwargs={"intra_op_num_threads": 1},
     )
     if mse_samples:
-        aimet_onnx.apply_seq_mse(simulation, calibration[:mse_samples])
+        simulation.compute_encodings(calibration[:1])  # Else it runs on random token types, which may be out of range.
+        aimet_onnx.apply_seq_mse(simulation, calibration[:mse_samples], nodes_to_exclude=_heads(source))
     simulation.compute_encodings(calibration)
     onnx.save(simulation.to_onnx_qdq(export_int32_bias=True, prequantize_constants=True), out)
+
+
+def _heads(source: Path) -> list[str]:
+    """The Gemms that see one row for each sample, which is too little to choose a range on."""
+    graph = onnx.shape_inference.infer_shapes(onnx.load(source)).graph
+    shapes = {value.name: value.type.tensor_type.shape.dim for value in [*graph.value_info, *graph.output]}
+    return [node.name for node in graph.node if node.op_type == "Gemm" and shapes[node.output[0]][0].dim_value == 1]
 
 
 def quark(name: str, source: Path, out: Path) -> None:
