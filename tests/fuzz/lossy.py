@@ -6,9 +6,11 @@ It is judged on the sample that calibrated it, which has quiet rows and rows tha
 import numpy as np
 import onnx
 
+from onnx_hone.graph.nodes import Q
 from onnx_hone.io.load import load
 from onnx_hone.rewrite.journal import Journal
 from tests.fuzz.oracle import Fault, Verdict, blaming, fired_rules, optimized
+from tests.fuzz.soundness import Probe
 from tests.support import decibels, interface, is_valid, session
 from tests.targets.models import quantized
 
@@ -56,9 +58,15 @@ def _check(before, result, wanted, feeds, least):
     with blaming("invalid result"):
         onnx.checker.check_model(result, full_check=True)
         has = _nearness(wanted, result, feeds)
-    if has < least and least > 0:
+    if has < least and least > 0 and not (np.isfinite(has) and _quantizes_nan(before, feeds)):
         details = f"The result has {has:.1f} dB, and needs {least:.1f}:\n{onnx.printer.to_text(result)}"
         raise Fault("far from the float network", details)
+
+
+def _quantizes_nan(model, feeds):
+    """The standard does not say which code a NaN gets, so such a model is only as near as it is by luck."""
+    arrays = Probe(model).run(feeds)
+    return any(np.isnan(arrays.get(node.input[0], 0)).any() for node in model.graph.node if node.op_type == Q)
 
 
 def _lost_hidden_rows(network, feeds, recipe):

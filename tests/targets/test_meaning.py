@@ -169,3 +169,28 @@ def test_a_shift_of_whole_rows_is_no_mask(body):
         float[4,4] rows = {0,0,0,0, -1e4,-1e4,-1e4,-1e4, 0,0,0,0, 0,0,0,0}"""
     original = model(body + " y = Softmax(s)", test_masks.INPUTS, test_masks.CONSTANTS + constants)
     assert not ruined_masks(loaded(quantized(original, samples=test_masks.SAMPLES)))
+
+
+@pytest.mark.parametrize("in_float", [[], ["c", "p", "v", "e", "r"]])
+def test_a_relu_on_the_mean(in_float):
+    original = model(with_clamp(" " + LAYER_NORM, "m"))
+    assert_as_near(original, quantized(original, dropped=["m"], in_float=in_float), next(trials(original)), **HTP)
+
+
+def test_an_island_before_a_q_and_a_steep_function():
+    original = model("p = Mul(x, x) a = ReduceMean(p, last) v = Clip(a, , half) e = Add(v, tiny) y = Log(e)")
+    feeds = next(trials(original))
+    feeds["x"][:2] *= 0.01
+    assert_as_near(original, quantized(original, samples=[feeds], in_float=["p"], dropped=["v"]), feeds, **NO_FLOAT16)
+
+
+def test_a_pair_that_swallows_zero_by_zero_stays():
+    original = model("p = Mul(x, x) e = Add(p, tiny) r = Sqrt(e) y = Div(x, r)")
+    feeds = {"x": np.zeros((4, 16, 8), np.float32)}
+    assert np.isfinite(run(rewrite(quantized(original, np.uint8), target="openvino-npu").model, feeds)[0]).all()
+
+
+def test_a_mask_that_was_calibrated_on_infinity_is_found_once_folded():
+    original = masked(test_masks.MASKS["where_infinite"])
+    after = rewrite(quantized(original, samples=test_masks.SAMPLES), target="openvino-npu").model
+    assert test_masks.closeness(original, after) > 60

@@ -13,7 +13,7 @@ from onnx_ir import DataType, Node, Value
 from onnx_hone.analysis.quantization import Quantization
 from onnx_hone.analysis.ranges import Range, grid_range
 from onnx_hone.errors import Unproved, require
-from onnx_hone.graph.facts import Array, byte_size, constant, dtype, is_constant, is_float
+from onnx_hone.graph.facts import Array, byte_size, constant, dtype, is_constant, is_float, size, static_shape
 from onnx_hone.graph.kinds import MOVEMENT
 from onnx_hone.graph.nodes import DQ, Q, attribute, inputs, maybe_input, op, operand
 
@@ -167,6 +167,8 @@ def stored_numbers(value: Value) -> Array:
     if node is not None and op(node) == DQ:
         grid = Quantization.of(node)
         require(grid.is_per_tensor, "the constant has several scales")
+        if np.isinf(grid.scale).all() and size(value) == 1:  # Its code says nothing, and only -inf can be a mask.
+            return np.full(static_shape(value), -math.inf)
         with np.errstate(invalid="ignore"):
             return (stored_numbers(operand(node)) - float(grid.zero_point.item())) * float(grid.scale.item())
     require(is_constant(value), "the tensor is not a constant")
@@ -273,5 +275,6 @@ def _scaled(span: Span, factor: float) -> Span:
 def _product(a: Span, b: Span) -> Span:
     span, by = (a, b) if b.factor else (b, a)
     require(by.factor, "neither factor is a constant, or holds only 0 and 1")
+    require(by.fill or math.isfinite(span.deepest), "a gate of 0 makes NaN of an infinite constant")
     scaled = _scaled(span, by.factor)
     return scaled if by.fill else replace(scaled, all_hidden=False, fill=None)

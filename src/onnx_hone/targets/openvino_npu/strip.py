@@ -8,10 +8,11 @@ import numpy as np
 from onnx_ir import Node, Value
 
 from onnx_hone.analysis.quantization import Quantization
-from onnx_hone.analysis.ranges import Ranges
+from onnx_hone.analysis.ranges import Range, Ranges, grid_range
 from onnx_hone.errors import Unproved, attempt, require
 from onnx_hone.graph.edges import use_count
-from onnx_hone.graph.facts import Array, dtype, shape
+from onnx_hone.graph.facts import FLOAT16_MAX, Array, dtype, is_constant, shape
+from onnx_hone.graph.kinds import ELEMENTWISE, names
 from onnx_hone.graph.nodes import DQ, Q, inputs, op
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.editor import Editor
@@ -23,6 +24,8 @@ from onnx_hone.targets.openvino_npu.review import overflows_float16
 
 # Rounding a zero point shifts a range by up to half a step, in this pair and in the one that bounds its source.
 _SLACK_STEPS = 1.001
+_UNDEFINED_SOMEWHERE = names("Div Log Pow Reciprocal Sqrt")
+_LONGEST_FORMULA = 16
 
 
 @graph_pass(exactness=LOSSY, keeps_units=False)
@@ -66,6 +69,7 @@ def strip_pair(dq: Node, g: Builder) -> Replacement:
         not any(decision.kept for decision in decisions.values()),
         "the pair stays for one of its readers, as the report's Q/DQ pairs tell",
     )
+    require(not _swallows_nan(pair), "it swallows a NaN that the rounding of an earlier pair may cause")
     result = _clamped(pair.source, pair.quantization, g)
     for reader in decisions:
         if reader is not None and op(reader) == Q and converts(dq, reader):
@@ -75,15 +79,35 @@ def strip_pair(dq: Node, g: Builder) -> Replacement:
     return result
 
 
+def _swallows_nan(pair: QdqPair) -> bool:
+    """An earlier pair that stays may round a divisor to 0, or a variance below it. A clamp would pass the NaN on."""
+    nodes: list[Node] = []
+    pending, ends = [pair.source], {}
+    while pending:
+        value = pending.pop()
+        node = value.producer()
+        if node is not None and op(node) in ELEMENTWISE and len(nodes) < _LONGEST_FORMULA:
+            nodes.append(node)
+            pending += inputs(node)
+        elif not is_constant(value):
+            ends[value] = attempt(QdqPair.making, value)
+    if not any(ends.values()) or _UNDEFINED_SOMEWHERE.isdisjoint(map(op, nodes)):
+        return False
+    usual = Range(-FLOAT16_MAX, FLOAT16_MAX)
+    ranges = {value: usual if end is None else grid_range(end.quantization) for value, end in ends.items()}
+    return Ranges(ranges).of(pair.source).may_be_nan
+
+
 def _clamped(x: Value, quantization: Quantization, g: Builder) -> Value:
     """x within the range of the codes, by no more operators than that takes."""
     largest = float(dtype(x).max)
-    low, high = (np.clip(np.nan_to_num(end), -largest, largest) for end in quantization.value_range)
+    with np.errstate(invalid="ignore"):  # The scale may be infinite.
+        low, high = (np.clip(np.nan_to_num(end), -largest, largest) for end in quantization.value_range)
     known, slack = g.memo("ranges", Ranges).of(x), _SLACK_STEPS * abs(quantization.scale.astype(float))
     # An end at 0 gets no slack, since a root or a logarithm may count on the sign.
     bites_low, bites_high = (
-        (known.low < low - slack * (low != 0)).any(),
-        (known.high > high + slack * (high != 0)).any(),
+        (known.low < low - np.where(low, slack, 0)).any(),
+        (known.high > high + np.where(high, slack, 0)).any(),
     )
     if not bites_high and not bites_low:
         return x

@@ -32,6 +32,8 @@ _LEEWAY = 0.1
 _USUAL_ELEMENTS = 8192
 # The share of usual rows' energy that a Q may cut off, which is 38 dB.
 _LARGEST_CUT = 1.6e-4
+# A mean that was not calibrated is taken to stay within this share of its input's range.
+_USUAL_MEAN = Range(0, 0.5)
 _TINY = 1e-30
 
 
@@ -57,6 +59,10 @@ def require_no_clamp(found: Norm, chain: Chain) -> None:
             reached = _reached(value, makers[value], operands, found.x)
             require(reached.is_within(*_with_leeway(stored)), "a Q among the operators is narrower than its input")
         ranges[value] = possible.clamped(*stored)
+        if _is_mean_of(makers[value], found.x):
+            require(not _is_one_sided(value, finest), "the Q of the mean may stand for a dropped Relu")
+            if finest.is_within(*_with_leeway(ranges[value])):
+                ranges[value] = finest * _USUAL_MEAN
 
 
 def signed_values(found: Norm, chain: Chain) -> list[Value]:
@@ -103,6 +109,18 @@ def _has_round_width(value: Value) -> bool:
     """The width of a calibrated range has three digits or fewer only by chance."""
     widths = (grid_range(grid).width for grid in grids_before(value))
     return any(width > 0.05 and math.isclose(width, float(f"{width:.3g}"), rel_tol=2e-7) for width in widths)
+
+
+def _is_mean_of(node: Node, x: Value) -> bool:
+    return op(node) in ("ReduceMean", "GlobalAveragePool") and QUANTIZED.operand(node) is x
+
+
+def _is_one_sided(mean: Value, x: Range) -> bool:
+    """Whether the mean goes far to one side and never to the other, though its input reaches about as far on both."""
+    stored = _stored_range(mean)
+    low, high = (abs(end) <= _TINY for end in stored)
+    is_balanced = (low and -x.low > x.high / 4) or (high and x.high > -x.low / 4)
+    return is_balanced and stored.width > x.width / 32
 
 
 def _reached(value: Value, node: Node, operands: dict[Value, Range], x: Value) -> Range:

@@ -1,22 +1,26 @@
-"""How far a rounding error grows on its way to the next Qs."""
+"""How far a rounding error grows on its way through the graph."""
 
 from __future__ import annotations
 
 import itertools
 import math
+from collections import deque
+from typing import NamedTuple
 
 import numpy as np
 from onnx_ir import Node, Value
 
 from onnx_hone.analysis.ranges import Range, Ranges, grid_range
-from onnx_hone.errors import require
+from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.facts import byte_size, is_float
 from onnx_hone.graph.kinds import ELEMENTWISE, MOVEMENT, names
-from onnx_hone.graph.nodes import Q, inputs, op
-from onnx_hone.targets.grids import output_grid
+from onnx_hone.graph.nodes import DQ, Q, inputs, op
+from onnx_hone.targets.grids import input_grid, output_grid
 
 # The share of its range by which a result may move. That is four steps of 8 bits.
 _LARGEST_EFFECT = 1 / 64
+# An error of this many steps is like a Q's own.
+_LOST_STEPS = 2
 _MOST_READERS = 32
 _POINTS = 5
 # How much these pass on of an error in their input.
@@ -27,29 +31,53 @@ _GAINS = {"Softmax": 0.25} | dict.fromkeys(MOVEMENT | names("""
 _MIXING = names("Conv ConvTranspose Gemm InstanceNormalization LayerNormalization LpNormalization MatMul")
 
 
-def require_small_effect(value: Value, reach: Range, error: float) -> None:
-    """Give up unless an error of this size, in a value of this range, stays small behind every reader."""
-    pending, visits = [(value, reach, error)], itertools.count()
+class _Error(NamedTuple):
+    value: Value
+    reach: Range
+    size: float
+    is_past_q: bool = False
+
+
+def require_small_effect(value: Value, reach: Range, size: float) -> None:
+    """Give up unless an error of this size, in a value of this range, stays small behind every reader.
+
+    It is followed through a Q whose steps are much finer. There, only proof of harm counts.
+    """
+    pending, visits = deque([_Error(value, reach, size)]), itertools.count()
     while pending:
-        value, reach, error = pending.pop()
-        for reader in value.consumers():
-            require(next(visits) < _MOST_READERS, "too many nodes lie before the next Q")
-            if op(reader) in (Q, "Shape", "Size"):
-                continue
-            result = reader.outputs[0]
-            require(is_float(result), "a comparison or a cast reads it, which a rounding may flip")
-            grid = output_grid(result)
-            if grid is not None and op(reader) in _MIXING:
-                continue
-            later = Ranges({value: reach}).of(result)
-            limits = later if grid is None else grid_range(grid)
-            grown = _grown(reader, value, reach, error, limits)
-            if grid is not None or result.is_graph_output():
-                is_small = grown <= _LARGEST_EFFECT * limits.width < math.inf
-                require(is_small, "a later node, such as a Log or a division, would magnify its rounding")
-            if grid is None:
-                require(math.isfinite(grown), "a later node, such as a Log or a division, may make it infinite")
-                pending += [(output, later, grown) for output in reader.outputs]
+        error = pending.popleft()
+        for reader in error.value.consumers():
+            try:
+                require(next(visits) < _MOST_READERS, "too many nodes lie before the next Q")
+                share, later = _passed_on(error, reader)
+            except Unproved:
+                if error.is_past_q:
+                    continue
+                raise
+            require(share <= _LARGEST_EFFECT, "a later node, such as a Log or a division, would magnify its rounding")
+            pending += later
+
+
+def _passed_on(error: _Error, reader: Node) -> tuple[float, list[_Error]]:
+    """The share of its range by which the reader's result moves if that is final, and the errors that go on."""
+    result = reader.outputs[0]
+    if op(reader) in (Q, DQ):
+        grid = input_grid(result)
+        is_lost = grid is not None and error.size <= _LOST_STEPS * grid.scale.item()
+        return 0, [] if is_lost else [error._replace(value=result, is_past_q=True)]
+    grid = output_grid(result)
+    if op(reader) in ("Shape", "Size") or (grid is not None and op(reader) in _MIXING):
+        return 0, []
+    require(is_float(result), "a comparison or a cast reads it, which a rounding may flip")
+    reach = Ranges({error.value: error.reach}).of(result)
+    limits = reach if grid is None else grid_range(grid)
+    size = _grown(reader, error.value, error.reach, error.size, limits)
+    is_final = grid is not None or result.is_graph_output()
+    require(limits.is_bounded or not is_final, "an output on the way has no bounds")
+    if math.isinf(size):
+        return math.inf, []
+    share = size / limits.width if is_final and limits.width else 0
+    return share, [_Error(output, reach.clamped(*limits), size, error.is_past_q) for output in reader.outputs]
 
 
 def _grown(reader: Node, value: Value, reach: Range, error: float, limits: Range) -> float:
