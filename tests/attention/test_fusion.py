@@ -108,6 +108,27 @@ def test_each_spelling_becomes_the_standard_operator(name):
     assert outcome.ops["Attention"] == 1 and not outcome.ops["MatMul"], outcome
 
 
+def test_einsums_are_products_like_any_other():
+    text = attention(
+        heads="Q = Reshape(q, heads)  K = Reshape(k, heads)  V = Reshape(v, heads)",
+        scores='scores = Einsum<equation = "...khd,...qhd->...hqk">(K, Q)',
+        mixing='mixed = Einsum<equation = "bhqk,bkhd->bqhd">(weights, V)  y = Reshape(mixed, rows)',
+    )
+    assert check(with_sizes(text, B=2, S=3, T=5), target="ort-gpu").ops == {"MultiHeadAttention": 1}
+
+
+def test_a_length_that_a_reshape_may_copy_still_fits_the_mask():
+    """As TorchScript writes GPT-2's projections."""
+    text = attention(
+        "masked = Add(scores, m)",
+        constants="int64[2] flat = {-1, 32}",
+        qkv="float[B, S, 32] x, float[B, 1, S, S] m",
+        heads="a = Reshape(x, flat)  b = Relu(a)  sizes = Shape(x)  q = Reshape(b, sizes)  k = Neg(q)  v = Abs(q)"
+        + HEADS,
+    )
+    assert check(text, target="ort-gpu").ops["MultiHeadAttention"] == 1
+
+
 def test_heads_need_no_transposes_and_the_cache_no_concat():
     assert check(SPELLINGS["no mask"], target="ort-gpu").ops == {"MultiHeadAttention": 1}
     outcome = check(SPELLINGS["cache"], target="ort-gpu")

@@ -44,10 +44,19 @@ def transpose_batches_in_place(transpose: Node, g: Builder) -> Replacement:
     return without_merged_batch(transpose, g)
 
 
+@rule("Einsum", exactness=ROUNDING, level=2)
+def einsum_as_matmul(einsum: Node, g: Builder) -> Replacement:
+    """An Einsum that multiplies the matrices of two computed tensors becomes a MatMul between Transposes."""
+    require(g.prefers(Form.MICROSOFT_ATTENTION), "the target does not prefer ONNX Runtime's attention")
+    from onnx_hone.rules.attention.einsum import as_matmul
+
+    return as_matmul(einsum, g)
+
+
 def _require_fused_form(g: Builder) -> None:
     if not g.prefers(Form.MICROSOFT_ATTENTION):
         require(g.prefers(Form.STANDARD_ATTENTION), "the target prefers attention spelled out")
         require(g.opset >= _FIRST_STANDARD, "the standard has the operator from opset 23")
 
 
-RULES = group("attention", transpose_batches_in_place, fuse_rotary_embedding, fuse_attention)
+RULES = group("attention", einsum_as_matmul, transpose_batches_in_place, fuse_rotary_embedding, fuse_attention)

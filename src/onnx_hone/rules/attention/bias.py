@@ -43,25 +43,27 @@ def off_the_floor(bias: Value, g: Builder) -> Value:
     ONNX Runtime's Attention makes zeros of a row that holds only the lowest number, where a Softmax makes it even.
     Its fused CUDA kernel multiplies by log2(e), which must not overflow.
     """
-    kind = dtype(bias)
-    lowest = float(kind.min)
-    if range_of(bias, g).low >= lowest / 2:
-        return bias
+    lowest = float(dtype(bias).min)
+    return bias if range_of(bias, g).low >= lowest / 2 else drawn_in(bias, 1 / 4, lowest / 4, g)
 
-    def drawn_in(array: Array) -> Array:
-        return np.maximum(array, array / 4 + lowest / 4)
+
+def drawn_in(bias: Value, slope: float, offset: float, g: Builder) -> Value:
+    """Max(bias, slope * bias + offset): only very low numbers change, and -infinity stays."""
+
+    def numbers(array: Array) -> Array:
+        return np.maximum(array, array * slope + offset)
 
     if is_constant(bias):
-        return g.computed(drawn_in, bias, dtype=kind, shape=static_shape(bias))
+        return g.computed(numbers, bias, dtype=dtype(bias), shape=static_shape(bias))
     if (where := made_by(bias, "Where")) and all(map(is_constant, where.inputs[1:])):
-        return g.Where(operand(where), off_the_floor(operand(where, 1), g), off_the_floor(operand(where, 2), g))
-    return g.Max(bias, g.Add(g.Mul(bias, g.constant(1 / 4, kind)), g.constant(lowest / 4, kind)))
+        return g.Where(operand(where), *(drawn_in(operand(where, index), slope, offset, g) for index in (1, 2)))
+    return g.Max(bias, g.Add(g.Mul(bias, g.constant(slope, bias)), g.constant(offset, bias)))
 
 
 def in_four_axes(bias: Value, attention: Attention, g: Builder, is_full: bool) -> Value:
     """The bias as [batch, heads, queries, keys]. Unless `is_full`, the first two may be 1."""
     sources, leading = tensors_of(attention), shape(operand(attention.softmax))[:-2]
-    lengths, whole = (attention.query.length, attention.key.length), (attention.batch, attention.heads)
+    lengths, whole = attention.lengths, (attention.batch, attention.heads)
     if leading != whole and (rank(bias) > 4 or any(size != 1 for size in shape(bias)[:-2])):
         return resized(g, expanded(g, bias, (*leading, *lengths), sources), (*whole, *lengths), sources)
     return expanded(g, bias, (*(whole if is_full else (1, 1, *shape(bias)[:-2])[-2:]), *lengths), sources)
@@ -103,7 +105,7 @@ def _after(step: Step, bias: Value | None, attention: Attention, g: Builder) -> 
     if bias is None:
         return None
     if name in RESHAPES:
-        sources, lengths = tensors_of(attention), (attention.query.length, attention.key.length)
+        sources, lengths = tensors_of(attention), attention.lengths
         whole = expanded(g, bias, (*shape(step.scores)[:-2], *lengths), sources)
         return resized(g, whole, (*shape(node.outputs[0])[:-2], *lengths), sources)
     return g.like(node, *(bias if value is step.scores else value for value in node.inputs))

@@ -76,6 +76,7 @@ class Attention:
     value: Heads
     batch: Dim
     heads: int
+    lengths: tuple[Dim, Dim]  # How many queries and keys there are, in the terms of the masks' shapes.
     scale: float
     steps: tuple[Step, ...]
     caches: tuple[Cache, Cache] | None

@@ -55,7 +55,11 @@ def attention_around(softmax: Node) -> Attention:
     scale = query.factor * key.factor * math.prod(_factor(step, softmax) for step in steps)
     require(float(DataType.FLOAT.tiny) < scale < float(DataType.FLOAT.max), "its scale does not fit in float32")
     caches = attempt(_caches, key, value, (batch, count // key.repeats), softmax)
-    return Attention(query, key, value, batch, count, scale, steps, caches, zeroes_masked_rows, softmax, mixing)
+    rows, columns = shape(operand(softmax))[-2:]
+    lengths = (rows, columns if _stays(key.length, columns) else key.length)
+    return Attention(
+        query, key, value, batch, count, lengths, scale, steps, caches, zeroes_masked_rows, softmax, mixing
+    )
 
 
 def scores_of(softmax: Node) -> tuple[Product, tuple[Step, ...]]:
@@ -85,8 +89,17 @@ def _factor(step: Step, softmax: Node) -> float:
         require(keeps_matrices(node), "a Reshape of its scores is not proved to keep their rows")
     else:
         require(len(node.inputs) <= 2 or op(node) == "Where", "a Max of its scores has several bounds")
-        require(before[:-1] == after[:-1], _UNPROVED_SIZES)
+        require(len(before) == len(after) and all(map(_stays, before[:-1], after[:-1])), _UNPROVED_SIZES)
     return scaling(node)[1] if op(node) in ("Mul", "Div") else 1.0
+
+
+def _stays(size: Dim, broadcast: Dim) -> bool:
+    """Whether a size is the same after a broadcast, wherever that works.
+
+    A Reshape to a size that is 0 copies another instead, and one above 1 does not broadcast with that 0.
+    """
+    copied = dims.atom_of(size, "or_copy")
+    return size == broadcast or (copied is not None and copied.args[0] == broadcast and dims.lower(copied.args[1]) > 1)
 
 
 def _reader_of_weights(softmax: Node) -> tuple[Product, bool]:
