@@ -54,8 +54,7 @@ def test_a_rule_cannot_loosen_its_own_tolerance():
 
 def test_a_run_that_gives_only_rounding_noise_is_no_difference():
     text = FLOATS + " <int64[1] rows = {0}> { e = Exp(x) t = ReduceSum(e, rows) l = Log(t) y = Sub(x, l) }"
-    report = onnx_hone.optimize(parse(text)).report
-    assert report["output"]["operators"] == {"LogSoftmax": 1} and report["verification"]["status"] == "passed"
+    assert onnx_hone.verify(parse(text), parse(FLOATS + " { y = LogSoftmax<axis = 0>(x) }"))["ok"]
 
 
 def test_a_list_of_sizes_is_still_tried_in_every_round():

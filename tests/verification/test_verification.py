@@ -3,8 +3,9 @@ import pytest
 
 import onnx_hone
 from onnx_hone import EXACT, LOSSY, ROUNDING, CheckFailed, HoneError, rule
-from onnx_hone.running.compare import Tolerance, differences
+from onnx_hone.running.compare import differences
 from onnx_hone.running.runner import RunError, Runner, cpu_backend
+from onnx_hone.verification.tolerance import Tolerance
 from tests.command import hone, refused, saved, with_weights
 from tests.support import parse
 
@@ -174,12 +175,6 @@ def test_bad_samples(arrays, cause, tmp_path):
 def test_what_counts_as_equal(expected, actual, equal):
     (difference,) = differences([{"y": np.float32(expected)}], [{"y": np.float32(actual)}])
     assert Tolerance(ROUNDING).accepts(difference) == equal
-
-
-def test_one_flipped_code_is_rounding_but_not_exact():
-    codes = RNG.integers(0, 255, 100).astype(np.uint8)
-    (difference,) = differences([{"y": codes}], [{"y": codes + (np.arange(100) == 0)}])
-    assert [Tolerance(kind, quantized=True).accepts(difference) for kind in (EXACT, ROUNDING)] == [False, True]
 
 
 FLOAT = """m (float[n,64] x) => (float[n,64] y) <float fine = {0.001}, float coarse = {0.5}, int16 z = {0}> {

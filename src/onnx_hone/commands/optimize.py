@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,18 +26,15 @@ from onnx_hone.report.schema import CommandSections, Report
 from onnx_hone.report.sections import new_report
 from onnx_hone.report.sections.placement import placement_section
 from onnx_hone.report.sections.rules import rules_section
-from onnx_hone.report.sections.verification import verification_failures, verification_section
+from onnx_hone.report.sections.verification import left_out_warning, verification_failures, verification_section
 from onnx_hone.report.sections.why import why_section
 from onnx_hone.rewrite.journal import Journal
-from onnx_hone.rewrite.rule import LOSSY
 from onnx_hone.targets import find_target
 from onnx_hone.targets.placement import Placement, predict
 
 if TYPE_CHECKING:
     from onnx_hone.running.subject import Subject
     from onnx_hone.verification.audit import Findings
-
-_POOR_DB = 10
 
 
 @dataclass
@@ -69,7 +66,18 @@ def optimize(
     source: Source, options: Options, out: Path | None = None, progress: Callable[[str], None] = lambda _: None
 ) -> Result:
     """With `out`, the model is written there if every check passes."""
+    left_out: list[Findings] = []
+    while (result := _attempt(source, options, out, progress, left_out)) is None:
+        options = replace(options, skip=[*options.skip, left_out[-1].rule_to_leave_out or ""])
+    return result
+
+
+def _attempt(
+    source: Source, options: Options, out: Path | None, progress: Callable[[str], None], left_out: list[Findings]
+) -> Result | None:
+    """None if verification finds one of our own rules at fault. Its findings are then added to `left_out`."""
     target, journal = common.checked_target(options), common.new_journal("optimize", options, progress)
+    journal.warnings += map(left_out_warning, left_out)
     progress("Loading")
     loaded = load(source)
     model = loaded.model
@@ -97,7 +105,10 @@ def optimize(
             journal.changes.append(f"The weights are in {options.data_file or 'the model file itself'}.")
 
         findings = _verify(source, model, files[-1], options, journal) if options.verify else None
-        verification = verification_section(findings)
+        if findings and findings.rule_to_leave_out and findings.rule_to_leave_out not in options.skip:
+            left_out.append(findings)
+            return None
+        verification = verification_section(findings, left_out)
         failures = verification_failures(verification, options.strict, options.min_db)
         placed, compiled, device_sections = predict(model, target, options), None, CommandSections()
         context = context_folder and context_folder / "context.onnx"
@@ -152,11 +163,7 @@ def _verify(source: Source, model: ir.Model, file: Path, options: Options, journ
     journal.progress("Verifying")
     written = _subject(model, file, journal)
     with contextlib.closing(Runner(cpu_backend(options.custom_ops))) as runner:
-        findings = Audit(source, options, journal, runner, written.scratch).examine(written)
-    least = min((difference.decibels for difference in findings.verdict.outputs), default=_POOR_DB)
-    if journal.exactness == LOSSY and least < _POOR_DB and findings.verdict.status == "passed":
-        journal.warn(f"Lossy rules moved the results far, to {least:.1f} dB. Judge them with --sample and --reference.")
-    return findings
+        return Audit(source, options, journal, runner, written.scratch).examine(written)
 
 
 def _subject(model: ir.Model, file: Path, journal: Journal) -> Subject:

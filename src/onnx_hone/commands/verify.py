@@ -22,14 +22,18 @@ from onnx_hone.report.sections import new_report
 from onnx_hone.report.sections.verification import difference_section, verification_failures, verification_section
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.rule import ROUNDING
+from onnx_hone.rules.layout.perms import inverse, permuted
 from onnx_hone.running.compare import least_decibels
 from onnx_hone.running.runner import RunError, Runner, cpu_backend
 from onnx_hone.running.subject import Subject
 from onnx_hone.verification.audit import Findings
-from onnx_hone.verification.baseline import FAILED, Baseline, Verdict
+from onnx_hone.verification.baseline import FAILED, Baseline, Titles, Verdict
 from onnx_hone.verification.inner import InnerTensor, Pair
+from onnx_hone.verification.interfaces import bridge_interfaces
 
 _LOSERS = 10
+_TRIALS_TO_LOOK_INSIDE = 3
+_TITLES = Titles("the first model", "the second model")
 
 
 def verify(a: Source, b: Source, options: Options, progress: Callable[[str], None] = lambda _: None) -> Report:
@@ -42,18 +46,21 @@ def verify(a: Source, b: Source, options: Options, progress: Callable[[str], Non
     _compare_outputs(first.model, second.model, journal)
     with common.scratch_folder() as folder, contextlib.closing(Runner(cpu_backend(options.custom_ops))) as runner:
         progress("Running both models")
-        baseline, other = Baseline(Subject.of(first, folder), runner, options, {}), Subject.of(second, folder)
+        ours, other = Subject.of(first, folder), Subject.of(second, folder, journal.bridges)
+        baseline = Baseline(ours, runner, options, {}, journal.bridges, _TITLES, second.model)
+        journal.warnings += baseline.warnings
         tolerance = baseline.tolerance(ROUNDING, options.min_db)
         if other.narrowest_float < tolerance.narrowest_float:
             tolerance = dataclasses.replace(tolerance, narrowest_float=other.narrowest_float)
             journal.warn("The second model computes in narrower floats than the first, and those set the tolerance.")
-        findings = Findings(baseline.judge(other, tolerance), baseline.trials)
-        if options.reference is not None and findings.verdict.results:
+        verdict = baseline.judge(other, tolerance)
+        if verdict.status != FAILED and baseline.trials and (fault := baseline.loading_fault(other)):
+            verdict.status, verdict.reason = FAILED, fault
+        findings = Findings(verdict, baseline)
+        if options.reference is not None and verdict.comparison is baseline.usual:
             expected = baseline.reference_results(Subject.of(load(options.reference), folder))
-            findings.reference = (
-                least_decibels(expected, baseline.expected),
-                least_decibels(expected, findings.verdict.results),
-            )
+            before, after = baseline.usual.expected, verdict.outcome.results
+            findings.reference = least_decibels(expected, before), least_decibels(expected, after)
         progress("Comparing inner tensors")
         section = verification_section(findings)
         _look_inside(baseline, other, findings.verdict, journal, section)
@@ -68,9 +75,11 @@ def verify(a: Source, b: Source, options: Options, progress: Callable[[str], Non
 
 def _agree_on_sizes(first: Loaded, second: Loaded, options: Options, journal: Journal) -> None:
     """Inputs are made for the first model, at the sizes that the flags give or that the second one has fixed."""
+    layouts = bridge_interfaces(first.model, second.model, journal)
     with common.naming(first):
         pipeline.run_passes([fix_sizes], first.model, options, journal)
     theirs = {value.name: value.shape for value in second.model.graph.inputs}
+    theirs |= {name: ir.Shape(permuted(list(theirs[name] or ()), inverse(perm))) for name, perm in layouts.items()}
     names: dict[str, int] = {}
     for value in first.model.graph.inputs:
         other = theirs.get(value.name)
@@ -86,20 +95,24 @@ def _agree_on_sizes(first: Loaded, second: Loaded, options: Options, journal: Jo
 def _compare_outputs(first: ir.Model, second: ir.Model, journal: Journal) -> None:
     """Results are matched by name, and some types are widened to be read. So neither would show in them."""
     ours, theirs = ([f"{value.name} ({value.dtype})" for value in model.graph.outputs] for model in (first, second))
-    if ours != theirs:
+    bridged = {bridge.name for bridge in journal.bridges}
+    kept = ([(v.name, v.name in bridged or v.dtype) for v in model.graph.outputs] for model in (first, second))
+    if next(kept) != next(kept):
         journal.warn(f"The first model returns {', '.join(ours)}, and the second {', '.join(theirs)}.")
 
 
 def _look_inside(baseline: Baseline, other: Subject, verdict: Verdict, journal: Journal, found: Verification) -> None:
     found["first_difference"], found["largest_losses"] = None, []
-    if not verdict.results or verdict.tolerance is None:
+    if verdict.comparison is None or verdict.tolerance is None:
         return
     is_float_and_quantized = baseline.subject.is_quantized != other.is_quantized
     if verdict.status != FAILED and not is_float_and_quantized:
         return
     tolerance, seen = dataclasses.replace(verdict.tolerance, quantized=False), []
+    trials = verdict.comparison.trials
+    trials = [trials[index] for index in (verdict.outcome.distant or range(len(trials)))[:_TRIALS_TO_LOOK_INSIDE]]
     try:
-        for tensor in Pair(baseline.subject, other, baseline.runner, baseline.trials).tensors():
+        for tensor in Pair(baseline.subject, baseline.as_run(other), baseline.runner, trials).tensors():
             seen.append(tensor)
             if not found["first_difference"] and not tolerance.accepts(tensor.difference):
                 found["first_difference"] = _described(tensor)

@@ -34,23 +34,29 @@ def change_channels(g: Editor) -> None:
 def new_layout(name: str, count: int, options: Options) -> Perm:
     """What the options do to the axes of the input or output with this name and rank."""
     place = "last" if name in options.channels_last else "first" if name in options.channels_first else None
-    return identity(count) if place is None or count < 3 else _permutation(count, place)
+    return identity(count) if place is None or count < 3 else permutation(count, place)
 
 
-def _permutation(count: int, place: str) -> Perm:
+def permutation(count: int, place: str) -> Perm:
     return (0, *range(2, count), 1) if place == "last" else (0, count - 1, *range(1, count - 1))
+
+
+def metadata_key(name: str) -> str:
+    """Under which a model says where the channels of this input or output were moved to, as `verify` needs to know."""
+    return f"channels.{name}"
+
+
+def bridge(name: str, is_input: bool, perm: Perm) -> Bridge:
+    return Bridge(name, is_input, lambda array: array.transpose(perm), lambda array: array.transpose(inverse(perm)))
 
 
 def _change(name: str, place: str, g: Editor) -> None:
     value, count = _find(g.model, name, f"--channels-{place} {name}")
-    perm = _permutation(count, place)
-    back = inverse(perm)
+    perm = permutation(count, place)
     roles = [role for role, has in (("input", value.is_graph_input()), ("output", value.is_graph_output())) if has]
     changed = (_change_input if value.is_graph_input() else _change_output)(value, perm, g)
-    for role in roles:
-        g.journal.bridges.append(
-            Bridge(name, role == "input", lambda a: a.transpose(perm), lambda a: a.transpose(back))
-        )
+    g.journal.bridges += [bridge(name, role == "input", perm) for role in roles]
+    g.model.metadata_props[metadata_key(name)] = place
     sizes = "" if changed.shape is None else f": {changed.shape}"
     g.journal.changes.append(f"The {' and '.join(roles)} '{name}' now has its channels {place}{sizes}")
 

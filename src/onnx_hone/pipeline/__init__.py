@@ -63,7 +63,10 @@ def run(model: ir.Model, options: Options, journal: Journal) -> None:
     with initializers_unlisted(model):
         run_passes(BASELINE, model, options, journal)
         journal.baseline_steps = len(journal.steps)
-        run_passes(passes(options), model, options, journal)
+        chosen = passes(options)
+        if options.precision and journal.stops_before_precision:
+            chosen = chosen[: chosen.index(apply_rules) + 1]
+        run_passes(chosen, model, options, journal)
 
 
 def make_baseline(model: ir.Model, options: Options, journal: Journal) -> None:

@@ -34,10 +34,10 @@ def outline(report: Report) -> list[Section]:
 def headline(report: Report) -> str:
     if report["command"] == "inspect":
         return f"{report['input']['path'] or 'The model'}: {plural(report['input']['nodes'], 'node')}"
-    status = {"passed": "verified", "failed": "the results differ", "skipped": "verification skipped"}
-    checked = status.get(report["verification"]["status"], "not verified")
+    checked, loss = verification.summary(report["verification"]), report["verification"]["loss_db"]
     if report["command"] == "verify":
-        return "The results are equal" if report["ok"] else checked.capitalize()
+        agreement = "The results are equal" if loss is None else f"The results agree to {loss:.1f} dB"
+        return agreement if report["ok"] else checked.capitalize()
     before, after = report["input"], report["output"]
     outcome = "Not written" if not report["ok"] else f"Wrote {after['path']}" if after["path"] else "Optimized"
     sizes = f"{file_size(before['bytes'])} -> {file_size(after['bytes'])}"

@@ -93,8 +93,12 @@ class Verification(TypedDict):
     reason: str | None
     tolerance: str | None
     runs: list[dict[str, list[int]]]
+    extra_runs: int
     outputs: list[OutputDifference]
+    own_db: float | None
     steps: int | None
+    loss_db: float | None
+    left_out: list[Culprit]
     culprit: Culprit | None
     reference: Reference | None
     first_difference: NotRequired[InnerDifference | None]

@@ -46,6 +46,7 @@ class Bridge:
 class Journal:
     # Stop after this many steps. Runs are repeatable, so this replays a prefix of one to find the step at fault.
     limit: int | None = None
+    stops_before_precision: bool = False
     progress: Callable[[str], None] = lambda _: None
     steps: list[Step] = field(default_factory=list)
     # The first steps may change results on purpose, as the repair of a mask does, and so belong to the baseline.

@@ -48,9 +48,9 @@ def widen_interface(model: ir.Model) -> None:
 
 def show_only(model: ir.Model, names: Iterable[str]) -> None:
     """Make these tensors of the main graph its outputs."""
-    model.graph.outputs[:] = _named(model, names)
+    model.graph.outputs[:] = dict.fromkeys(_named(model, names))
     for value in model.graph.outputs:
-        value.shape = None
+        value.shape = None if value.producer() else value.shape
 
 
 def show_sizes(model: ir.Model, names: Iterable[str]) -> None:
@@ -78,5 +78,6 @@ def given_name(name: str) -> str:
 
 
 def _named(model: ir.Model, names: Iterable[str]) -> list[Value]:
-    by_name = {value.name: value for node in model.graph for value in node.outputs}
+    given = (*model.graph.inputs, *model.graph.initializers.values())
+    by_name = {value.name: value for value in (*given, *(value for node in model.graph for value in node.outputs))}
     return [by_name[name] for name in names]

@@ -42,10 +42,11 @@ def round_every_tensor(model: ir.Model) -> list[Overflow]:
     """Also adds OVERFLOW_OUTPUT: the index of the first overflow in the list returned, or else its length."""
     inline_functions(model)
     rounding = _Rounding(model)
+    watched = [Overflow(label(node), op(node)) for node in rounding.numbers]
     first = rounding.watch(model.graph)
     first.name = OVERFLOW_OUTPUT
     model.graph.outputs.append(first)
-    return 2 * [Overflow(label(node), op(node)) for node in rounding.numbers]
+    return 2 * watched
 
 
 def _is_float16(value: Value) -> bool:

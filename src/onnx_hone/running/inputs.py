@@ -18,7 +18,7 @@ from onnx_hone.running.runner import Breakdown, Tensors
 from onnx_hone.running.sizes import ROUNDS, SizePlan
 
 MOST_ELEMENTS = 1 << 27
-_FEW = 4  # An input of so few elements is a setting, such as a speed or a temperature, rather than data.
+FEW = 4  # An input of so few elements is a setting, such as a speed or a temperature, rather than data.
 _POSITIVE_ROUND = 1  # It has no negative numbers, for models that would give only NaN for them.
 _ODD_ROUND = 2  # It tries what the guesses of the other rounds leave out.
 _SWITCHES = ((True,), (False,), (True, False))  # For each round, the values that boolean scalars take in turn.
@@ -51,13 +51,17 @@ def rounds(model: ir.Model, fixed: Mapping[str, Array]) -> Iterator[Iterator[Ten
 
 def damped(inputs: Tensors) -> Tensors:
     """The same with a tenth of the noise. Settings and masks stay."""
-    noisy = {n: a for n, a in inputs.items() if isinstance(a, np.ndarray) and a.dtype.kind == "f" and a.size > _FEW}
+    noisy = {n: a for n, a in inputs.items() if isinstance(a, np.ndarray) and a.dtype.kind == "f" and a.size > FEW}
     return inputs | {name: array / 10 for name, array in noisy.items() if (array != array.round()).any()}
 
 
 def _negated_lists(made: Tensors, roles: Mapping[Value, Role]) -> Tensors:
     """Integer lists of no known use are guessed to be sizes or counts. They may as well be data."""
-    lists = (value for value, role in roles.items() if value.dtype in INDEX_TYPES and role == Role())
+    lists = (
+        value
+        for value, role in roles.items()
+        if value.dtype in INDEX_TYPES and role == Role(thresholds=role.thresholds)
+    )
     arrays = {value.name or "": made[value.name or ""] for value in lists}
     return {name: -array for name, array in arrays.items() if getattr(array, "ndim", 0) == 1}
 
@@ -84,6 +88,8 @@ class _Maker:
         return self._tensor(type_.dtype, role, sizes)
 
     def _tensor(self, kind: DataType, role: Role, sizes: tuple[int, ...]) -> Array:
+        if known := [item for item in role.categories if isinstance(item, str) == (kind == DataType.STRING)]:
+            return np.asarray(self._rng.choice(np.array(known, object), sizes), kind.numpy())
         if kind == DataType.STRING:
             return np.asarray(self._rng.choice(["a", "b", "the", "1"], sizes), object)
         if kind == DataType.BOOL:
@@ -125,7 +131,7 @@ class _Maker:
         if role.value_range is not None:
             low, high = role.value_range
             return (low + high) / 2 + (high - low) / 6 * self._rng.standard_normal(sizes)
-        if math.prod(sizes) <= _FEW:
+        if math.prod(sizes) <= FEW:
             return self._rng.uniform(0.5, 1.5, sizes) * (-1 if self._round == _ODD_ROUND else 1)
         if self._round == _POSITIVE_ROUND:
             return self._rng.uniform(0.001, 0.2, sizes)

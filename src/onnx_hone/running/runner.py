@@ -46,10 +46,12 @@ class Backend:
     settings: Mapping[str, Any] = field(default_factory=dict)
     load_seconds: float = 120
     slowness: float = 1  # How many times longer than ONNX Runtime's CPU a run may take.
+    unloads: bool = False  # Whether ending a session frees all that it held, so that the process may stay.
 
 
 def cpu_backend(libraries: Sequence[StrPath] = ()) -> Backend:
-    return Backend("ONNX Runtime", Path(__file__).with_name("cpu_session.py"), {"libraries": library_paths(libraries)})
+    script = Path(__file__).with_name("cpu_session.py")
+    return Backend("ONNX Runtime", script, {"libraries": library_paths(libraries)}, unloads=True)
 
 
 def library_paths(libraries: Sequence[StrPath]) -> list[str]:
@@ -88,8 +90,13 @@ class Runner:
             raise failure(f"{self.backend.name} cannot load it: {cause}") from error
 
     def unload(self) -> None:
-        """The next call loads its model anew."""
+        """Release the model and its files. The next call loads its model anew."""
         self._loaded = None
+        if self._process is None or not self.backend.unloads:
+            self.close()
+            return
+        with contextlib.suppress(RunError):
+            self._ask(("unload", (), {}), self.backend.load_seconds)
 
     def log(self) -> str:
         """What the back end has printed since it started. ONNX Runtime writes UTF-16 on Windows."""

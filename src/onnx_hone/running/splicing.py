@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,14 @@ class Splicer:
     def go_behind(self, value: Value) -> None:
         assert value.graph is not None
         self.go_to(value.graph, value.producer())
+
+    @contextlib.contextmanager
+    def at_start(self) -> Iterator[None]:
+        """Of the main graph, for a moment."""
+        place = self._graph, self._last
+        self.go_to(self._model.graph, None)
+        yield
+        self.go_to(place[0], place[1] or (self._last if place[0] is self._graph else None))
 
     def op(self, op_type: str, *operands: Value, **attributes: Any) -> Value:
         node = ir.node(op_type, operands, attributes, name="")

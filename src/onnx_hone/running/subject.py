@@ -108,7 +108,7 @@ class Subject:
 
     def discard(self, runner: Runner) -> None:
         """Free the disk space of a model that is not run again."""
-        runner.close()
+        runner.unload()
         for path in (self.file, self.__dict__.get("_runnable")):
             if path is not None and path.parent == self.scratch:
                 for file in self.scratch.glob(f"{path.name}*"):

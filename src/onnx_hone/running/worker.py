@@ -1,7 +1,7 @@
 """The child process in which a back end runs: python worker.py SCRIPT. It imports nothing of onnx-hone or onnx.
 
 The script defines a class `Session`, made from a model's path and the back end's settings. A request is a pickled
-(method, arguments, keywords), where the method "load" makes the session. The answer is (error, result).
+(method, arguments, keywords), where "load" makes the session and "unload" ends it. The answer is (error, result).
 """
 
 import os
@@ -47,7 +47,9 @@ def main(script: str) -> None:
         method, arguments, keywords = requests.get()
         answer: tuple[str | None, Any] = (None, None)
         try:
-            if method == "load":
+            if method == "unload":
+                session = None
+            elif method == "load":
                 session = None
                 (path,) = arguments
                 is_utf8 = path == path.encode(errors="replace").decode()

@@ -4,26 +4,39 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
-import numpy as np
+import onnx_ir as ir
 
-from onnx_hone.errors import HoneError, Unproved
-from onnx_hone.graph.facts import Array, byte_size
-from onnx_hone.graph.nodes import walk
+from onnx_hone.errors import HoneError
+from onnx_hone.graph.facts import Array
 from onnx_hone.options import Options
 from onnx_hone.rewrite.journal import Bridge
 from onnx_hone.rewrite.rule import LOSSY, Exactness
-from onnx_hone.running.compare import Difference, Tolerance, differences, has_blown_up
-from onnx_hone.running.inputs import damped, rounds
+from onnx_hone.running.compare import Difference, differences, pooled
 from onnx_hone.running.runner import Breakdown, RunError, Runner, Tensors
 from onnx_hone.running.samples import Samples
-from onnx_hone.running.subject import Subject, match_seeds
-from onnx_hone.verification.inner import Pair
+from onnx_hone.running.subject import Subject
+from onnx_hone.verification.comparison import Comparison, Outcome
+from onnx_hone.verification.coverage import Variety
+from onnx_hone.verification.inner import showing
+from onnx_hone.verification.steps import Steps
+from onnx_hone.verification.tolerance import POOR_DB, Tolerance
+from onnx_hone.verification.trials import Runs, Trials
+from onnx_hone.verification.twins import frontier, suppression_settings
 
 PASSED, FAILED, NOT_VERIFIED = "passed", "failed", "not verified"
-_LARGEST_TENSOR = 4 << 30
+_CLOSE_DB = 60.0  # Outputs that agree this well leave no room for a fault to hide in.
+_MEANINGLESS_DB = 10.0
+
+
+class Titles(NamedTuple):
+    """What messages call the two models."""
+
+    first: str = "the input model"
+    second: str = "the result"
 
 
 @dataclass
@@ -31,11 +44,19 @@ class Verdict:
     status: str
     reason: str | None = None
     tolerance: Tolerance | None = None
-    results: list[Tensors] = field(default_factory=list)
-    outputs: list[Difference] = field(default_factory=list)
-    rejected: list[Difference] = field(default_factory=list)
-    # If the outputs are too far apart although no step is: how many tensors were compared step by step.
-    steps: int | None = None
+    outcome: Outcome = field(default_factory=Outcome)
+    comparison: Comparison | None = None  # Which gave that outcome.
+    steps: int | None = None  # How many tensors also agree step by step.
+
+    @property
+    def loss(self) -> float | None:
+        """The dB of a result that passes without being equal: of its amounts if it has any, else of its indices."""
+        tolerance, outputs = self.tolerance, self.outcome.outputs
+        if self.status != PASSED or tolerance is None or not tolerance.is_in_decibels:
+            return None
+        if tolerance.exactness != LOSSY and all(map(replace(tolerance, min_db=None).accepts, outputs)):
+            return None
+        return min(map(tolerance.agreement, [o for o in outputs if not tolerance.is_discrete(o)] or outputs))
 
 
 class Baseline:
@@ -46,115 +67,202 @@ class Baseline:
         options: Options,
         fixed: Mapping[str, Array],
         bridges: Sequence[Bridge] = (),
+        titles: Titles | None = None,
+        second: ir.Model | None = None,
     ) -> None:
-        self.subject, self.runner, self._bridges = subject, runner, bridges
-        self.trials: list[Tensors] = []
-        self.expected: list[Tensors] = []
-        self._obstacle: str | None = None
-        samples = Samples(options.samples, subject.model, fixed)
+        """Where an unrelated `second` model is known, the inputs are made to exercise its constants too."""
+        self.subject, self.runner, self.titles = subject, runner, titles or Titles()
+        self.chosen = chosen = Trials(subject, runner, fixed, bridges, self.titles.first)
+        chosen.choose(Samples(options.samples, subject.model, fixed), second)
+        self.trials, self.warnings, self._has_samples = chosen.usual.inputs, chosen.warnings, bool(options.samples)
+        self._overflow: str | None = None
+        self._steps: dict[tuple[Comparison, int], Steps] = {}
+        self.usual, self._extra = self._comparison(chosen.usual), self._comparison(chosen.extra)
+        if self.trials:
+            self._round_float16()
+
+    def _comparison(self, runs: Runs) -> Comparison:
+        """The runs that chose the trials have used up random numbers."""
+        return Comparison(self.subject, self.runner, runs.inputs, None if self.subject.is_random else runs.outputs)
+
+    def _round_float16(self) -> None:
+        if (rounded := self.subject.with_real_float16()) is self.subject:
+            return
         try:
-            _require_modest_tensors(subject)
-            for candidates in ([sample] for sample in samples) if samples else rounds(subject.model, fixed):
-                self._run_first_that_works(candidates, is_sample=bool(samples))
-        except Breakdown as error:
-            self._obstacle = str(error)
-
-    def _run_first_that_works(self, candidates: Iterable[Tensors], is_sample: bool) -> None:
-        for candidate in candidates:
-            inputs = _representable(candidate, self._bridges)
-            try:
-                outputs = self.subject.run(self.runner, inputs)
-                if not is_sample and has_blown_up(outputs):
-                    inputs, outputs = self._with_less_noise(inputs) or (inputs, outputs)
-            except Breakdown:
-                raise
-            except RunError as error:
-                if is_sample:
-                    raise HoneError(f"the model does not run on sample {len(self.trials) + 1}: {error}") from error
-                self._obstacle = self._obstacle or f"it runs at no size tried, so pass --sample. At the first: {error}"
-            else:
-                self.trials.append(inputs)
-                self.expected.append(outputs)
-                return
-
-    def _with_less_noise(self, inputs: Tensors) -> tuple[Tensors, Tensors] | None:
-        """Noise far above a model's usual inputs can make it overflow, and then every rounding shows."""
-        quieter = _representable(damped(inputs), self._bridges)
-        with contextlib.suppress(RunError):
-            if not has_blown_up(outputs := self.subject.run(self.runner, quieter)):
-                return quieter, outputs
-        return None
-
-    def results_of(self, other: Subject) -> list[Tensors]:
-        match_seeds(self.subject, other)
-        return other.run_all(self.runner, self.trials)
-
-    def reference_results(self, reference: Subject) -> list[Tensors]:
-        try:
-            results = self.results_of(reference)
+            usual = Comparison(rounded, self.runner, self.trials)
+            overflow, extra = rounded.overflow, Comparison(rounded, self.runner, self._extra.trials)
         except RunError as error:
-            raise HoneError(f"--reference: it does not run on the model's inputs: {error}") from error
-        if missing := results[0].keys() ^ self.expected[0].keys():
-            raise HoneError(f"--reference: only one of it and the model has the output '{min(missing)}'")
-        return results
+            self.warnings.append(f"Overflow in float16 was not checked, as a copy that shows it does not run: {error}")
+            return
+        if overflow and _is_ruined(differences(self.usual.expected, usual.expected)):
+            self._overflow = f"{self.titles.first} overflows float16 at {overflow}"
+            self.warnings.append(
+                f"{self._overflow[0].upper()}{self._overflow[1:]}, which ruins its results on a GPU or an NPU. "
+                "ONNX Runtime's CPU hides that by computing in float32."
+            )
+        else:
+            self.subject, self.usual, self._extra = rounded, usual, extra
 
-    def tolerance(self, exactness: Exactness, min_db: float | None) -> Tolerance:
-        return Tolerance(exactness, self.subject.is_quantized, self.subject.narrowest_float, min_db)
+    def tolerance(self, exactness: Exactness, min_db: float | None, only_reports: bool = False) -> Tolerance:
+        subject, resized = self.subject, self.chosen.flow.resized
+        lengths = frozenset(value.name or "" for value in subject.model.graph.outputs if value in resized)
+        is_quantized = subject.is_quantized
+        return Tolerance(
+            exactness, is_quantized, subject.narrowest_float, min_db, only_reports or is_quantized, lengths
+        )
+
+    def reference_results(self, reference: Subject) -> Sequence[Tensors]:
+        try:
+            results = self.usual.results_of(reference)
+        except RunError as error:
+            raise HoneError(f"--reference does not run on the inputs of {self.titles.first}: {error}") from error
+        if missing := results[0].keys() ^ self.usual.expected[0].keys():
+            raise HoneError(f"only one of --reference and {self.titles.first} has the output '{min(missing)}'")
+        return results
 
     def judge(self, other: Subject, tolerance: Tolerance) -> Verdict:
         if not self.trials:
-            return Verdict(NOT_VERIFIED, self._obstacle)
-        try:
-            results = self.results_of(other)
-        except RunError as error:
-            return Verdict(FAILED, f"the second model does not run where the first does: {error}", tolerance)
-        verdict = Verdict(PASSED, None, tolerance, results, differences(self.expected, results))
-        verdict.rejected = [d for d in verdict.outputs if not tolerance.accepts(d)]
-        if verdict.rejected and not all(map(tolerance.accepts, self._against_itself)):
-            return Verdict(NOT_VERIFIED, "it gives other results each time that it runs, whatever the seeds")
-        if verdict.rejected and tolerance.exactness != LOSSY and tolerance.min_db is None:
-            self._judge_step_by_step(other, verdict, tolerance)
-        if verdict.rejected:
-            first = verdict.rejected[0]
-            cause = first.mismatch or f"it is off by up to {first.largest_error:.3g} ({first.decibels:.1f} dB)"
-            verdict.status, verdict.reason = FAILED, f"output '{first.name}' differs: {cause}"
-        elif not any(difference.compared for difference in verdict.outputs):
-            verdict.status, verdict.reason = NOT_VERIFIED, "its outputs are empty, NaN or infinite on every input tried"
-        elif blank := next((output for output in verdict.outputs if output.is_all_nan), None):
-            verdict.status, verdict.reason = NOT_VERIFIED, f"its output '{blank.name}' is NaN on every input tried"
+            return Verdict(NOT_VERIFIED, self.chosen.obstacle)
+        verdict = self.judge_on(self.usual, other, tolerance)
+        seen = [verdict.outcome.outputs]
+        # A loss is measured on the usual inputs alone: the extra ones are far from what a model is meant for.
+        if verdict.status != FAILED and self._extra.trials and tolerance.exactness != LOSSY:
+            extra = self.judge_on(self._extra, other, tolerance)
+            seen.append(extra.outcome.outputs)
+            verdict = extra if extra.status == FAILED else verdict
+        if verdict.status == PASSED:
+            verdict.status, verdict.reason = self._blind_spot(other, pooled(seen), tolerance) or (PASSED, None)
         return verdict
 
+    def judge_on(self, comparison: Comparison, other: Subject, tolerance: Tolerance, noun: str = "output") -> Verdict:
+        """By the values alone, however little they show."""
+        rounded = self.as_run(other)
+        try:
+            outcome = comparison.judge(rounded, tolerance)
+        except RunError as error:
+            return Verdict(
+                FAILED, f"{self.titles.second} does not run where {self.titles.first} does: {error}", tolerance
+            )
+        verdict = Verdict(PASSED, None, tolerance, outcome, comparison)
+        if rounded.overflow and not comparison.subject.overflow and tolerance.exactness == LOSSY:
+            outcome.rejected += [o for o in outcome.outputs if o not in outcome.rejected and _is_ruined([o])]
+        if outcome.rejected:
+            verdict.status, verdict.reason = FAILED, _complaint(noun, outcome.rejected[0])
+            if rounded.overflow and rounded.overflow != comparison.subject.overflow:
+                verdict.reason = f"{verdict.reason}, and {self.titles.second} overflows float16 at {rounded.overflow}"
+            if outcome.own_decibels is None and self._is_erratic:
+                return Verdict(NOT_VERIFIED, self._erratic_reason)
+        elif outcome.own_decibels is not None and min(output.decibels for output in outcome.outputs) < _CLOSE_DB:
+            self._look_behind_the_noise(verdict, comparison, rounded, tolerance)
+        return verdict
+
+    def as_run(self, other: Subject) -> Subject:
+        """With float16 really rounded, unless that ruins the baseline itself."""
+        return other if self._overflow else other.with_real_float16()
+
+    def loading_fault(self, other: Subject) -> str | None:
+        """Users load a model with ONNX Runtime's own optimizations on, and those can refuse what runs without them."""
+        error = self._loading_error(other)
+        if error is None or not self._loads_optimized:
+            return None
+        return f"unlike {self.titles.first}, {self.titles.second} does not load with optimizations on: {error}"
+
     @functools.cached_property
-    def _against_itself(self) -> list[Difference]:
+    def _loads_optimized(self) -> bool:
+        return self._loading_error(self.subject) is None
+
+    def _loading_error(self, subject: Subject) -> Breakdown | None:
+        try:
+            self.runner.try_loading(subject.written(), subject.patience, optimized=True)
+        except Breakdown as error:
+            return error
+        return None
+
+    @property
+    def _erratic_reason(self) -> str:
+        return f"{self.titles.first} gives other results each time that it runs, whatever the seeds"
+
+    @functools.cached_property
+    def _is_erratic(self) -> bool:
         """A custom operator may be random, and a kernel may read memory that nothing wrote."""
         self.runner.close()
-        try:
-            return differences(self.expected, self.subject.run_all(self.runner, self.trials))
-        except RunError:
-            return []
-
-    def _judge_step_by_step(self, other: Subject, verdict: Verdict, tolerance: Tolerance) -> None:
-        """Some models amplify rounding. They are equal all the same if each step is, from equal values."""
         with contextlib.suppress(RunError):
-            steps = Pair(self.subject, other, self.runner, self.trials).steps(self.expected)
-            if all(map(tolerance.accepts_step, steps)) and not any(output.mismatch for output in verdict.outputs):
-                verdict.rejected, verdict.steps = [], len(steps)
+            return _is_ruined(differences(self.usual.expected[:3], self.subject.run_each(self.runner, self.trials[:3])))
+        return False
+
+    def _look_behind_the_noise(
+        self, verdict: Verdict, comparison: Comparison, other: Subject, tolerance: Tolerance
+    ) -> None:
+        outputs, worst = verdict.outcome.outputs, verdict.outcome.distant[0]
+        steps = Steps(comparison.subject, self.runner, comparison.trials[worst])
+        stepped = self._steps.setdefault((comparison, worst), steps).judge(other, tolerance)
+        if stepped is not None and stepped.rejected:
+            verdict.status, verdict.reason = (
+                FAILED,
+                _complaint("computed from equal values, tensor", stepped.rejected[0]),
+            )
+            verdict.outcome.rejected = [output for output in outputs if not tolerance.accepts(output)]
+            return
+        verdict.steps = len(stepped.outputs) if stepped else None
+        best = max(min(map(tolerance.agreement, seen.outputs)) for seen in (verdict.outcome, stepped) if seen)
+        if best < _MEANINGLESS_DB:
+            name = min(outputs, key=tolerance.agreement).name
+            amplifies = f"{self.titles.first} amplifies rounding so much that its output '{name}' shows nothing"
+            verdict.status, verdict.reason = NOT_VERIFIED, self._erratic_reason if self._is_erratic else amplifies
+
+    def _blind_spot(
+        self, other: Subject, outputs: list[Difference], tolerance: Tolerance
+    ) -> tuple[str, str | None] | None:
+        """The status and the reason, if equal outputs do not show that the models are equal."""
+        first = self.titles.first
+        if self._overflow:
+            return NOT_VERIFIED, f"{self._overflow}, so the results agree only when they are computed in float32"
+        if blank := next((output for output in outputs if output.is_all_nan), None):
+            return NOT_VERIFIED, f"in {first}, the output '{blank.name}' is NaN on every input tried"
+        if not any(output.compared for output in outputs):
+            return NOT_VERIFIED, f"the outputs of {first} are empty, NaN or infinite on every input tried"
+        if tolerance.exactness == LOSSY:
+            return None
+        if found := self._unexercised_part(other, tolerance):
+            return found
+        ours, theirs = suppression_settings(self.subject.model), suppression_settings(other.model)
+        if ours and theirs - ours and not any(None in settings for settings in ours):
+            return NOT_VERIFIED, "the models have other limits in a NonMaxSuppression, which no input tried has met"
+        if self.chosen.stuck_sizes and not self._has_samples:
+            stuck = self.chosen.stuck_sizes[0]
+            return NOT_VERIFIED, f"the free size {stuck} ran only at 1, as {first} fails at the others tried"
+        return None
+
+    def _unexercised_part(self, other: Subject, tolerance: Tolerance) -> tuple[str, str | None] | None:
+        for end in self.chosen.unexercised:
+            if end.is_graph_output():
+                part = f"no input tried exercises all that the output '{end.name}' is computed from"
+            else:
+                part = f"no input tried exercises all that the tensor '{end.name}' is computed from"
+            unreached = NOT_VERIFIED, f"{part}, and the models differ in that part. Pass a --sample that does"
+            inner = frontier(end, other.model)
+            if inner is None:
+                return unreached
+            if not inner:
+                continue
+            names = [value.name or "" for value in dict.fromkeys(inner)]
+            try:
+                comparison = Comparison(showing(self.subject, names), self.runner, self.trials)
+            except RunError:
+                return unreached
+            verdict = self.judge_on(comparison, showing(other, names), tolerance, "inner tensor")
+            if verdict.status != PASSED:
+                return verdict.status, verdict.reason
+            varying = {value.name for value in inner if value in self.chosen.flow.varying}
+            if varying - Variety(comparison.expected, self._has_samples).varied:
+                return unreached
+        return None
 
 
-def _require_modest_tensors(subject: Subject) -> None:
-    for node in walk(subject.model.graph):
-        for value in node.outputs:
-            with contextlib.suppress(Unproved, TypeError):
-                if byte_size(value) > _LARGEST_TENSOR:
-                    raise Breakdown(f"its tensor '{value.name}' would take {byte_size(value) / 1e9:,.0f} GB")
+def _is_ruined(outputs: Sequence[Difference]) -> bool:
+    return any(o.misplaced or (o.comparable_decibels < POOR_DB and o.unequal > o.compared / 100) for o in outputs)
 
 
-def _representable(inputs: Tensors, bridges: Sequence[Bridge]) -> Tensors:
-    """Inputs that lose nothing on the way into their new form, such as floats that lie on a quantization grid."""
-    inputs = dict(inputs)
-    own = [bridge for bridge in bridges if bridge.is_input and bridge.name in inputs]
-    for bridge in own:
-        inputs[bridge.name] = bridge.to_new(inputs[bridge.name])
-    for bridge in reversed(own):
-        inputs[bridge.name] = np.asarray(bridge.to_old(inputs[bridge.name]), order="C")
-    return inputs
+def _complaint(noun: str, difference: Difference) -> str:
+    cause = difference.mismatch or f"it is off by up to {difference.largest_error:.3g} ({difference.decibels:.1f} dB)"
+    return f"{noun} '{difference.name}' differs: {cause}"

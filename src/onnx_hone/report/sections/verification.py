@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,13 +10,15 @@ import numpy as np
 from onnx_hone.options import FLAGS
 from onnx_hone.report.layout import Row, Section
 from onnx_hone.report.schema import Culprit, OutputDifference, Report, TensorDifference, Verification
-from onnx_hone.report.words import decibels, json_decibels, plural, shape_text
+from onnx_hone.report.words import DB_LIMIT, decibels, json_decibels, plural, shape_text
 from onnx_hone.rewrite.journal import Step
 from onnx_hone.rewrite.passes import Pass
 
 if TYPE_CHECKING:
     from onnx_hone.running.compare import Difference
     from onnx_hone.verification.audit import Findings
+
+_MOST_SHAPES = 8
 
 
 def difference_section(difference: Difference) -> TensorDifference:
@@ -29,24 +31,51 @@ def difference_section(difference: Difference) -> TensorDifference:
     }
 
 
-def verification_section(findings: Findings | None) -> Verification:
+def verification_section(findings: Findings | None, left_out: Sequence[Findings] = ()) -> Verification:
+    """`left_out` are the failures of earlier attempts, whose culprits this one did without."""
     section = Verification(
-        status="skipped", reason=None, tolerance=None, runs=[], outputs=[], steps=None, culprit=None, reference=None
-    )
+        status="skipped", reason=None, tolerance=None, runs=[], extra_runs=0, outputs=[], own_db=None, steps=None,
+        loss_db=None, left_out=[], culprit=None, reference=None,
+    )  # fmt: skip
     if findings is None:
         return section
-    verdict = findings.verdict
+    verdict, outcome, chosen = findings.verdict, findings.verdict.outcome, findings.baseline.chosen
     section["status"], section["reason"], section["steps"] = verdict.status, verdict.reason, verdict.steps
     section["tolerance"] = str(verdict.tolerance) if verdict.tolerance else None
-    for trial in findings.trials:
-        section["runs"].append({name: list(getattr(data, "shape", ())) for name, data in trial.items()})
-    section["outputs"] = [{**difference_section(d), "equal": d not in verdict.rejected} for d in verdict.outputs]
+    section["runs"], section["extra_runs"] = chosen.usual.shapes, len(chosen.extra.shapes)
+    section["outputs"] = [{**difference_section(d), "equal": d not in outcome.rejected} for d in outcome.outputs]
+    section["own_db"] = None if outcome.own_decibels is None else json_decibels(outcome.own_decibels)
+    section["loss_db"] = None if verdict.loss is None else json_decibels(verdict.loss)
+    section["left_out"] = [_culprit_section(failure.culprit) for failure in left_out if failure.culprit]
     if culprit := findings.culprit:
         section["culprit"] = _culprit_section(culprit)
     if findings.reference:
         before, after = map(json_decibels, findings.reference)
         section["reference"] = {"before_db": before, "after_db": after}
     return section
+
+
+def left_out_warning(failure: Findings) -> str:
+    assert failure.culprit is not None
+    name, node = failure.culprit.author.name, failure.culprit.node
+    return (
+        f"The rule {name} was left out{f', for what it did at node {node!r}' if node else ''}: "
+        f"{failure.verdict.reason}. Pass --skip {name} to save the time of finding that out."
+    )
+
+
+def summary(found: Verification) -> str:
+    """For the last line. A lossy result is never just "verified"."""
+    if found["status"] != "passed":
+        return {"failed": "the results differ", "skipped": "verification skipped"}.get(found["status"], "not verified")
+    loss = found["loss_db"]
+    if loss is None:
+        return "verified"
+    told = "lossy, but identical on the inputs tried (inf dB)" if loss >= DB_LIMIT else f"lossy: {loss:.1f} dB"
+    if reference := found["reference"]:
+        before, after = decibels(reference["before_db"]), decibels(reference["after_db"])
+        return f"{told}; against the reference {before} -> {after}"
+    return told if loss >= DB_LIMIT else f"{told} against the input model"
 
 
 def _culprit_section(step: Step) -> Culprit:
@@ -80,13 +109,16 @@ def show(report: Report) -> Iterator[Section]:
     if found["status"] in ("skipped", "not verified"):
         yield Section("Verification", [f"Not verified: {found['reason'] or '--no-verify was passed'}"])
         return
-    lines = [
-        f"{found['status'].capitalize()} on {plural(len(found['runs']), 'input')}, tolerance: {found['tolerance']}"
-    ]
+    extra = f" and {plural(found['extra_runs'], 'variation')}" if found["extra_runs"] else ""
+    inputs = f"{plural(len(found['runs']), 'input')}{extra}"
+    lines = [f"{found['status'].capitalize()} on {inputs}, tolerance: {found['tolerance']}"]
     runs = ([f"{name} {shape_text(sizes)}" for name, sizes in run.items()] for run in found["runs"])
-    lines += dict.fromkeys(f"  {', '.join(shapes[:3])}{', ...' if len(shapes) > 3 else ''}" for shapes in runs)
+    kinds = list(dict.fromkeys(f"  {', '.join(shapes[:3])}{', ...' if len(shapes) > 3 else ''}" for shapes in runs))
+    lines += kinds if len(kinds) <= _MOST_SHAPES else [*kinds[:_MOST_SHAPES], "  ..."]
+    if (own := found["own_db"]) is not None and own < DB_LIMIT:
+        lines.append(f"Disturbed by as much as rounding would, the original is {own:.1f} dB from itself")
     if found["steps"]:
-        lines.append(f"The model amplifies rounding, so it was compared step by step: {found['steps']:,} tensors agree")
+        lines.append(f"Step by step, from equal values, {found['steps']:,} tensors agree")
     if reference := found["reference"]:
         before, after = decibels(reference["before_db"]), decibels(reference["after_db"])
         lines.append(f"Against the reference: {before} before, {after} after")

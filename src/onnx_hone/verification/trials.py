@@ -1,0 +1,203 @@
+"""Choose the inputs to compare on, by running the first model on them."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir import Value
+
+from onnx_hone.errors import HoneError, Unproved
+from onnx_hone.graph.facts import Array, byte_size
+from onnx_hone.graph.nodes import walk
+from onnx_hone.io.slots import weight_bytes
+from onnx_hone.rewrite.journal import Bridge
+from onnx_hone.running import variations
+from onnx_hone.running.compare import arrays_in, has_blown_up
+from onnx_hone.running.inputs import damped, required_inputs, rounds
+from onnx_hone.running.roles import role_of
+from onnx_hone.running.runner import Breakdown, RunError, Runner, Tensors
+from onnx_hone.running.samples import Samples
+from onnx_hone.running.spool import Spool
+from onnx_hone.running.subject import Subject
+from onnx_hone.verification.coverage import Gates, Variety
+from onnx_hone.verification.dataflow import Dataflow
+
+_LARGEST_TENSOR = 4 << 30
+# A small model runs in no time, so it gets many extra trials.
+_SMALL_WEIGHTS, _SMALL_INPUTS, _SMALL_GRAPH = 1 << 20, 1 << 16, 1000
+_EXTRA_TRIALS = {True: 64, False: 3}
+_TELLING_TRIALS = 4
+
+
+class Runs:
+    def __init__(self, subject: Subject) -> None:
+        self.inputs, self.outputs = Spool(subject.scratch), Spool(subject.scratch)
+        self.shapes: list[dict[str, list[int]]] = []
+
+    def add(self, inputs: Tensors, outputs: Tensors) -> None:
+        self.inputs.append(inputs)
+        self.outputs.append(outputs)
+        self.shapes.append(_shapes(inputs))
+
+
+class Trials:
+    """The `usual` ones are the samples, or three made-up rounds. The `extra` ones reach what those leave out."""
+
+    def __init__(
+        self, subject: Subject, runner: Runner, fixed: Mapping[str, Array], bridges: Sequence[Bridge], title: str
+    ) -> None:
+        """`title` is what messages call the model."""
+        self._subject, self._runner, self._fixed, self._bridges, self._title = subject, runner, fixed, bridges, title
+        self.usual, self.extra = Runs(subject), Runs(subject)
+        self.flow = Dataflow(subject.model, fixed)
+        self.obstacle: str | None = None  # Why there are none.
+        self.warnings: list[str] = []
+        # Tensors that never varied, or that show nothing of a part of the model, and the free sizes that stayed at 1.
+        self.unexercised: list[Value] = []
+        self.stuck_sizes: list[str] = []
+        self._failures: list[tuple[dict[str, list[int]], RunError]] = []
+
+    def choose(self, samples: Samples, second: ir.Model | None) -> None:
+        """The constants of a second model are tried too."""
+        try:
+            _require_modest_tensors(self._subject)
+            self._run_samples(samples) if samples else self._run_rounds()
+        except Breakdown as error:
+            self.obstacle = f"{self._title} does not run: {error}"
+        if not self.usual.shapes:
+            return
+        with contextlib.suppress(Breakdown):
+            self._widen_sizes(bool(samples))
+            if not samples:
+                self._try_special_values(second)
+        self._exercise(bool(samples))
+        ran = self.usual.shapes + self.extra.shapes
+        if failure := next(((shapes, error) for shapes, error in self._failures if shapes not in ran), None):
+            sizes = ", ".join(f"{name} {sizes}" for name, sizes in list(failure[0].items())[:3])
+            self.warnings.append(f"{self._title.capitalize()} fails at some sizes, such as {sizes}: {failure[1]}")
+
+    def _run(self, candidate: Tensors) -> tuple[Tensors, Tensors]:
+        inputs = _representable(candidate, self._bridges)
+        return inputs, self._subject.run(self._runner, inputs)
+
+    def _attempt(self, candidate: Tensors) -> tuple[Tensors, Tensors] | None:
+        try:
+            return self._run(candidate)
+        except Breakdown:
+            raise
+        except RunError as error:
+            self._failures.append((_shapes(candidate), error))
+            return None
+
+    def _run_samples(self, samples: Samples) -> None:
+        for index, sample in enumerate(samples):
+            if (run := self._attempt(sample)) is None:
+                raise HoneError(f"{self._title} does not run on {samples.label(index)}: {self._failures[-1][1]}")
+            self.usual.add(*run)
+
+    def _run_rounds(self) -> None:
+        for candidates in rounds(self._subject.model, self._fixed):
+            if run := next(filter(None, map(self._attempt, candidates)), None):
+                # Noise far above a model's usual inputs can make it overflow, and then every rounding shows.
+                quieter = self._attempt(damped(run[0])) if has_blown_up(run[1]) else None
+                self.usual.add(*(quieter if quieter and not has_blown_up(quieter[1]) else run))
+        if self._failures:
+            self.obstacle = (
+                f"{self._title} runs at no size tried, so pass --sample. At the first: {self._failures[0][1]}"
+            )
+
+    @property
+    def _is_small(self) -> bool:
+        model, elements = self._subject.model, (sum(map(np.prod, run.values())) for run in self.usual.shapes)
+        is_light = len(model.graph) <= _SMALL_GRAPH and weight_bytes(model) <= _SMALL_WEIGHTS
+        return is_light and max(elements) <= _SMALL_INPUTS
+
+    def _widen_sizes(self, are_samples: bool) -> None:
+        """At size 1 a wrong broadcast or reshape gives the right answer."""
+        free = [value for value in required_inputs(self._subject.model) if value.name not in self._fixed]
+        pinned = {(value.name, axis) for value in free for axis in role_of(value).pinned_sizes}
+        stuck = variations.sizes_stuck_at_one(free, self.usual.shapes)
+        stuck = {label: places for label, places in stuck.items() if pinned.isdisjoint(places)}
+        if not stuck:
+            return
+        lengths = variations.other_sizes(self._subject.model) if self._is_small and not are_samples else [2]
+        groups = dict.fromkeys([tuple(stuck), *((label,) for label in stuck)])
+        for labels, length in itertools.product(groups, lengths):
+            if stuck.keys() >= set(labels):
+                places = [place for label in labels for place in stuck[label]]
+                if run := self._attempt(variations.widened(self.usual.inputs[:3], places, length)):
+                    self.extra.add(*run)
+                    stuck = {label: places for label, places in stuck.items() if label not in labels}
+        self.stuck_sizes = list(stuck)
+
+    def _try_special_values(self, second: ir.Model | None) -> None:
+        twins = {value.name: [value] for value in second.graph.inputs} if second else {}
+        free = (value for value in required_inputs(self._subject.model) if value.name not in self._fixed)
+        roles = {value.name or "": role_of(value, *twins.get(value.name, ())) for value in free}
+        candidates = variations.with_special_values(self.usual.inputs, roles)
+        for run in self._sound_runs(itertools.islice(candidates, _EXTRA_TRIALS[self._is_small])):
+            self.extra.add(*run)
+
+    def _sound_runs(self, candidates: Iterable[Tensors]) -> Iterable[tuple[Tensors, Tensors]]:
+        """Beyond the inputs for which a model is finite, a rewrite that overflows later is no fault."""
+        is_finite = not all(has_blown_up(outputs, np.inf) for outputs in self.usual.outputs)
+        runs = filter(None, map(self._attempt, candidates))
+        return [run for run in runs if not (is_finite and has_blown_up(run[1], np.inf))]
+
+    def _exercise(self, are_samples: bool) -> None:
+        model, is_small = self._subject.model, self._is_small
+        variety = Variety(itertools.chain(self.usual.outputs, self.extra.outputs), are_samples)
+        blank = [v for v in model.graph.outputs if v in self.flow.varying and v.name not in variety.varied]
+        if are_samples or any(_is_all_nan(self.usual.outputs[0][value.name or ""]) for value in blank):
+            self.unexercised = blank
+            return
+        gates = Gates(self._subject, self._runner, self.flow, is_small)
+        for trial in itertools.chain(self.usual.inputs, self.extra.inputs):
+            gates.note(trial)
+        louder = variations.with_other_loudness(self.usual.inputs[:2], self._fixed, is_small)
+        candidates = list(itertools.islice(louder, _EXTRA_TRIALS[is_small])) if blank or gates.are_stuck else []
+        with contextlib.suppress(Breakdown):
+            runs, telling = list(self._sound_runs(candidates)), 0
+            for inputs, outputs in runs:
+                # A first sign of life may be a single element, so a few more trials are kept.
+                is_telling = any(v.name in Variety([self.usual.outputs[0], outputs]).varied for v in blank)
+                telling += is_telling
+                if gates.note(inputs) or (is_telling and telling <= _TELLING_TRIALS):
+                    self.extra.add(inputs, outputs)
+                    variety.note(outputs)
+        self.unexercised = list(
+            dict.fromkeys([v for v in blank if v.name not in variety.varied] + gates.hiding_places())
+        )
+
+
+def _is_all_nan(result: Any) -> bool:
+    """Such a model is outside its domain, and needs a sample."""
+    return any(array.size and array.dtype.kind == "f" and np.isnan(array).all() for array in arrays_in(result))
+
+
+def _shapes(inputs: Tensors) -> dict[str, list[int]]:
+    return {name: list(getattr(data, "shape", ())) for name, data in inputs.items()}
+
+
+def _require_modest_tensors(subject: Subject) -> None:
+    for node in walk(subject.model.graph):
+        for value in node.outputs:
+            with contextlib.suppress(Unproved, TypeError):
+                if byte_size(value) > _LARGEST_TENSOR:
+                    raise Breakdown(f"its tensor '{value.name}' would take {byte_size(value) / 1e9:,.0f} GB")
+
+
+def _representable(inputs: Tensors, bridges: Sequence[Bridge]) -> Tensors:
+    """Inputs that lose nothing on the way into their new form, such as floats that lie on a quantization grid."""
+    inputs = dict(inputs)
+    own = [bridge for bridge in bridges if bridge.is_input and bridge.name in inputs]
+    for bridge in own:
+        inputs[bridge.name] = bridge.to_new(inputs[bridge.name])
+    for bridge in reversed(own):
+        inputs[bridge.name] = np.asarray(bridge.to_old(inputs[bridge.name]), order="C")
+    return inputs
