@@ -46,7 +46,7 @@ def _contents(rng, dtype, shape, on_edges):
     """On the edges lie zeros, ties and negative integers."""
     if dtype == np.bool_:
         return np.asarray(rng.random(shape) < 0.5 if shape else on_edges)
-    if dtype.kind == "f":
+    if dtype.kind not in "iu":  # Floats, and the types that numpy lacks.
         return np.asarray(rng.integers(-6, 7, shape) / 2 if on_edges else rng.normal(0, 2, shape), dtype)
     if dtype.itemsize <= 2:
         return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)

@@ -59,6 +59,7 @@ def test_what_may_overflow_stays_wide(large, reader, level):
     [
         "a = Add(n, n) b = Sub(a, one) y = Div(b, two)",
         "a = Mul(i, two) b = Add(a, one) y = Gather(i, b)",
+        "a = Sub(i, one) b = Cast<to=6>(a) y = Cast<to=7>(b)",
         "c = Greater(i, one) m = Cast<to=7>(c) a = Mul(m, n) y = Div(a, two)",
     ],
 )

@@ -93,6 +93,8 @@ class Overflows:
         name, later = op(reader), [self._needs.get(value, _Need.ALL_BITS) for value in reader.outputs]
         if name in ("ConstantOfShape", "Shape", "Size") or (index == 1 and name in _INDEXED):
             return _Need.FITTING
+        if name == "Cast" and reader.outputs[0].dtype == INT32:
+            return _Need.LOW_BITS
         if name in _WRAPPING:
             return max(_Need.LOW_BITS, *later)
         return max(later) if _only_moves(reader) and not _is_index(reader, index) else _Need.ALL_BITS
