@@ -78,3 +78,7 @@ def _names(text: str) -> list[str]:
 
 def shape_of_text(text: str) -> list[int]:
     return [int(size) for size in re.split("[,x]", text.strip("[]()")) if size.strip()]
+
+
+def number_or_name(text: str) -> int | str:
+    return int(text) if text.strip().isdecimal() else text.strip()

@@ -10,7 +10,7 @@ from pathlib import PureWindowsPath
 from typing import Any
 
 from onnx_hone.errors import HoneError
-from onnx_hone.flags import INSPECT, OPTIMIZE, VERIFY, Flag, Heading, shape_of_text
+from onnx_hone.flags import INSPECT, OPTIMIZE, VERIFY, Flag, Heading, number_or_name, shape_of_text
 
 StrPath = str | os.PathLike[str]
 
@@ -71,6 +71,9 @@ class Options:
         "--input-shape", "INPUT=1,3,224,224", "fix a shape", shape_of_text, "INPUT=1,3,224,224"
     )
 
+    batch: int | str | None = _interface.value(
+        "--batch", "N|NAME", "change the batch size, or set it free", number_or_name
+    )
     freeze_initializers: bool = _interface.switch(
         "--freeze-initializers", "make constants of initializers that are also inputs"
     )
@@ -129,6 +132,11 @@ class Options:
             raise HoneError(f"input_shapes must give each input a list of sizes, not {self.input_shapes!r}")
         if not isinstance(self.opset, numbers.Integral | None):
             raise HoneError(f"opset must be a whole number, not {self.opset!r}")
+        if isinstance(self.batch, numbers.Integral):
+            object.__setattr__(self, "batch", int(self.batch))
+        is_size = type(self.batch) is int and 0 < self.batch < 2**31
+        if not (self.batch is None or is_size or (isinstance(self.batch, str) and self.batch.isidentifier())):
+            raise HoneError(f"--batch takes a size of 1 or more, or a name such as batch, not {self.batch!r}")
         if self.level not in (0, 1, 2):
             raise HoneError(f"--level must be 0, 1 or 2, not {self.level}")
         if self.precision not in (None, *PRECISIONS):

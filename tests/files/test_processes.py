@@ -54,7 +54,9 @@ def test_the_worker_ends_with_the_command(name, tmp_path):
         f"import os, pathlib, time\ndef Session(path):\n"
         f"    pathlib.Path({str(started)!r}).write_text(str(os.getpid()))\n    time.sleep(600)"
     )
-    program = f"""from pathlib import Path
+    program = f"""import signal
+signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests may run under nohup.
+from pathlib import Path
 from onnx_hone.running.runner import Backend, Runner
 Runner(Backend("toy", Path({str(script)!r}))).run(Path("m.onnx"), {{}}, 600)"""
     parent = subprocess.Popen([sys.executable, "-c", program], env=os.environ | {"TMPDIR": str(tmp_path)})

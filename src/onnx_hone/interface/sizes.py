@@ -16,6 +16,7 @@ from onnx_hone.graph.declared import declared_size, proved_shape
 from onnx_hone.graph.dims import LARGEST_SIZE
 from onnx_hone.graph.facts import maybe_shape
 from onnx_hone.graph.nodes import inputs, label, values
+from onnx_hone.interface.batch.inputs import batch_axes
 from onnx_hone.interface.branches import drop_impossible_branches
 from onnx_hone.options import Options
 from onnx_hone.rewrite.editor import Editor
@@ -27,7 +28,7 @@ from onnx_hone.rewrite.rule import EXACT
 Key = str | tuple[Value, int]
 
 
-_SIZE_OPTIONS = ("dims", "denotations", "input_shapes")
+_SIZE_OPTIONS = ("dims", "denotations", "input_shapes", "batch")
 
 
 @graph_pass(*_SIZE_OPTIONS, exactness=EXACT)
@@ -41,13 +42,19 @@ def fix_sizes(g: Editor) -> None:
         declared = _declared(value)[axis]
         if isinstance(declared, int):
             if declared != size:
-                raise HoneError(f"{flag} contradicts '{value.name}', whose axis {axis} has the fixed size {declared}")
+                fault = f"{flag} contradicts '{value.name}', whose axis {axis} has the fixed size {declared}"
+                raise HoneError(f"{fault}. To change a batch size, pass --batch {size}" if axis == 0 else fault)
             continue
         if value.const_value is not None and (default := value.const_value.shape)[axis] != size:
             raise HoneError(f"{flag} contradicts '{value.name}', whose default value has the shape {default}")
         earlier, earlier_flag = chosen.setdefault(declared or (value, axis), (int(size), flag))
         if earlier != size:
             raise HoneError(f"{earlier_flag} and {flag} disagree on axis {axis} of '{value.name}'")
+    if isinstance(options.batch, int):  # One that is fixed, by now, is for `change_batch`.
+        free = [_declared(value)[axis] or (value, axis) for value, axis in batch_axes(model)[1].items()]
+        chosen = {key: (options.batch, f"--batch {options.batch}") for key in free if not isinstance(key, int)} | chosen
+    if not chosen and not (options.dims or options.denotations or options.input_shapes):
+        return
     for value in values(model.graph):
         for axis, declared in enumerate(_declared(value)):
             if not isinstance(declared, int) and (choice := chosen.get(declared or (value, axis))):

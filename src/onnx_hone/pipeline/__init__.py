@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import onnx_ir as ir
 
 from onnx_hone.graph.initializers import initializers_unlisted
+from onnx_hone.interface.batch import change_batch
 from onnx_hone.interface.channels import change_channels
 from onnx_hone.interface.declarations import declare_shapes
 from onnx_hone.interface.initializers import freeze_initializers, suggest_freezing
@@ -18,7 +19,7 @@ from onnx_hone.interface.quantized_io import quantize_io
 from onnx_hone.interface.sizes import fix_sizes, narrow_outputs
 from onnx_hone.options import Options
 from onnx_hone.pipeline import catalog, precisions
-from onnx_hone.pipeline.stages import apply_repairs, apply_rules, apply_rules_again
+from onnx_hone.pipeline.stages import apply_repairs, apply_rules, apply_rules_again, fold_before_batch
 from onnx_hone.rewrite.editor import Editor
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.passes import Pass
@@ -38,6 +39,8 @@ def passes(options: Options) -> list[Pass]:
         fix_input_values,
         freeze_initializers,
         convert_opset,
+        fold_before_batch,
+        change_batch,
         *precision.before_rules,
         *early_channels,
         *target.before_rules,

@@ -48,6 +48,10 @@ def stages(options: Options) -> list[Stage]:
     return found
 
 
+def deciding_rules() -> list[Rule | Pass]:
+    return [rule for rule in (*HOUSEKEEPING, *structure.RULES) if rule.name in _DECIDING]
+
+
 def repairs(options: Options) -> list[Rule | Pass]:
     """What changes results on purpose."""
     if options.repair_masks or (find_target(options.target).repairs_masks and not options.only):
@@ -68,7 +72,8 @@ def all_rules() -> list[Rule | Pass]:
     added = [stage.rules for name in target_names() for stage in _rules_added(everything, find_target(name))]
     targets = map(find_target, target_names())
     passes = [found for target in targets for found in (*target.before_rules, *target.after_rules) if found.exactness]
-    return list({rule.name: rule for rules in (*added, masks.RULES, passes) for rule in rules}.values())
+    every: list[Rule | Pass] = [*(rule for rules in added for rule in rules), *masks.RULES, *passes]
+    return list({rule.name: rule for rule in every}.values())
 
 
 def rules_named(names: Collection[str], options: Options) -> list[Rule | Pass]:

@@ -41,6 +41,12 @@ def apply_repairs(g: Editor) -> None:
         _run_stages([Stage("Repairing masks", repairs)], g)
 
 
+@graph_pass("batch", exactness=EXACT)
+def fold_before_batch(g: Editor) -> None:
+    """Sizes and branches that are known are folded, so that the batch has only real work to pass."""
+    _run_stages([Stage("Folding", catalog.deciding_rules())], g)
+
+
 def _run_stages(stages: Iterable[Stage], g: Editor) -> bool:
     """Whether any ran."""
     finished = None

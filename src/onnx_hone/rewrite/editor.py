@@ -119,12 +119,19 @@ class Editor(Builder):
         """Ask the rule about the node, and make its edit if the guards allow."""
         return self._attempt(rule, node, rule.function)
 
-    def rewrite(self, node: Node, build: Callable[[], Replacement]) -> bool:
-        """For a pass: draft a replacement as a rule at this node would, and make the edit if the guards allow."""
+    def rewrite(self, node: Node, build: Callable[[], Replacement], is_step: bool = True) -> bool:
+        """For a pass: draft a replacement as a rule at this node would, and make the edit if the guards allow.
+
+        An edit that makes sense only with the rest of its pass is no step of its own, so bisection never stops at it.
+        """
         assert self._pass is not None
         if self._nodes is None:
             self.begin_sweep()
-        return not self.journal.is_exhausted and self._attempt(self._pass, node, lambda *_: build()) is not None
+        is_edited = not self.journal.is_exhausted and self._attempt(self._pass, node, lambda *_: build()) is not None
+        if is_edited and not is_step:
+            self.journal.steps.pop()
+            self._is_edited_in_place = True
+        return is_edited
 
     def _attempt(self, author: Rule | Pass, node: Node, function: RuleFunction) -> Edit | None:
         self._visited = node

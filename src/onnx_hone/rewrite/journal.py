@@ -58,6 +58,8 @@ class Journal:
     # What flags changed, one sentence each.
     changes: list[str] = field(default_factory=list)
     bridges: list[Bridge] = field(default_factory=list)
+    # With --batch, the bridges for each row that is compared. The first row's stand at the start of `bridges`.
+    rows: list[list[Bridge]] = field(default_factory=list)
     # Inputs that became constants.
     fixed_inputs: dict[str, Array] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)

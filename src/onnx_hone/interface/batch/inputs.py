@@ -1,0 +1,76 @@
+"""Tell which axis of each input is the batch. Names play no part."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+from onnx_ir import Value
+
+from onnx_hone.errors import HoneError
+from onnx_hone.graph.declared import declared_size
+from onnx_hone.graph.nodes import DQ, Q, attribute, op, walk
+
+_RECURRENT = ("GRU", "LSTM", "RNN")
+_KEEP_AXES = ("Cast", "Identity", "Slice", "Split", Q, DQ)
+# From this input on they take settings, of which a node has one set for the whole batch.
+_SETTINGS_FROM = {
+    **dict.fromkeys(("Clip", "Expand", "Pad", "Reshape", "Resize", "Slice", "Split", "Tile", "TopK", Q, DQ), 1),
+    **dict.fromkeys(("ConstantOfShape", "If", "Range"), 0),
+}
+
+
+def batch_axes(model: ir.Model) -> tuple[int | str | None, dict[Value, int]]:
+    """The batch size as the file declares it, and the axis of each input that has it."""
+    fed = [v for v in model.graph.inputs if not v.is_initializer() and type(v.type) is ir.TensorType and v.shape]
+    settings = _settings(model)
+    fed = [value for value in fed if len(_sizes(value)) > 1 or value not in settings]
+    likely = {value: _likely_axis(value) for value in fed}
+    if not likely:
+        raise HoneError("--batch: no input has an axis that could be the batch")
+    telling = [value for value in fed if len(_sizes(value)) > 1] or fed
+    sizes = [_sizes(value)[likely[value]] for value in telling]
+    # An input with another first size, as the texts beside one image are, is shared by all rows.
+    size = (
+        1
+        if all(isinstance(size, int) for size in sizes) and 1 in sizes and not _is_common(sizes[0], telling)
+        else sizes[0]
+    )
+    axes = {}
+    for value, axis in likely.items():
+        if _sizes(value)[axis] == size:
+            axes[value] = axis
+        elif len(_sizes(value)) > 2 and _sizes(value)[1] == size:  # A recurrent state has its layers first.
+            axes[value] = 1
+    return size, axes
+
+
+def _sizes(value: Value) -> list[int | str | None]:
+    return [declared_size(size) for size in value.shape or ()]
+
+
+def _is_common(size: int | str | None, values: list[Value]) -> bool:
+    """Whether all inputs have it, but for integers with a first size of 1, which may be positions that rows share."""
+    return all(size in _sizes(value)[:2] or (value.dtype is not None and value.dtype.is_integer()) for value in values)
+
+
+def _likely_axis(value: Value) -> int:
+    assert value.shape is not None
+    for axis in range(len(value.shape)):
+        if (value.shape.get_denotation(axis) or "").upper() == "DATA_BATCH":
+            return axis
+    uses = list(value.uses())
+    for node, index in uses:
+        if op(node) in _RECURRENT and index in (0, 5, 6):
+            return 0 if attribute(node, "layout", 0) else 1
+        if op(node) in _KEEP_AXES and index == 0:
+            uses.extend(use for result in node.outputs for use in result.uses())
+    return 0
+
+
+def _settings(model: ir.Model) -> set[Value]:
+    """The values from which a setting is computed, other than by their shapes."""
+    found: set[Value] = set()
+    for node in reversed(list(walk(model.graph))):
+        if op(node) not in ("Shape", "Size"):
+            first = 0 if not found.isdisjoint(node.outputs) else _SETTINGS_FROM.get(op(node), len(node.inputs))
+            found.update(value for value in node.inputs[first:] if value is not None)
+    return found

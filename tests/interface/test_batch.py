@@ -1,0 +1,175 @@
+"""--batch: each row of a batch gets what the original gives for that row alone."""
+
+import numpy as np
+import onnx
+import pytest
+
+import onnx_hone
+from onnx_hone.errors import HoneError
+from tests.command import hone, refused, saved
+from tests.support import parse, rewrite, run
+
+RNG = np.random.default_rng(0)
+WEIGHTS = {
+    "w46": (4, 6), "w66": (6, 6), "w43": (4, 3), "w6": (6,), "w64": (6, 4), "k": (2, 4, 3), "w236": (2, 3, 6),
+    "rw": (1, 8, 6), "rr": (1, 8, 2), "h0": (1, 1, 2), "w146": (1, 4, 6), "w26": (2, 6),
+}  # fmt: skip
+LISTS = {
+    "i0": [0], "i1": [1], "i2": [2], "i3": [3], "last": [-1], "s46": [4, 6], "s146": [1, 4, 6], "s416": [4, 1, 6],
+    "s1423": [1, 4, 2, 3], "s243": [2, 4, 3], "s24": [24], "s124": [1, 24], "s1346": [1, 3, 4, 6], "s148": [1, 4, 8],
+    "pads": [1, 0, 1, 0], "s21": [2, 1], "s0m": [0, -1], "s64": [6, 4], "none": [],
+}  # fmt: skip
+SQUEEZED = "r = Reshape(x, s46)"
+CASES = {
+    "heads merged into the batch": """a = Reshape(x, s1423) t = Transpose<perm=[0,2,1,3]>(a) h = Reshape(t, s243)
+        u = Transpose<perm=[0,2,1]>(h) s = MatMul(h, u) p = Softmax(s) o = MatMul(p, h) y = Reshape(o, s146)""",
+    "a bias for each head": "h = Reshape(x, s243) b = Add(h, k) y = Reshape(b, s146)",
+    "squeezed": "s = Squeeze(x, i0) m = MatMul(s, w66) y = Unsqueeze(m, i0)",
+    "squeezed without axes": "s = Squeeze(x) y = Unsqueeze(s, i0)",
+    "softmax over merged rows": f"{SQUEEZED} s = Softmax<axis=0>(r) y = Reshape(s, s146)",
+    "mean over merged rows": f"{SQUEEZED} y = ReduceMean(r, i0)",
+    "first token": f"{SQUEEZED} y = Gather(r, i0)",
+    "slice, pad, tile": f"{SQUEEZED} s = Slice(r, i1, i3) p = Pad(s, pads) t = Tile(p, s21) y = Unsqueeze(t, i0)",
+    "sequence first": "r = Reshape(x, s416) a = Add(r, w6) t = Transpose<perm=[1,2,0]>(a) y = Relu(t)",
+    "transposed, then flattened": f"{SQUEEZED} t = Transpose(r) y = Reshape(t, s124)",
+    "expanded": "u = Unsqueeze(x, i1) y = Expand(u, s1346)",
+    "expanded in front": "y = Expand(x, s1346)",
+    "class token": "y = Concat<axis=1>(w146, x)",
+    "joined along merged rows": f"{SQUEEZED} c = Concat<axis=0>(w26, r) y = Unsqueeze(c, i0)",
+    "gemm": f"{SQUEEZED} m = Gemm(r, w66, w46) y = Reshape(m, s146)",
+    "gemm of two": f"{SQUEEZED} m = Gemm<transB=1, alpha=2.0>(r, r) y = Unsqueeze(m, i0)",
+    "gemm onto rows": f"{SQUEEZED} m = Gemm<transA=1>(w43, r) y = Unsqueeze(m, i0)",
+    "product over merged rows": f"{SQUEEZED} m = MatMul(w64, r) y = Unsqueeze(m, i0)",
+    "product with a vector": "y = MatMul(x, w6)",
+    "a vector's product": "v = Reshape(x, s24) d = MatMul(v, v) y = Unsqueeze(d, i0)",
+    "einsum": """y = Einsum<equation="bij,bkj->bik">(x, x)""",
+    "einsum over merged rows": f"""{SQUEEZED} e = Einsum<equation="ij,ik">(r, r) y = Unsqueeze(e, i0)""",
+    "sizes": "s = Shape(x) n = Slice(s, i0, i1) t = Concat<axis=0>(n, last) y = Reshape(x, t)",
+    "copied size": "y = Reshape(x, s0m)",
+    "resize": "y = Resize<mode=\"linear\">(x, , , s148)",
+    "conv": "y = Conv(x, k)",
+    "lstm": """t = Reshape(x, s416) o, h = LSTM<hidden_size=2>(t, rw, rr, , , h0, h0) y = Transpose<perm=[1,0,2]>(h)""",
+    "picked by each row": f"{SQUEEZED} m = ReduceMax<keepdims=0>(r, i1) i = ArgMax(m) y = Gather(r, i)",
+    "picked by a scalar": f"""{SQUEEZED} m = ReduceMax<keepdims=0>(r, i1) i = ArgMax<keepdims=0>(m)
+        g = Gather<axis=1>(r, i) h = Gather<axis=1>(w46, i) a = Add(g, h) y = Unsqueeze(a, i0)""",
+    "elements": "v, i = TopK(x, i2) g = GatherElements<axis=2>(w146, i) y = ScatterElements<axis=2>(x, i, g)",
+    "gather_nd and scatter_nd": "g = GatherND(x, s0) n = Neg(g) y = ScatterND(x, s0, n)",
+    "norm of a matrix": f"{SQUEEZED} n = LayerNormalization<axis=0>(r, w46) y = Unsqueeze(n, i0)",
+    "scalar of each row": """v = Reshape(x, s24) m = ReduceMax<keepdims=0>(v) e = Exp(m) y = Div(x, e)""",
+    "quantized": f"""q = QuantizeLinear(x, step) d = DequantizeLinear(q, step) {SQUEEZED.replace("x", "d")}
+        p = QuantizeLinear<axis=0>(r, steps) e = DequantizeLinear<axis=0>(p, steps) y = Reshape(e, s146)""",
+    "branches": """y = If(flag) <
+        then_branch = a () => (float[1,4,6] t) { r = Reshape(x, s416) t = Transpose<perm=[1,0,2]>(r) },
+        else_branch = b () => (float[1,4,6] e) { e = Identity(w146) }>""",
+}  # fmt: skip
+
+
+def model(body, inputs="float[1,4,6] x", opset=21):
+    proto = parse(f"m ({inputs}, bool flag) => (y) {{ {body} }}", opset)
+    arrays = {name: RNG.standard_normal(sizes, np.float32) for name, sizes in WEIGHTS.items()}
+    arrays |= {name: np.array(numbers, np.int64) for name, numbers in LISTS.items()}
+    arrays |= {"step": np.float32(0.02), "steps": np.float32([0.01, 0.02, 0.03, 0.04]), "s0": np.int64([[0, 2]])}
+    proto.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(a), n) for n, a in arrays.items())
+    return onnx.shape_inference.infer_shapes(proto, data_prop=True)
+
+
+def assert_rows_are_equal(original, changed, count, sizes=(4, 6), old=1):
+    onnx.checker.check_model(changed, full_check=True)
+    rows = RNG.standard_normal((count, *sizes), np.float32)
+    for flag in (np.array(True), np.array(False)):
+        alone = [run(original, {"x": np.stack([row] * old), "flag": flag})[0][:1] for row in rows]
+        np.testing.assert_allclose(run(changed, {"x": rows, "flag": flag})[0], np.concatenate(alone), 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(("batch", "level"), [("n", 0), ("n", 2), (3, 2)])
+def test_each_row_is_what_it_was_alone(name, batch, level):
+    original = model(CASES[name])
+    changed = rewrite(original, batch=batch, level=level).model
+    declared = changed.graph.output[0].type.tensor_type.shape.dim[0]
+    assert (declared.dim_param or declared.dim_value) == batch
+    for count in (3,) if batch == 3 else (1, 4):
+        assert_rows_are_equal(original, changed, count)
+
+
+def test_other_sizes_stay_free():
+    original = model(
+        """s = Shape<start=1>(x) r = Reshape(x, s) p = Softmax<axis=0>(r) z = Shape(p) t = Concat<axis=0>(i1, z)
+        y = Reshape(p, t)""",
+        "float[1,tokens,6] x",
+    )
+    changed = rewrite(original, batch="n").model
+    for tokens in (1, 5):
+        assert_rows_are_equal(original, changed, 3, (tokens, 6))
+
+
+def test_a_larger_batch_changes_too():
+    original = parse("""m (float[2,4,6] x, bool flag) => (float[2,4,3] y)
+        <int64[3] heads = {4,4,3}, int64[4] back = {2,2,4,3}, int64[1] a = {1}, float[2,1,1] same = {5, 5}> {
+        s = Mul(x, same) h = Reshape(s, heads) p = Softmax(h) b = Reshape(p, back) y = ReduceSum<keepdims=0>(b, a) }""")
+    for batch, count in ((1, 1), (5, 5), ("n", 3)):
+        assert_rows_are_equal(original, onnx_hone.optimize(original, batch=batch, strict=True).to_proto(), count, old=2)
+
+
+def test_a_recurrent_state_has_the_batch_second():
+    original = model(
+        "t = Transpose<perm=[1,0,2]>(x) o, y = GRU<hidden_size=2>(t, gw, gr, , , state)",
+        "float[1,4,6] x, float[1,1,2] state",
+    )
+    for name, sizes in (("gw", (1, 6, 6)), ("gr", (1, 6, 2))):
+        original.graph.initializer.append(onnx.numpy_helper.from_array(RNG.standard_normal(sizes, np.float32), name))
+    result = onnx_hone.optimize(original, batch="n", strict=True).report["output"]
+    assert [end["shape"] for end in result["inputs"]] == [["n", 4, 6], [1, "n", 2], []]
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("[here] y = Softmax<axis=0>(x)", "depend on the others"),
+        ("[here] m = ReduceMax(x) y = Div(x, m)", "depend on the others"),
+        ("[here] y = NonZero(x)", "depends on the data"),
+        ("[here] y = Reshape(x, s46)", "loses the batch axis"),
+        ("[here] r = Reshape(x, s24) y = Relu(r)", "loses the batch axis"),
+        ("[here] q, s, z = DynamicQuantizeLinear(x) y = Identity(q)", "one scale from all rows"),
+        ("a = ArgMax<axis=1>(x) n = Reshape(a, last) [here] y = Tile(w6, n)", "differ from row to row"),
+        (
+            "a = Reshape(x, s64) b = Reshape(a, s164) s = Slice(x, i0, i1, i1) [here] y = NonMaxSuppression(b, s)",
+            "line up",
+        ),
+    ],
+)
+def test_a_refusal_names_the_node(body, reason):
+    original = model(body)
+    original.graph.initializer.append(onnx.numpy_helper.from_array(np.int64([1, 6, 4]), "s164"))
+    with pytest.raises(HoneError, match=f"'here'.*{reason}"):
+        rewrite(original, batch=2)
+
+
+def test_rows_of_a_larger_batch_that_differ_are_refused():
+    text = "m (float[2,3] x) => (float[2,3] y) <float[2,1] w = {1, 2}> { y = Mul(x, w) }"
+    with pytest.raises(HoneError, match="'w' differs from row to row"):
+        rewrite(parse(text), batch=4)
+
+
+def test_verification_looks_at_every_row():
+    @onnx_hone.rule("Relu", exactness=onnx_hone.EXACT)
+    def spoil_the_middle_row(node, g):
+        return g.Mul(g.Max(node.inputs[0], g.constant(0, node.inputs[0])), g.constant([[1], [2], [1]], node.inputs[0]))
+
+    original = parse("m (float[1,5] x) => (float[1,5] y) { y = Relu(x) }")
+    with pytest.raises(onnx_hone.CheckFailed):
+        onnx_hone.optimize(original, batch=3, rules=[spoil_the_middle_row], level=0)
+
+
+@pytest.mark.parametrize(("batch", "size"), [("4", 4), ("rows", "rows")])
+def test_a_free_batch_is_fixed_or_renamed(batch, size, tmp_path):
+    source = saved("m (float[n,5] x) => (float[n,5] y) { y = Softmax<axis=0>(x) }", tmp_path / "m.onnx")
+    report = hone("optimize", source, tmp_path / "o.onnx", "--batch", batch, "--strict", "--json").report
+    assert report["ok"] and report["output"]["outputs"][0]["shape"] == [size, 5]
+
+
+def test_bad_usage(tmp_path):
+    source, out = saved("m (float[1,n] x) => (float[1,n] y) { y = Abs(x) }", tmp_path / "m.onnx"), tmp_path / "o.onnx"
+    assert "--batch 4" in refused("optimize", source, out, "--input-shape", "x=4,5")
+    assert "that name already" in refused("optimize", source, out, "--batch", "n")
+    assert "1 or more" in refused("optimize", source, out, "--batch", "0")
