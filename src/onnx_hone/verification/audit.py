@@ -57,6 +57,8 @@ class Audit:
             findings = self._examine_lossy(result)
         else:
             findings = self._examine(result, self._options, self._journal)
+        if findings.verdict.status != FAILED:
+            findings.verdict = self._faulty_row(result, findings.verdict) or findings.verdict
         if findings.verdict.status != FAILED and baseline.trials and (fault := baseline.loading_fault(result)):
             findings.verdict.status, findings.verdict.reason = FAILED, fault
             if not self._options.precision:
@@ -104,6 +106,17 @@ class Audit:
         if findings.verdict.status == PASSED and strict.verdict.status == NOT_VERIFIED:
             findings.verdict.status, findings.verdict.reason = NOT_VERIFIED, strict.verdict.reason
         return findings
+
+    def _faulty_row(self, result: Subject, verdict: Verdict) -> Verdict | None:
+        """With --batch, the verdict is on one row of the batch. The others must be as good."""
+        if verdict.tolerance is None or verdict.comparison is None:
+            return None
+        trials = self._baseline.usual.part(range(len(self._baseline.trials))[:_FEW_TRIALS])
+        for bridges in self._journal.rows[1:]:
+            in_row = dataclasses.replace(result, bridges=[*bridges, *result.bridges[len(bridges) :]])
+            if (found := self._baseline.judge_on(trials, in_row, verdict.tolerance)).status == FAILED:
+                return dataclasses.replace(found, reason=f"in one row of the batch, {found.reason}")
+        return None
 
     def _costs(self, lossy: list[str], before: Sequence[Tensors], after: Sequence[Tensors]) -> dict[str, float]:
         """The rules are added one by one."""
