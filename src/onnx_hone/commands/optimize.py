@@ -25,6 +25,7 @@ from onnx_hone.report.census import census
 from onnx_hone.report.schema import CommandSections, Report
 from onnx_hone.report.sections import new_report
 from onnx_hone.report.sections.placement import placement_section
+from onnx_hone.report.sections.precision import goal_failures
 from onnx_hone.report.sections.rules import rules_section
 from onnx_hone.report.sections.verification import left_out_warning, verification_failures, verification_section
 from onnx_hone.report.sections.why import why_section
@@ -110,6 +111,7 @@ def _attempt(
             return None
         verification = verification_section(findings, left_out)
         failures = verification_failures(verification, options.strict, options.min_db)
+        failures += goal_failures(journal.details.get("precision"))
         placed, compiled, device_sections = predict(model, target, options), None, CommandSections()
         context = context_folder and context_folder / "context.onnx"
         if common.needs_device(options):

@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import heapq
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 
 from onnx_hone import pipeline
 from onnx_hone.commands import common
 from onnx_hone.commands.files import FileGuard
+from onnx_hone.errors import HoneError
 from onnx_hone.graph.declared import declared_size
 from onnx_hone.graph.nodes import label, op
 from onnx_hone.interface.sizes import fix_sizes
@@ -24,7 +25,7 @@ from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.rule import ROUNDING
 from onnx_hone.rules.layout.perms import inverse, permuted
 from onnx_hone.running.compare import least_decibels
-from onnx_hone.running.runner import RunError, Runner, cpu_backend
+from onnx_hone.running.runner import RunError, Runner, Tensors, cpu_backend
 from onnx_hone.running.subject import Subject
 from onnx_hone.verification.audit import Findings
 from onnx_hone.verification.baseline import FAILED, Baseline, Titles, Verdict
@@ -64,6 +65,8 @@ def verify(a: Source, b: Source, options: Options, progress: Callable[[str], Non
         progress("Comparing inner tensors")
         section = verification_section(findings)
         _look_inside(baseline, other, findings.verdict, journal, section)
+        if ours.is_quantized != other.is_quantized and verdict.comparison is not None:
+            _blame(first, second, verdict.comparison.trials, options, journal)
     # Verifying is all that this command does, so not being able to is a failure.
     failures = verification_failures(section, False, None)
     if section["status"] == "not verified":
@@ -123,6 +126,20 @@ def _look_inside(baseline: Baseline, other: Subject, verdict: Verdict, journal: 
     if is_float_and_quantized:
         losers = heapq.nlargest(_LOSERS, seen, key=lambda tensor: tensor.added_noise)
         found["largest_losses"] = [_described(tensor) for tensor in losers if tensor.added_noise > 0]
+
+
+def _blame(first: Loaded, second: Loaded, trials: Sequence[Tensors], options: Options, journal: Journal) -> None:
+    """Rank the second model's places, if the first is its float model."""
+    from onnx_hone.precision.blame import advice, blame
+
+    try:
+        found = blame(first.model, second.model, trials, options, Journal(progress=journal.progress))
+    except HoneError as error:
+        journal.warn(f"The places could not be ranked: {error}")
+        return
+    if found is not None:
+        journal.details["blame"] = found
+        journal.hints.append(advice(found, first.name, second.model, options))
 
 
 def _described(tensor: InnerTensor) -> InnerDifference:

@@ -56,6 +56,7 @@ def passes(options: Options) -> list[Pass]:
         suggest_freezing,
         suggest_opsets,
         declare_shapes,
+        *precision.at_end,
     ]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from onnx_hone.errors import HoneError
 from onnx_hone.options import Options
+from onnx_hone.pipeline.stages import apply_rules_again
 from onnx_hone.precision.recipe import Recipe
 from onnx_hone.targets import find_target, target_names
 from onnx_hone.targets.target import Target
@@ -15,6 +16,10 @@ def recipe(options: Options, target: Target) -> Recipe:
     if options.precision not in target.precisions:
         raise HoneError(_not_offered(options.precision, target))
     match options.precision:
+        case "int8" | "w8a16" if target.scheme is not None:
+            from onnx_hone.precision.static.passes import static_quantization
+
+            return static_quantization(target.scheme(options), apply_rules_again)
         case other:
             raise NotImplementedError(other)
 

@@ -14,3 +14,5 @@ class Recipe:
     before_rules: Sequence[Pass] = ()
     # These lower the precision of the optimized model. The rules then run again.
     after_rules: Sequence[Pass] = ()
+    # These see the model as it will be written.
+    at_end: Sequence[Pass] = ()

@@ -12,6 +12,7 @@ class Row:
     cells: list[str]
     nodes: list[str] = field(default_factory=list)  # Where it applies, for a view that has the room.
     note: str = ""
+    bar: float | None = None  # A share from 0 to 1, which the page plots.
 
 
 @dataclass

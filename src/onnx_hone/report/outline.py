@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from onnx_hone.report.layout import Section
 from onnx_hone.report.schema import Report
-from onnx_hone.report.sections import device, models, pairs, placement, rules, verification, why
+from onnx_hone.report.sections import device, models, pairs, placement, precision, rules, verification, why
 from onnx_hone.report.words import file_size, plural
 
 
@@ -23,6 +23,7 @@ _SUBJECTS: list[Callable[[Report], Iterable[Section]]] = [
     placement.show,
     _changes_and_hints,
     verification.show,
+    precision.show,
     device.show,
 ]
 
@@ -38,6 +39,8 @@ def headline(report: Report) -> str:
     if report["command"] == "verify":
         agreement = "The results are equal" if loss is None else f"The results agree to {loss:.1f} dB"
         return agreement if report["ok"] else checked.capitalize()
+    if "precision" in report and report["verification"]["status"] != "failed":
+        checked = precision.summary(report["precision"])
     before, after = report["input"], report["output"]
     outcome = "Not written" if not report["ok"] else f"Wrote {after['path']}" if after["path"] else "Optimized"
     sizes = f"{file_size(before['bytes'])} -> {file_size(after['bytes'])}"

@@ -196,6 +196,47 @@ class QuantizedTensor(TypedDict):
     block_size: NotRequired[int]
 
 
+class OutputAccuracy(TypedDict):
+    name: str
+    db: float | None
+    cosine: float | None
+    agreement: float | None
+
+
+class PrecisionLevel(TypedDict):
+    name: str
+    operators: int
+    work: float
+    weights: float
+
+
+class CostlyPlace(Place):
+    kind: Literal["weights", "activations"]
+    level: str
+    share: float
+    gain_db: float
+
+
+class Blame(TypedDict):
+    costliest: list[CostlyPlace]
+    weights_share: float
+    unmatched: int
+
+
+class Precision(TypedDict):
+    name: str
+    calibration_samples: int
+    held_out_samples: int
+    padding_input: str | None
+    goal_db: float | None
+    db: float | None
+    outputs: list[OutputAccuracy]
+    levels: list[PrecisionLevel]
+    costliest: list[CostlyPlace]
+    weights_share: float
+    in_float: list[Declined]
+
+
 class CommandSections(TypedDict, total=False):
     """What a command hands to `new_report`."""
 
@@ -217,6 +258,8 @@ class CommandSections(TypedDict, total=False):
 class JournalSections(TypedDict, total=False):
     """What passes and rules put into `Journal.details`."""
 
+    precision: Precision
+    blame: Blame
     pairs: list[PairDecision]
     float16_overflows: list[str]
     quantized_io: list[QuantizedTensor]

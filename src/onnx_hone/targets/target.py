@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from onnx_ir import Node
 
 from onnx_hone.options import Options
+from onnx_hone.precision.scheme import Scheme
 from onnx_hone.rewrite.passes import Pass
 from onnx_hone.rewrite.target import TargetDescription
 
@@ -32,6 +33,8 @@ class Target(TargetDescription):
     quantizes_weights: bool = False
     # The values of `--precision` that the back end can run.
     precisions: Sequence[str] = ()
+    # Its integer types, for int8 and w8a16.
+    scheme: Callable[[Options], Scheme] | None = None
     before_rules: Sequence[Pass] = ()
     after_rules: Sequence[Pass] = ()
     # Why this node would stay on the CPU, or None if the device takes it.

@@ -128,7 +128,8 @@ def show(report: Report) -> Iterator[Section]:
     rows = [Row([o["name"], f"{o['largest_error']:.3g}", decibels(o["db"]), _judgement(o)]) for o in worst_first]
     yield Section("Verification", lines, ["Output", ">Largest error", ">Signal to noise", "Result"], rows)
     rows = [Row([loss["name"], loss["op"], decibels(loss["db"])]) for loss in found.get("largest_losses", [])]
-    yield Section("Tensors that lose the most", columns=["Tensor", "Operator", ">Signal to noise"], rows=rows)
+    if "blame" not in report:  # Which says it better.
+        yield Section("Tensors that lose the most", columns=["Tensor", "Operator", ">Signal to noise"], rows=rows)
 
 
 def _judgement(output: OutputDifference) -> str:

@@ -89,6 +89,18 @@ def _shrunk(graph: Graph, g: Builder) -> Replacement:
     return rebuild(plan, g)
 
 
+def masked_softmaxes(graph: Graph) -> list[Node]:
+    """Those of a float graph whose scores a huge constant hides."""
+    return [node for node in _survey(graph)[1] if op(node) == "Softmax"]
+
+
+def shrunk_to(graph: Graph, levels: dict[Node, float], g: Builder) -> Replacement:
+    """The masks of these Softmax nodes with other constants."""
+    spans, masked = _survey(graph)
+    tests = {node: min(levels.values()) for node in masked if op(node) != "Softmax"}
+    return rebuild(make_plan(spans, tests | levels), g)
+
+
 def ruined_masks(model: ir.Model) -> list[str]:
     """The names of the masked scores whose scale a mask's constant has ruined, whether or not it can be repaired."""
     found = []

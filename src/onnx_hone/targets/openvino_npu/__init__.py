@@ -18,6 +18,7 @@ from onnx_hone.targets import npu
 from onnx_hone.targets.openvino_npu import strip
 from onnx_hone.targets.openvino_npu.refusals import refusal
 from onnx_hone.targets.openvino_npu.review import review_pairs, warn_of_free_sizes
+from onnx_hone.targets.openvino_npu.scheme import scheme
 from onnx_hone.targets.target import Target
 
 
@@ -40,6 +41,8 @@ def _backend(options: Options) -> Backend:
 
 TARGET = Target(
     name="openvino-npu",
+    precisions=("int8", "w8a16"),
+    scheme=scheme,
     early_rules=[*npu.EARLY_RULES, *group("masks", strip.shrink_stripped_mask)],
     rules=[*group("strip", strip.separate_dq_reader, strip.strip_pair), *npu.RULES],
     skips=("spread", "quantize_where_scalar"),

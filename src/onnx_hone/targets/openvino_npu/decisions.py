@@ -79,11 +79,11 @@ class QdqPair:
             return Decision(True, 1, "--quantized-io needs it")
         if bits == 16:
             return Decision(False, 2, "it has 16 bits")
-        if after in PRODUCTS and _is_from_softmax(self.source):
+        if after in PRODUCTS and is_from_softmax(self.source):
             return Decision(False, 3, f"it leads from a Softmax to a {after}")
         if self._converts():
             return Decision(True, 4, "it converts another quantized type to 8 bits")
-        if after in PRODUCTS and not any(map(_is_from_softmax, operands)):
+        if after in PRODUCTS and not any(map(is_from_softmax, operands)):
             return Decision(True, 5, f"it feeds a {after}")
         has_constant = any(map(_is_stored, operands))
         if after == "Add" and not has_constant:
@@ -117,7 +117,7 @@ def _is_stored(value: Value) -> bool:
     return is_constant(_origin(value, Q, DQ))
 
 
-def _is_from_softmax(value: Value) -> bool:
+def is_from_softmax(value: Value) -> bool:
     """Through pairs, and through the clamps that stripped ones leave."""
     return made_by(_origin(value, Q, DQ, "Clip", "Relu", "Min", "Max"), "Softmax") is not None
 

@@ -11,6 +11,7 @@ from onnx_hone.targets.qnn_htp import gelu, islands, lowering, norms, products, 
 from onnx_hone.targets.qnn_htp.chips import chip_of
 from onnx_hone.targets.qnn_htp.compiler import compile_model, htp_backend, precompile
 from onnx_hone.targets.qnn_htp.refusals import refusal, unsupported
+from onnx_hone.targets.qnn_htp.scheme import scheme
 from onnx_hone.targets.sizes import free_sizes
 from onnx_hone.targets.target import Target
 
@@ -33,6 +34,8 @@ def require_fixed_sizes(g: Editor) -> None:
 
 TARGET = Target(
     name="qnn-htp",
+    precisions=("int8", "w8a16"),
+    scheme=scheme,
     early_rules=[*npu.EARLY_RULES, *_FUSIONS],
     rules=[*npu.RULES, *_MENDS],
     unsupported=unsupported,

@@ -1,0 +1,39 @@
+"""How a target says which integer types it has, and for which operators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+from onnx_ir import DataType, Node
+
+
+@dataclass(frozen=True)
+class Level:
+    """The types of one operator's tensors. None stands for float."""
+
+    name: str
+    activations: DataType | None
+    weights: DataType | None  # Of products. They are symmetric, and 8-bit ones have a scale for each channel.
+    gains: DataType | None = None  # Of normalizations. Those of 16 bits are symmetric.
+    cost: float = 1  # The time that it takes, relative to the other levels.
+
+
+FLOAT = Level("float", None, None, cost=6)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scheme:
+    # What `--precision` asks for, and then what `--min-db` may widen to. FLOAT is last, if the device has it.
+    levels: Sequence[Level]
+    # Whether the back end runs this node on activations of this type. Data movement follows its input unasked.
+    takes: Callable[[Node, DataType], bool]
+    opset: int  # The oldest that has the types.
+    # Operators that the opset is raised for, so that no tensor inside of one is quantized.
+    fused: Collection[str] = ()
+    symmetric_activations: bool = False
+    int32_biases: bool = True
+
+    @property
+    def has_float(self) -> bool:
+        return FLOAT in self.levels

@@ -1,0 +1,68 @@
+"""Choose each activation's range for the least noise, not by its extremes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Mapping
+
+from onnx_ir import DataType, Node, Value
+
+from onnx_hone.analysis.ranges import Ranges
+from onnx_hone.analysis.units import data_inputs
+from onnx_hone.graph.facts import constant, is_constant
+from onnx_hone.graph.nodes import op
+from onnx_hone.precision.observing.calibration import Calibration
+from onnx_hone.precision.outputs import HIDDEN
+from onnx_hone.precision.static.grid import Grid
+from onnx_hone.precision.static.masks import score_floors
+
+# With 16 bits, what other inputs lose to clipping outweighs a coarser step.
+_HEADROOM = 1.5
+
+Readers = tuple[Node, ...] | None  # None for all of them.
+
+
+class Activations:
+    def __init__(self, calibration: Calibration, symmetric: bool, mask_floors: Mapping[Value, float]) -> None:
+        self._histograms, self._symmetric, self._proved = calibration.histograms, symmetric, Ranges()
+        self._score_floors = score_floors(calibration)
+        self.floors = {**mask_floors, **self._score_floors}
+        self._grids: dict[Hashable, Grid] = {}
+
+    def grid(self, value: Value, code_type: DataType, readers: Readers = None) -> Grid:
+        key = value, code_type, readers
+        if key not in self._grids:
+            self._grids[key] = Grid.spanning(*self._range(value, code_type, readers), code_type, self._symmetric)
+        return self._grids[key]
+
+    def noise(self, value: Value, grid: Grid, readers: Readers = None) -> float:
+        """What it adds to the outputs if these readers get the value on this grid."""
+        if value not in self._histograms:
+            return 0
+        return self._histograms[value].as_read_by(readers).noise(*grid.bounds, grid.step)
+
+    def finest_step(self, value: Value) -> float:
+        """No grid of the value has a smaller one."""
+        return min(self.grid(value, DataType.UINT16).step, self.grid(value, DataType.UINT8).step / 257) / 2
+
+    def _range(self, value: Value, code_type: DataType, readers: Readers) -> tuple[float, float]:
+        seen, floor = self._histograms[value], self.floors.get(value, -math.inf)
+        low, high = min(max(seen.low, floor), 0), max(seen.high, 0)
+        if code_type.bitwidth > 8:
+            proved = self._proved.of(value)
+            low, high = max(low * _HEADROOM, min(proved.low, low)), min(high * _HEADROOM, max(proved.high, high))
+        else:
+            least = low
+            low, high = seen.as_read_by(readers).best_range(low, high, 2**code_type.bitwidth - 1, self._symmetric)
+            low = least if value in self.floors else low  # What is masked has no gradient, and must stay masked.
+        chosen = _constants_chosen_from(value)
+        return min([low, *chosen]), max([high, *chosen])
+
+
+def _constants_chosen_from(value: Value) -> list[float]:
+    """The extremes of those that the value may hold, although no sample may have shown it."""
+    node = value.producer()
+    if node is None or op(node) != "Where":
+        return []
+    arrays = [constant(source) for source in data_inputs(node) if is_constant(source)]
+    return [float(end) for array in arrays for end in (array.min(initial=0), array.max(initial=0)) if end > HIDDEN]

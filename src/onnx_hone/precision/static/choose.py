@@ -1,0 +1,127 @@
+"""Calibrate, give each place its level, and write the result."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from onnx_ir import Node
+
+from onnx_hone.errors import HoneError
+from onnx_hone.graph.nodes import label, op
+from onnx_hone.precision import summary
+from onnx_hone.precision.accuracy import worst
+from onnx_hone.precision.goal import Choice, meet_goal
+from onnx_hone.precision.intake import copy_of
+from onnx_hone.precision.keep_float import kept_in_float
+from onnx_hone.precision.observing.calibration import Calibration
+from onnx_hone.precision.observing.recorder import scratch_folder
+from onnx_hone.precision.scheme import Level, Scheme
+from onnx_hone.precision.static.estimates import Estimates
+from onnx_hone.precision.static.exempt import exemptions
+from onnx_hone.precision.static.masks import mask_floors
+from onnx_hone.precision.static.places import Place, Places
+from onnx_hone.precision.static.plan import Planner
+from onnx_hone.precision.static.write import write_plan
+from onnx_hone.precision.study import Study, spread
+from onnx_hone.rewrite.editor import Editor
+from onnx_hone.rewrite.passes import Pass
+from onnx_hone.rewrite.rule import LOSSY
+
+# A goal must also hold on this many of the calibration samples, since those held out are few.
+_MOST_CROSS_CHECKED = 24
+_LARGEST_MARGIN_DB = 1.5
+
+
+def quantize(g: Editor, study: Study, scheme: Scheme) -> None:
+    graph = g.model.graph
+    with scratch_folder() as folder:
+        calibration = Calibration(g.model, study, folder)
+        floors = mask_floors(calibration)
+        exempt = exemptions(graph, calibration, scheme, kept_in_float(g, study.model), floors)
+        planner = Planner(Places(graph, scheme, exempt), calibration, scheme, floors)
+        estimates = Estimates(planner)
+        for done, place in enumerate(places := planner.places.all):
+            g.journal.progress(f"Rounding weights: operator {done + 1} of {len(places)}")
+            estimates.weight_noise(place, place.levels[0])
+        estimates.widen_unequal_concats()
+        choice = (0,) * len(places)
+        if g.options.min_db is not None and places:
+            choice = _search(g, study, planner, estimates, g.options.min_db)
+        levels = _levels(planner, choice)
+        plan = planner.plan(levels)
+        losses = list(_losses(estimates, levels))
+    if not plan.operands and g.options.min_db is None:
+        g.journal.warn(f"--precision {g.options.precision} found nothing to quantize.")
+    g.journal.details["precision"] = {
+        "levels": _shares(estimates, levels),
+        "costliest": summary.costliest(losses),
+        "weights_share": summary.weights_share(losses),
+        "in_float": _in_float(exempt, planner),
+    }
+    write_plan(g, plan, list(graph))
+
+
+def _levels(planner: Planner, choice: Choice) -> dict[Place, Level]:
+    return {place: place.levels[number] for place, number in zip(planner.places.all, choice, strict=True)}
+
+
+def _search(g: Editor, study: Study, planner: Planner, estimates: Estimates, goal: float) -> Choice:
+    trials = 0
+
+    def measure(choice: Choice) -> float:
+        """Less one standard error, so that the goal is likely to hold on other samples too."""
+        nonlocal trials
+        trials += 1
+        model, plan = copy_of(g.model), planner.plan(_levels(planner, choice))
+        write = Pass("trial", "", lambda copy: write_plan(copy, plan, list(g.model.graph)), LOSSY, keeps_units=False)
+        Editor(model, g.options, target=g.target).run(write)
+        least = math.inf
+        for indices in (study.held_out, spread(study.calibration, _MOST_CROSS_CHECKED)):
+            found = worst(judge.accuracy(model, indices, f"Trial {trials} for {goal:g} dB"))
+            if found is None:
+                raise HoneError("--min-db: no output is a float tensor other than 0, so none has decibels")
+            least = min(least, found.decibels - min(found.standard_error, _LARGEST_MARGIN_DB))
+            if least < goal:
+                break
+        return least
+
+    g.journal.progress("Estimating what each place costs")
+    problem = estimates.problem()
+    with study.judge() as judge:
+        return meet_goal(problem, goal, measure)
+
+
+def _losses(estimates: Estimates, levels: Mapping[Place, Level]) -> Iterator[summary.Loss]:
+    """A conversion counts for the place that needs it."""
+    noises = {place: estimates.activation_noise(place, level) for place, level in levels.items()}
+    for source, value, reader in estimates.borders():
+        if levels[source].activations != levels[reader].activations:
+            noises[reader] += estimates.conversion_noise(reader, value, levels[reader])
+    for place, level in levels.items():
+        yield summary.Loss(place.node, "weights", level.name, estimates.weight_noise(place, level))
+        yield summary.Loss(place.node, "activations", level.name, noises[place])
+
+
+def _shares(estimates: Estimates, levels: Mapping[Place, Level]) -> list[dict[str, Any]]:
+    found = []
+    work = {place: estimates.multiply_adds(place) for place in levels}
+    weights = {place: estimates.stored_numbers(place) * place.has_weight for place in levels}
+    for level in sorted(set(levels.values()), key=lambda level: level.cost):
+        own = [place for place in levels if levels[place] == level]
+        found.append({
+            "name": level.name,
+            "operators": sum(1 + len(place.followers) for place in own),
+            "work": round(sum(work[place] for place in own) / (sum(work.values()) or 1), 4),
+            "weights": round(sum(weights[place] for place in own) / (sum(weights.values()) or 1), 4),
+        })  # fmt: skip
+    return found
+
+
+def _in_float(exempt: Mapping[Node, str], planner: Planner) -> list[dict[str, Any]]:
+    reasons = dict(exempt)
+    for place in planner.places.all:
+        if place.levels[0].weights is None and place.node not in reasons:
+            reasons[place.node] = place.reason or "the target does not run it in these integers"
+    return [{"node": label(node), "op": op(node), "reason": reason} for node, reason in reasons.items()]

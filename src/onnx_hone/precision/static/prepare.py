@@ -1,0 +1,80 @@
+"""Bring a float model into the forms that quantize well."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+from onnx_ir import Node, Value
+
+from onnx_hone.analysis.compute.runtime import run_node
+from onnx_hone.errors import HoneError, require
+from onnx_hone.graph.facts import byte_size, constant, dtype, is_constant, is_float, shape, static_shape
+from onnx_hone.graph.kinds import CONTROL_FLOW, is_deterministic
+from onnx_hone.graph.nodes import attribute, inputs, maybe_input, op, operand
+from onnx_hone.graph.schemas import first_opset_with
+from onnx_hone.interface.opset import convert
+from onnx_hone.precision.scheme import Scheme
+from onnx_hone.rewrite.editor import Editor
+from onnx_hone.rewrite.rule import Replacement
+
+_MOST_GROWTH = 16 << 20
+
+
+def raise_opset(g: Editor, scheme: Scheme) -> None:
+    """To the first that has the types."""
+    flag = f"--precision {g.options.precision}"
+    if g.opset < scheme.opset:
+        if g.options.opset is not None:
+            raise HoneError(f"--opset {g.options.opset}: {flag} needs opset {scheme.opset} or later for this target")
+        convert(g, scheme.opset, flag)
+
+
+def raise_opset_to_fuse(g: Editor, scheme: Scheme) -> None:
+    """To the first that has the operators which the rules found spelled out, unless `--opset` has chosen one."""
+    wanted = [first_opset_with(name, g.opset) or 0 for name in g.journal.wanted_ops if name in scheme.fused]
+    if g.options.opset is None and max(wanted, default=0) > g.opset:
+        convert(g, max(wanted), f"--precision {g.options.precision}")
+
+
+def simplify(g: Editor) -> None:
+    """Fold every constant subgraph, and spell out what no node unit can hold."""
+    for node in list(g.model.graph):
+        if node not in g.erased and all(map(is_constant, inputs(node))):
+            g.rewrite(node, functools.partial(_folded, node, g))
+        elif op(node) in ("Div", "Gemm") and is_float(node.outputs[0]):
+            g.rewrite(node, functools.partial(_plain_gemm if op(node) == "Gemm" else _times_reciprocal, node, g))
+
+
+def _folded(node: Node, g: Editor) -> Replacement:
+    """The rules leave those that would grow the file. But an index may depend on one, or a product need its weight."""
+    require(node.inputs and op(node) not in CONTROL_FLOW and is_deterministic(node), "it is no plain function")
+    require(sum(map(byte_size, node.outputs)) <= _MOST_GROWTH + sum(map(byte_size, inputs(node))), "it is too large")
+    return [g.constant(array) for array in run_node(node, [constant(value) for value in inputs(node)])]
+
+
+def _plain_gemm(gemm: Node, g: Editor) -> Replacement:
+    """A unit has no alpha, no beta, and for its bias a constant with one number for each column."""
+    a, b, c = operand(gemm, 0), operand(gemm, 1), maybe_input(gemm, 2)
+    alpha, beta, is_turned = attribute(gemm, "alpha"), attribute(gemm, "beta"), attribute(gemm, "transA")
+    is_bias = is_constant(c) and static_shape(c) == shape(gemm.outputs[0])[1:]
+    require(is_turned or (alpha, beta) != (1, 1) or (c is not None and not is_bias), "it is plain")
+    a = g.Transpose(a, perm=[1, 0]) if is_turned else a
+    b, c = _times(b, alpha, g), c and _times(c, beta, g)
+    product = g.Gemm(a, b, c if is_bias else None, transB=attribute(gemm, "transB"))
+    return product if is_bias or c is None else g.Add(product, c)
+
+
+def _times(value: Value, factor: float, g: Editor) -> Value:
+    if factor == 1:
+        return value
+    if is_constant(value):
+        return g.computed(lambda array: array * factor, value, dtype=dtype(value), shape=static_shape(value))
+    return g.Mul(value, g.constant(factor, value))
+
+
+def _times_reciprocal(div: Node, g: Editor) -> Replacement:
+    """On one scale for all, a small divisor would round to 0."""
+    divisors = constant(operand(div, 1))
+    require(divisors.size > 1 and (np.abs(divisors) > 1e-30).all(), "it divides by one number, or by almost 0")
+    return g.Mul(operand(div), g.constant(1 / divisors, operand(div)))

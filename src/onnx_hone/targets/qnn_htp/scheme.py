@@ -1,0 +1,35 @@
+"""The integer types of the HTP, for `--precision`."""
+
+from __future__ import annotations
+
+from onnx_ir import DataType, Node
+
+from onnx_hone.graph.kinds import names
+from onnx_hone.graph.nodes import op
+from onnx_hone.options import Options
+from onnx_hone.precision.scheme import FLOAT, Level, Scheme
+from onnx_hone.targets.qnn_htp.accepted import NO_UNIT_FOR, OPERATORS
+from onnx_hone.targets.qnn_htp.chips import chip_of
+
+_FIRST_OPSET_WITH_16_BITS = 21
+# The HTP has these, but only in float16.
+_NO_UNIT = names("""
+    Attention Cast CastLike Dropout GRU GroupNormalization IsNaN LSTM LpPool MaxRoiPool RotaryEmbedding STFT Selu
+    com.microsoft.FusedMatMul com.microsoft.QuickGelu
+""")
+
+
+def scheme(options: Options) -> Scheme:
+    chip = chip_of(options)
+    wide_gains = DataType.UINT16 if chip.has_16_bit_weights else DataType.UINT8
+    levels = [
+        *[Level("int8", DataType.UINT8, DataType.INT8, DataType.UINT8, cost=1)] * (options.precision == "int8"),
+        Level("w8a16", DataType.UINT16, DataType.INT8, wide_gains, cost=2),
+        *[Level("w16a16", DataType.UINT16, DataType.UINT16, wide_gains, cost=4)] * chip.has_16_bit_weights,
+        *[FLOAT] * chip.has_float16,
+    ]
+    return Scheme(levels=levels, takes=_takes, opset=_FIRST_OPSET_WITH_16_BITS, fused=("RMSNormalization",))
+
+
+def _takes(node: Node, activations: DataType) -> bool:
+    return op(node) in OPERATORS - _NO_UNIT and op(node) not in NO_UNIT_FOR.get(activations, ())
