@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from onnx_ir import Graph, Node, Value
 
 from onnx_hone.errors import HoneError, Unproved, require
-from onnx_hone.graph.facts import facts, is_constant, maybe_shape, set_facts
+from onnx_hone.graph.facts import facts, is_constant, maybe_shape
 from onnx_hone.graph.nodes import inputs, label, op, subgraphs, walk
 from onnx_hone.interface.batch import arithmetic, axes, layers, movement  # noqa: F401  These fill HANDLERS.
 from onnx_hone.interface.batch.rows import Rows, Tensor
@@ -71,7 +71,7 @@ class Carrier:
         for known, new in zip(before, results, strict=False):
             for value in (new.value, *_named_copies(new.value)):
                 if not is_constant(value):
-                    set_facts(value, known)
+                    facts(value).shape, facts(value).elements = known.shape, known.elements
                 if new.axis is not None:
                     self.axes[value] = new.axis
                     self._lost_at[value] = place if keeps_axis else earlier
@@ -118,4 +118,4 @@ def _handler(site: Site) -> Sequence[Tensor]:
 def _named_copies(value: Value) -> list[Value]:
     """The editor puts an Identity in front of an output whose new value cannot take its name."""
     copies = (reader.outputs[0] for reader in value.consumers() if op(reader) == "Identity")
-    return [copy for copy in copies if copy.is_graph_output()]
+    return [named for named in copies if named.is_graph_output()]
