@@ -82,3 +82,12 @@ def shape_of_text(text: str) -> list[int]:
 
 def number_or_name(text: str) -> int | str:
     return int(text) if text.strip().isdecimal() else text.strip()
+
+
+def bytes_of_text(text: str) -> int | None:
+    """From "500MB", "1.5 GB", "64MiB" or a bare number. None if it is no such thing."""
+    found = re.fullmatch(r"(\d+\.?\d*|\.\d+) *(?:([kmgt])(i?))?b?", text.strip().lower())
+    if found is None:
+        return None
+    number, prefix, is_binary = found.groups()
+    return round(float(number) * (1024 if is_binary else 1000) ** " kmgt".index(prefix or " "))

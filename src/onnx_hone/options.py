@@ -10,7 +10,7 @@ from pathlib import PureWindowsPath
 from typing import Any
 
 from onnx_hone.errors import HoneError
-from onnx_hone.flags import INSPECT, OPTIMIZE, VERIFY, Flag, Heading, number_or_name, shape_of_text
+from onnx_hone.flags import INSPECT, OPTIMIZE, VERIFY, Flag, Heading, bytes_of_text, number_or_name, shape_of_text
 
 StrPath = str | os.PathLike[str]
 
@@ -22,6 +22,7 @@ _checking = Heading("checking", OPTIMIZE, VERIFY)
 _output = Heading("output", OPTIMIZE)
 
 PRECISIONS = ("int8", "w8a16", "int4", "float16", "float32")
+_SMALLEST_SHARD = 4000  # Less is surely a forgotten unit.
 _LEVELS = "0: only what a flag asks for. 1: clean up, fold, Q/DQ, layout. 2 (default): also fuse"
 
 
@@ -52,7 +53,9 @@ class Options:
 
     target: str = _target.value("--target", "NAME", "one of {targets} (default: generic)", default="generic")
     soc: str | None = _target.value("--soc", "NAME", "the Qualcomm chip, such as SM8650, or its soc_model number")
-    compile: bool = _target.switch("--compile", "ask the real compiler where the nodes go (needs onnx-hone[qnn])")
+    compile: bool = _target.switch(
+        "--compile", "ask the real back end where the nodes go (needs onnx-hone[qnn] or [web])"
+    )
     emulate: bool = _target.switch("--emulate", "also run the model on the target's own back end, and compare")
     context: StrPath | None = Heading("target", OPTIMIZE).value(
         "--context", "FILE", "also write the model as precompiled for the chip (needs onnx-hone[qnn])"
@@ -108,6 +111,9 @@ class Options:
     data_file: str | None = _output.value(
         "--data-file", "NAME", "put the weights in a file of this name beside the model"
     )
+    shard_size: int | str | None = _output.value(
+        "--shard-size", "500MB", "cut the weights into files of at most this size, as browsers need"
+    )
     embed: bool = _output.switch("--embed", "put the weights inside the model")
     html: StrPath | None = _output.also_for(INSPECT, VERIFY).value(
         "--html", "FILE", "also write the report as one self-contained page"
@@ -119,6 +125,10 @@ class Options:
         if default is None:
             return given is not None
         return given != default if type(default) in (int, str) else bool(given) != (default is True)
+
+    @property
+    def shard_bytes(self) -> int | None:
+        return None if self.shard_size is None else bytes_of_text(str(self.shard_size))
 
     def __post_init__(self) -> None:
         for name, field in _FIELDS.items():
@@ -147,8 +157,12 @@ class Options:
             raise HoneError("--no-verify contradicts --strict, --min-db and --reference, which need the models to run")
         if self.min_db != self.min_db:
             raise HoneError("--min-db must be a number")
-        if self.embed and self.data_file:
-            raise HoneError("--embed and --data-file contradict each other")
+        if self.shard_size is not None and (self.shard_bytes or 0) < _SMALLEST_SHARD:
+            raise HoneError(
+                f"--shard-size {self.shard_size}: give at least 4kB with a unit, as in 500MB, 1.5GB or 64MiB"
+            )
+        if self.embed and (self.data_file or self.shard_size):
+            raise HoneError(f"--embed and {'--data-file' if self.data_file else '--shard-size'} contradict each other")
         if self.data_file is not None and PureWindowsPath(self.data_file).name.strip(".") != self.data_file:
             raise HoneError(f"--data-file {self.data_file}: give a plain file name. It is written beside the model")
 

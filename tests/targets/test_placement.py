@@ -12,7 +12,7 @@ from tests.support import NeverRan, assert_same_results, is_valid, parse, real_i
 from tests.targets.models import loaded, model, placement
 
 TRAPS = sorted(Path(__file__).parents[1].glob("traps/*.onnxtxt"))
-NPUS = [name for name in target_names() if name != "generic"]
+NPUS = [name for name in target_names() if find_target(name).refusal]
 
 
 def pytest_generate_tests(metafunc):

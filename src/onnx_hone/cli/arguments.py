@@ -44,7 +44,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     subparsers = {
         OPTIMIZE: command(OPTIMIZE, "rewrite a model, check the result and write it", "IN", "OUT"),
-        INSPECT: command(INSPECT, "describe a model, and say why it is not all on the NPU", "MODEL"),
+        INSPECT: command(INSPECT, "describe a model, and say why it is not all on the NPU or GPU", "MODEL"),
         VERIFY: command(VERIFY, "compare the results of two models", "A", "B"),
     }
     command("rules", "list the rules")

@@ -69,7 +69,7 @@ def checked_target(options: Options) -> Target:
         raise HoneError(f"--emulate needs a --target with a back end of its own, not {target.name}")
     if needs_device(options) and target.backend is not None:
         target.backend(options)  # So that a missing package is told before the work.
-    if (options.require_npu or options.soc) and target.refusal is None:
+    if (options.soc or (options.require_npu and target.placement is None)) and target.refusal is None:
         raise HoneError(f"{'--soc' if options.soc else '--require-npu'} needs an NPU as --target, not {target.name}")
     return target
 
@@ -102,7 +102,10 @@ def npu_failures(placement: Placement | None, options: Options) -> list[str]:
             f"{first.reason}" + (". Pass --compile to ask the compiler" if find_target(options.target).compile else "")
         ]
     judge = "the compiler makes" if placement.source == "compiler" else "the prediction is"
-    counts = f"{len(placement.partitions)} NPU partitions and {len(placement.cpu_nodes)} nodes on the CPU"
+    counts = f"{len(placement.partitions)} {placement.device} partitions"
+    counts += f" and {len(placement.cpu_nodes)} nodes on the CPU"
+    if placement.copies_back:
+        counts += f", which waits for {', '.join(repr(copy.tensor) for copy in placement.copies_back)}"
     return [f"--require-npu is not met: {judge} {counts}"]
 
 

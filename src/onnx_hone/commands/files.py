@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 from collections.abc import Iterable, Iterator
@@ -10,6 +11,7 @@ from typing import NamedTuple
 
 from onnx_hone.errors import HoneError
 from onnx_hone.io.load import Loaded, load
+from onnx_hone.io.save import Storage
 from onnx_hone.options import Options
 
 _SAMPLE_SUFFIXES = (".npz", ".npy", ".pb")
@@ -46,9 +48,10 @@ class FileGuard:
 
     def check(self, inputs: list[Loaded], model_files: Iterable[Written] = ()) -> None:
         files = [*model_files, *self._beside]
-        for first, second in itertools.combinations(files, 2):
+        taken: dict[str, Written] = {}
+        for second in files:
             # Windows and macOS take names that differ only in case for the same.
-            if str(_place(first.path)).lower() == str(_place(second.path)).lower():
+            if (first := taken.setdefault(str(_place(second.path)).lower(), second)) is not second:
                 raise HoneError(f"{second.path}: {first.role} and {second.role} both name this file. Change one")
         own = [found for loaded in inputs for found in _files_of(loaded, "the input")]
         others = list(self._read)
@@ -59,6 +62,18 @@ class FileGuard:
             for path, reader in (*(found for found in own if found[0] not in written.may_replace), *others):
                 if _is_part_of(written.path, path):
                     raise HoneError(f"{written.path}: {reader} needs this file. Give {written.role} another name")
+
+
+def surplus_shards(out: Path, storage: Storage, count: int, guard: FileGuard, loaded: Loaded) -> list[Path]:
+    """The shards of the model now at `out` that are of no use once its first `count` data files are replaced."""
+    later = (out.with_name(storage.data_name(out, shard)) for shard in itertools.count(count))
+    present, surplus = list(itertools.takewhile(Path.is_file, later)) if count else [], []
+    with contextlib.suppress(HoneError):  # What is not proved to be of no use stays.
+        own = load(out).data_files if present else []
+        found = [path for path in present if any(_is_same_file(path, other) for other in own)]
+        guard.check([loaded], model_files(loaded, out, [path.name for path in found]))
+        surplus = found
+    return surplus
 
 
 def _files_of(loaded: Loaded, role: str) -> Iterator[tuple[Path, str]]:

@@ -1,4 +1,4 @@
-"""Describe a model, and say why it is not all on the NPU."""
+"""Describe a model, and say why it is not all on the device."""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from onnx_hone import pipeline
 from onnx_hone.commands import common
-from onnx_hone.commands.files import FileGuard, model_files
+from onnx_hone.commands.files import FileGuard, model_files, surplus_shards
 from onnx_hone.interface.outputs import choose_outputs
 from onnx_hone.interface.sizes import fix_sizes
 from onnx_hone.io import save
@@ -27,6 +27,7 @@ from onnx_hone.report.sections import new_report
 from onnx_hone.report.sections.placement import placement_section
 from onnx_hone.report.sections.precision import goal_failures
 from onnx_hone.report.sections.rules import rules_section
+from onnx_hone.report.sections.shards import shards_section
 from onnx_hone.report.sections.verification import left_out_warning, verification_failures, verification_section
 from onnx_hone.report.sections.why import why_section
 from onnx_hone.rewrite.journal import Journal
@@ -53,11 +54,12 @@ class Result:
         return save.to_proto(self.model)
 
     def save(self, path: StrPath) -> None:
-        """Write the model, and its data file if it has one. From then on its weights are read from there."""
+        """Write the model, and its data files if it has any. From then on its weights are read from there."""
         out = Path(path)
         _guard_early(self._guard, self._loaded, out, self._storage)
         with staging_folder(out) as folder:
-            _put_in_place(save.write(self.model, folder / out.name, self._storage), out, self._guard, self._loaded)
+            files = save.write(self.model, folder / out.name, self._storage)
+            _put_in_place(files, out, self._storage, self._guard, self._loaded)
         self._loaded = load(out)
         for (*_, put), (_, tensor, _) in zip(tensor_slots(self.model), tensor_slots(self._loaded.model), strict=True):
             put(tensor)
@@ -82,7 +84,8 @@ def _attempt(
     progress("Loading")
     loaded = load(source)
     model = loaded.model
-    storage = save.Storage(bool(loaded.data_files or options.data_file), options.embed, options.data_file)
+    is_external = bool(loaded.data_files or options.data_file or options.shard_size)
+    storage = save.Storage(is_external, options.embed, options.data_file, options.shard_bytes)
     guard = FileGuard(options)
     _guard_early(guard, loaded, out, storage)
     with (
@@ -102,7 +105,7 @@ def _attempt(
         staged = folder / (out.name if out else "model.onnx")
         files = save.write(model, staged, storage, journal.warn) if needs_file else []
         size = sum(file.stat().st_size for file in files) if files else save.size_if_embedded(model)
-        if options.embed or options.data_file:
+        if options.embed or (options.data_file and not options.shard_size):
             journal.changes.append(f"The weights are in {options.data_file or 'the model file itself'}.")
 
         findings = _verify(source, model, files[-1], options, journal) if options.verify else None
@@ -133,11 +136,13 @@ def _attempt(
             placement=placement_section(placed_before, placed, compiled),
         )
         report.update(device_sections)  # type: ignore[typeddict-item]
+        if options.shard_size and out is not None:
+            report["shards"] = shards_section(files[:-1])
         if options.why:
             report["why"] = why_section(journal, options)
         common.write_page(report, options)
         if out is not None and not failures:
-            _put_in_place(files, out, guard, loaded)
+            _put_in_place(files, out, storage, guard, loaded)
         if context is not None and options.context is not None and not failures:
             publish([context], Path(options.context))
     return Result(model, report, storage, loaded, guard)
@@ -152,7 +157,7 @@ def _cut_input(source: Source, options: Options) -> ir.Model:
 def _placement_before(source: Source, model: ir.Model, options: Options) -> Placement | None:
     """At the sizes asked for, since with free ones nothing would be on the NPU."""
     target = find_target(options.target)
-    if target.refusal is not None and fix_sizes.is_wanted(options):
+    if (target.refusal or target.placement) and fix_sizes.is_wanted(options):
         model = load(source).model
         pipeline.run_passes([fix_sizes], model, options, Journal())
     return predict(model, target, options)
@@ -186,7 +191,11 @@ def _guard_early(guard: FileGuard, loaded: Loaded, out: Path | None, storage: sa
     guard.check([loaded], [] if out is None else model_files(loaded, out, data_names))
 
 
-def _put_in_place(files: list[Path], out: Path, guard: FileGuard, loaded: Loaded) -> None:
+def _put_in_place(files: list[Path], out: Path, storage: save.Storage, guard: FileGuard, loaded: Loaded) -> None:
     """Only now is it known whether the weights need a file of their own."""
     guard.check([loaded], model_files(loaded, out, [file.name for file in files[:-1]]))
+    surplus = surplus_shards(out, storage, len(files) - 1, guard, loaded)
     publish(files, out)
+    for shard in surplus:
+        with contextlib.suppress(OSError):  # The new model is whole, and a file too many does it no harm.
+            shard.unlink()

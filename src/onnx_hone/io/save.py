@@ -1,8 +1,9 @@
-"""Lay a model out as one file, or as two with its weights in the second."""
+"""Lay a model out as one file, or with its weights in a data file or in shards beside it."""
 
 from __future__ import annotations
 
 import contextlib
+import math
 import uuid
 import warnings
 from collections.abc import Callable
@@ -36,9 +37,12 @@ class Storage:
     external: bool = False
     embed: bool = False
     data_file: str | None = None
+    shard_size: int | None = None
 
-    def data_name(self, path: Path) -> str:
-        return self.data_file or f"{path.name}.data"
+    def data_name(self, path: Path, shard: int = 0) -> str:
+        """Later shards are numbered as transformers.js expects."""
+        first = self.data_file or f"{path.name}.data"
+        return f"{first}_{shard}" if shard else first
 
 
 def to_proto(model: ir.Model) -> onnx.ModelProto:
@@ -49,6 +53,10 @@ def to_proto(model: ir.Model) -> onnx.ModelProto:
 def write(model: ir.Model, path: Path, storage: Storage, warn: Callable[[str], None] = warnings.warn) -> list[Path]:
     """Write new files. Returns them, the model's last."""
     if is_text(path):
+        if storage.shard_size:
+            raise HoneError(
+                "--shard-size: ONNX text holds its weights itself. Give the output a name that ends in .onnx"
+            )
         text, dropped = to_text(to_proto(model))
         if dropped:
             warn(
@@ -63,12 +71,13 @@ def write(model: ir.Model, path: Path, storage: Storage, warn: Callable[[str], N
         if storage.embed:
             size = framing.size_of(parts) / 1e9
             raise HoneError(f"--embed: the model takes {size:.2f} GB, and a .onnx file cannot exceed 2 GB")
-    data_path = path.with_name(storage.data_name(path))
-    if data_path.name != data_path.name.encode(errors="replace").decode():
+    if (name := storage.data_name(path)) != name.encode(errors="replace").decode():
         raise HoneError("the name of the data file is not UTF-8, so a model cannot refer to it. Pass --data-file NAME")
-    data = _DataFile(data_path.name)
-    path.write_bytes(_serialize(model, data.append).SerializeToString())
-    return [write_parts(data.parts, data_path), path]
+    shards = _Shards(path, storage)
+    path.write_bytes(_serialize(model, shards.append).SerializeToString())
+    if shards.oversized:
+        warn(_oversized_warning(shards.oversized))
+    return [*(write_parts(file.parts, path.with_name(file.location)) for file in shards.files), path]
 
 
 def size_if_embedded(model: ir.Model) -> int:
@@ -89,15 +98,44 @@ def _embedded(model: ir.Model) -> list[framing.Part]:
 class _DataFile:
     def __init__(self, location: str) -> None:
         self.parts: list[framing.Part] = []
-        self._location, self._size = location, 0
+        self.location, self._size = location, 0
+
+    def offset_for(self, tensor: TensorProtocol) -> int:
+        return self._size + -self._size % (_PAGE_ALIGNMENT if tensor.nbytes >= _SMALLEST_PAGE_ALIGNED else _ALIGNMENT)
 
     def append(self, tensor: TensorProtocol) -> TensorProtocol:
         """Returns what refers to it there."""
-        size = tensor.nbytes
-        gap = -self._size % (_PAGE_ALIGNMENT if size >= _SMALLEST_PAGE_ALIGNED else _ALIGNMENT)
-        offset, self._size = self._size + gap, self._size + gap + size
-        self.parts += [bytes(gap), tensor]
-        return ir.ExternalTensor(self._location, offset, size, tensor.dtype, shape=tensor.shape, **notes_of(tensor))  # type: ignore[arg-type]
+        offset, size = self.offset_for(tensor), tensor.nbytes
+        self.parts += [bytes(offset - self._size), tensor]
+        self._size = offset + size
+        return ir.ExternalTensor(self.location, offset, size, tensor.dtype, shape=tensor.shape, **notes_of(tensor))  # type: ignore[arg-type]
+
+
+class _Shards:
+    """The data files of a model. Each tensor goes into the first that has room for it."""
+
+    def __init__(self, path: Path, storage: Storage) -> None:
+        self.files = [] if storage.shard_size else [_DataFile(storage.data_name(path))]
+        self.oversized: list[TensorProtocol] = []
+        self._path, self._storage = path, storage
+
+    def append(self, tensor: TensorProtocol) -> TensorProtocol:
+        room = (self._storage.shard_size or math.inf) - tensor.nbytes
+        if room < 0:
+            self.oversized.append(tensor)
+        file = next((file for file in self.files if file.offset_for(tensor) <= room), None)
+        if file is None:
+            self.files.append(file := _DataFile(self._storage.data_name(self._path, len(self.files))))
+        return file.append(tensor)
+
+
+def _oversized_warning(tensors: list[TensorProtocol]) -> str:
+    largest = max(tensors, key=lambda tensor: tensor.nbytes)
+    others = f" The same holds for {len(tensors) - 1} more." if len(tensors) > 1 else ""
+    return (
+        f"ONNX keeps a tensor in one file, so '{largest.name}' has a shard to itself that exceeds --shard-size, "
+        f"with {largest.nbytes:,} bytes.{others}"
+    )
 
 
 def _serialize(model: ir.Model, stand_in: Callable[[TensorProtocol], TensorProtocol]) -> onnx.ModelProto:

@@ -21,5 +21,6 @@ class Section:
     lines: list[str] = field(default_factory=list)
     columns: list[str] = field(default_factory=list)  # One that starts with ">" holds numbers.
     rows: list[Row] = field(default_factory=list)
-    # For each picture: its caption, and the stretches of nodes on the NPU and on the CPU.
+    # For each picture: its caption, and the stretches of nodes on the device and on the CPU.
     strips: list[tuple[str, list[Segment]]] = field(default_factory=list)
+    device: str = ""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from onnx_hone.report.layout import Section
 from onnx_hone.report.schema import Report
-from onnx_hone.report.sections import device, models, pairs, placement, precision, rules, verification, why
+from onnx_hone.report.sections import device, models, pairs, placement, precision, rules, shards, verification, why
 from onnx_hone.report.words import file_size, plural
 
 
@@ -21,6 +21,7 @@ _SUBJECTS: list[Callable[[Report], Iterable[Section]]] = [
     why.show,
     pairs.show,
     placement.show,
+    shards.show,
     _changes_and_hints,
     verification.show,
     precision.show,

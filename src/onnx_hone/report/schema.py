@@ -128,12 +128,21 @@ class Segment(TypedDict):
     nodes: int
 
 
+class CopyBack(TypedDict):
+    tensor: str
+    node: str
+    op: str
+    reason: str
+
+
 class PlacedNodes(TypedDict):
     source: Literal["predicted", "compiler"]
     partitions: list[Partition]
     cpu_nodes: list[NodeOnCpu]
     unknown_nodes: list[UnknownNode]
     segments: list[Segment]
+    device: str
+    copies_back: list[CopyBack] | None
 
 
 class Placements(TypedDict):
@@ -237,6 +246,11 @@ class Precision(TypedDict):
     in_float: list[Declined]
 
 
+class Shard(TypedDict):
+    name: str
+    bytes: int
+
+
 class CommandSections(TypedDict, total=False):
     """What a command hands to `new_report`."""
 
@@ -252,6 +266,7 @@ class CommandSections(TypedDict, total=False):
     compile_failure: CompileFailure
     emulation: EmulatedRun
     context: ContextFile
+    shards: list[Shard]
     precompiled: PrecompiledModel
 
 

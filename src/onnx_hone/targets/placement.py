@@ -1,4 +1,4 @@
-"""Which nodes run on the NPU and which on the CPU, and into how many partitions that cuts the graph."""
+"""Which nodes run on the device and which on the CPU, and into how many partitions that cuts the graph."""
 
 from __future__ import annotations
 
@@ -31,6 +31,14 @@ class CpuNode:
 
 
 @dataclass(frozen=True)
+class CopyBack:
+    """A tensor that the CPU waits for in the middle of a run, and the first node that needs it there."""
+
+    tensor: str
+    reader: CpuNode
+
+
+@dataclass(frozen=True)
 class Placement:
     """Q and DQ go with the operators that they belong to, and are listed only where they are refused themselves."""
 
@@ -42,15 +50,22 @@ class Placement:
     segments: tuple[tuple[bool, int], ...]
     # The nodes that are counted on the NPU without proof, each with what is not known.
     doubts: tuple[CpuNode, ...] = ()
+    device: str = "NPU"
+    # None for a device on which every node on the CPU counts as a fault.
+    copies_back: tuple[CopyBack, ...] | None = None
 
     @property
     def is_all_on_npu(self) -> bool:
+        if self.copies_back is not None:
+            return bool(self.partitions) and not self.copies_back
         return len(self.partitions) == 1 and not self.cpu_nodes and not self.doubts
 
 
 def predict(model: ir.Model, target: Target, options: Options) -> Placement | None:
     """Where the target would put the nodes of a model, or None if it does not say."""
     refusal = target.refusal
+    if target.placement is not None:
+        return target.placement(model)
     if refusal is None:
         return None
     return place(model, lambda node: refusal(node, options), lambda node: target.doubt(node, options))
@@ -78,7 +93,7 @@ def place(model: ir.Model, refusal: _Judge, doubt: _Judge = lambda _: None) -> P
     counts: Counter[int] = Counter()
     cpu_nodes, doubts = [], []
     unsized: dict[Value, CpuNode] = {}
-    for node in _running_nodes(model):
+    for node in running_nodes(model):
         turn = max((turns.get(value, 0) for inner in walk([node]) for value in inputs(inner)), default=0)
         reason = refusal(node)
         if reason is not None:
@@ -121,7 +136,7 @@ def is_known_at_load(value: Value) -> bool:
     return not pending
 
 
-def _running_nodes(model: ir.Model) -> Iterable[Node]:
+def running_nodes(model: ir.Model) -> Iterable[Node]:
     """The nodes that are left when the runtime has loaded the model, folded its constants and dropped dead ends."""
     known: set[Value] = set()
     for node in model.graph:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from onnx_ir import Node
+from onnx_ir import Model, Node
 
 from onnx_hone.options import Options
 from onnx_hone.precision.scheme import Scheme
@@ -41,6 +41,8 @@ class Target(TargetDescription):
     refusal: Callable[[Node, Options], str | None] | None = None
     # What is not known about a node that is not refused, or None if the device is known to take it.
     doubt: Callable[[Node, Options], str | None] = lambda *_: None
+    # In place of those two, where a node's place depends on the nodes before it.
+    placement: Callable[[Model], Placement] | None = None
     # What compiles and runs models without the device. Raises HoneError if it is not installed.
     backend: Callable[[Options], Backend] | None = None
     # Asks that back end where it puts the nodes of a model file. Raises RunError if it fails, crashes or hangs.

@@ -1,4 +1,4 @@
-"""Which nodes run on the NPU, and why the others do not."""
+"""Which nodes run on the device, and why the others do not."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from typing import Literal, TypeAlias
 
 from onnx_hone.report.layout import Row, Section
-from onnx_hone.report.schema import NodeOnCpu, PlacedNodes, Placements, Report
+from onnx_hone.report.schema import CopyBack, NodeOnCpu, PlacedNodes, Placements, Report
 from onnx_hone.report.words import plural
+from onnx_hone.targets import placement as placements
 from onnx_hone.targets.placement import Placement
 
 _When: TypeAlias = Literal["before", "after", "compiled"]
@@ -30,7 +31,13 @@ def _placed(placement: Placement | None) -> PlacedNodes | None:
         ],
         "unknown_nodes": [{"label": n.label, "op": n.op, "reason": n.reason} for n in placement.doubts],
         "segments": [{"on_npu": on_npu, "nodes": count} for on_npu, count in placement.segments],
+        "device": placement.device,
+        "copies_back": None if placement.copies_back is None else list(map(_copy_back, placement.copies_back)),
     }
+
+
+def _copy_back(copy: placements.CopyBack) -> CopyBack:
+    return {"tensor": copy.tensor, "node": copy.reader.label, "op": copy.reader.op, "reason": copy.reader.reason}
 
 
 def show(report: Report) -> Iterator[Section]:
@@ -46,22 +53,47 @@ def show(report: Report) -> Iterator[Section]:
     section = Section(f"Placement on {report.get('target')}")
     for when, caption in captions.items():
         if placement := placed[when]:
-            counts = plural(len(placement["partitions"]), "NPU partition"), plural(len(placement["cpu_nodes"]), "node")
-            unknown = f", {len(placement['unknown_nodes']):,} unknown" if placement["unknown_nodes"] else ""
-            section.lines.append(f"{caption}: {counts[0]}, {counts[1]} on the CPU{unknown}")
+            section.device = placement["device"]
+            section.lines.append(f"{caption}: {_counts(placement)}")
             section.strips.append((section.lines[-1], placement["segments"]))
     yield section
     shown: _When = "compiled" if placed["compiled"] else "before" if inspecting else "after"
     if placement := placed[shown]:
         width = 5 if inspecting else 4
         columns = ["Operator", ">Nodes", "Such as", "Reason", "Optimize mends it"]
+        if copies := placement["copies_back"]:
+            mended = {node["label"]: node.get("mended") for node in placement["cpu_nodes"]}
+            readers: list[NodeOnCpu] = [
+                {
+                    "label": c["node"],
+                    "op": c["op"],
+                    "reason": c["reason"],
+                    "behind": None,
+                    "mended": mended.get(c["node"]),
+                }
+                for c in copies
+            ]
+            rows = [Row(row.cells[:width], row.nodes) for row in _causes(readers)]
+            yield Section(f"Waiting for a copy back from the {placement['device']}", columns=columns[:width], rows=rows)
         rows = [Row(row.cells[:width], row.nodes) for row in _causes(placement["cpu_nodes"])]
         yield Section(f"On the CPU ({captions[shown].lower()})", columns=columns[:width], rows=rows)
         unknown_nodes: list[NodeOnCpu] = [
             {**node, "behind": None, "mended": None} for node in placement["unknown_nodes"]
         ]
         rows = [Row(row.cells[:4], row.nodes) for row in _causes(unknown_nodes)]
-        yield Section("Not known to run on the NPU", columns=columns[:4], rows=rows)
+        yield Section(f"Not known to run on the {placement['device']}", columns=columns[:4], rows=rows)
+
+
+def _counts(placement: PlacedNodes) -> str:
+    counts = [
+        plural(len(placement["partitions"]), f"{placement['device']} partition"),
+        f"{plural(len(placement['cpu_nodes']), 'node')} on the CPU",
+    ]
+    if placement["copies_back"] is not None:
+        counts.append(f"{plural(len(placement['copies_back']), 'tensor')} copied back")
+    if placement["unknown_nodes"]:
+        counts.append(f"{len(placement['unknown_nodes']):,} unknown")
+    return ", ".join(counts)
 
 
 def _causes(nodes: list[NodeOnCpu]) -> Iterator[Row]:
