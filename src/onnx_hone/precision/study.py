@@ -78,7 +78,7 @@ class Study:
                 yield index, self._record(recorder, index)
 
     def _record(self, recorder: Recorder, index: int) -> Recording:
-        sample = self.samples[index]
+        sample = dict(self.samples[index])
         for bridge in self.journal.bridges:
             if bridge.is_input and bridge.name in sample:
                 sample[bridge.name] = np.asarray(bridge.to_new(sample[bridge.name]), order="C")
@@ -137,7 +137,7 @@ class Judge:
     def accuracy(self, model: ir.Model, indices: Sequence[int], title: str) -> list[Accuracy]:
         study, found = self._study, dict[Part, Accuracy]()
         self._run_reference([index for index in indices if not self._file(index).exists()])
-        subject = Subject(model, None, self._folder, study.journal.bridges)
+        subject = Subject(model, None, self._folder, study.journal.bridges).with_real_float16()
         match_seeds(self._reference, subject)
         for done, index in enumerate(indices):
             study.journal.progress(f"{title}: sample {done + 1} of {len(indices)}")

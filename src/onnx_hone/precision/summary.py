@@ -57,6 +57,7 @@ def measure_result(g: Editor, study: Study) -> None:
         name=g.options.precision,
         calibration_samples=len(study.calibration),
         held_out_samples=len(study.held_out),
+        made_up=not g.options.samples,
         padding_input=study.padding and study.padding.input,
         goal_db=g.options.min_db and _json(g.options.min_db),
         db=least and _json(least.decibels),

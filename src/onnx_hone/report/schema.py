@@ -232,10 +232,15 @@ class Blame(TypedDict):
     unmatched: int
 
 
+class RescaledProduct(Place):
+    exponent: int
+
+
 class Precision(TypedDict):
     name: str
     calibration_samples: int
     held_out_samples: int
+    made_up: bool
     padding_input: str | None
     goal_db: float | None
     db: float | None
@@ -274,6 +279,7 @@ class JournalSections(TypedDict, total=False):
     """What passes and rules put into `Journal.details`."""
 
     precision: Precision
+    float16_rescaled: list[RescaledProduct]
     blame: Blame
     pairs: list[PairDecision]
     float16_overflows: list[str]

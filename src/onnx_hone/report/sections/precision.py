@@ -33,7 +33,7 @@ def summary(found: Precision) -> str:
 def _measured_on(found: Precision) -> str:
     if found["held_out_samples"]:
         return plural(found["held_out_samples"], "held-out sample")
-    return plural(found["calibration_samples"], "calibration sample")
+    return plural(found["calibration_samples"], "made-up input" if found["made_up"] else "calibration sample")
 
 
 def show(report: Report) -> Iterator[Section]:
@@ -58,7 +58,8 @@ def _levels(found: Precision) -> Section:
         )
         for level in found["levels"]
     ]
-    line = f"{found['name']}, calibrated on {plural(found['calibration_samples'], 'sample')}"
+    inputs = plural(found["calibration_samples"], "made-up input" if found["made_up"] else "sample")
+    line = f"{found['name']}, calibrated on {inputs}"
     return Section("Precision", [line], ["Precision", ">Operators", ">Multiply-adds", ">Weights"], rows)
 
 

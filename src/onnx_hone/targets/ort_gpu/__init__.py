@@ -16,6 +16,7 @@ _LOWERING = group("forms", fused_attention.spell_out_attention, fused_attention.
 
 TARGET = Target(
     name="ort-gpu",
+    precisions=("float16", "float32"),
     early_rules=_LOWERING,
     rules=group("gpu", deepen_mask, fusions),
     preferred_forms=(Form.MICROSOFT_ATTENTION,),

@@ -1,0 +1,48 @@
+"""The inputs on which a float conversion is studied: the user's samples, or else made-up ones."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from onnx_hone.errors import HoneError
+from onnx_hone.precision.intake import copy_of, open_study
+from onnx_hone.precision.observing.recorder import scratch_folder
+from onnx_hone.precision.study import Study
+from onnx_hone.rewrite.editor import Editor
+from onnx_hone.running.inputs import rounds
+from onnx_hone.running.runner import Breakdown, RunError, Runner, Tensors, cpu_backend
+from onnx_hone.running.subject import Subject
+
+
+def study_of(g: Editor) -> Study | None:
+    """None if there are no samples and the model runs on nothing that can be made up."""
+    if g.options.samples:
+        return open_study(g)
+    model = copy_of(g.model)
+    if made_up := list(_inputs_that_run(model, g)):
+        return Study(model, made_up, lambda index: f"made-up input {index + 1}", g.options, g.journal)
+    if g.options.min_db is not None:
+        raise HoneError("--min-db: the model runs on no input that could be made up. Pass --sample FOLDER")
+    return None
+
+
+def _inputs_that_run(model: ir.Model, g: Editor) -> Iterator[Tensors]:
+    g.journal.progress("Making up inputs")
+    with scratch_folder() as folder, contextlib.closing(Runner(cpu_backend(g.options.custom_ops))) as runner:
+        subject = Subject(model, None, folder)
+
+        def runs(trial: Tensors) -> bool:
+            try:
+                subject.run(runner, trial)
+            except Breakdown:
+                raise
+            except RunError:
+                return False
+            return True
+
+        with contextlib.suppress(Breakdown):
+            for candidates in rounds(model, g.journal.fixed_inputs):
+                yield from filter(None, [next(filter(runs, candidates), None)])
