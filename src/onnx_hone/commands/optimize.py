@@ -170,7 +170,7 @@ def _verify(source: Source, model: ir.Model, file: Path, options: Options, journ
     journal.progress("Verifying")
     written = _subject(model, file, journal)
     with contextlib.closing(Runner(cpu_backend(options.custom_ops))) as runner:
-        return Audit(source, options, journal, runner, written.scratch).examine(written)
+        return Audit(source, written, options, journal, runner).examine()
 
 
 def _subject(model: ir.Model, file: Path, journal: Journal) -> Subject:

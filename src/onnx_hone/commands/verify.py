@@ -48,7 +48,7 @@ def verify(a: Source, b: Source, options: Options, progress: Callable[[str], Non
     with common.scratch_folder() as folder, contextlib.closing(Runner(cpu_backend(options.custom_ops))) as runner:
         progress("Running both models")
         ours, other = Subject.of(first, folder), Subject.of(second, folder, journal.bridges)
-        baseline = Baseline(ours, runner, options, {}, journal.bridges, _TITLES, second.model)
+        baseline = Baseline(ours, runner, options, {}, journal.bridges, _TITLES, other)
         journal.warnings += baseline.warnings
         tolerance = baseline.tolerance(ROUNDING, options.min_db)
         if other.narrowest_float < tolerance.narrowest_float:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,14 +28,17 @@ def required_inputs(model: ir.Model) -> list[Value]:
     return [value for value in model.graph.inputs if not value.is_initializer()]
 
 
-def rounds(model: ir.Model, fixed: Mapping[str, Array]) -> Iterator[Iterator[Tensors]]:
-    """For each round of verification, the inputs to try until the model runs on one."""
+def rounds(
+    model: ir.Model, fixed: Mapping[str, Array], at: Mapping[str, Sequence[int]] | None = None
+) -> Iterator[Iterator[Tensors]]:
+    """For each round of verification, the inputs to try until the model runs on one. `at` prescribes their shapes."""
     roles = {value: role_of(value) for value in required_inputs(model) if value.name not in fixed}
     plan = SizePlan(roles)
     attends = any(node.op_type == "Softmax" or "Attention" in node.op_type for node in walk(model.graph))
 
     def candidates(number: int) -> Iterator[Tensors]:
-        for attempt, shapes in enumerate(plan.candidates(ROUNDS[number])):
+        prescribed = [{value: tuple(at[value.name or ""]) for value in roles}] if at else None
+        for attempt, shapes in enumerate(prescribed or plan.candidates(ROUNDS[number])):
             if (count := sum(map(math.prod, shapes.values()))) > MOST_ELEMENTS:
                 raise Breakdown(f"its inputs have {count:,} elements, and at most {MOST_ELEMENTS:,} are made up")
             longest = max((sizes[-1] for sizes in shapes.values() if len(sizes) > 1), default=3)

@@ -21,19 +21,22 @@ from onnx_hone.running.runner import Tensors
 Places = list[tuple[str, int]]
 
 _LOUDNESS = (8, 64, 1 / 64, 1000, 1e5, 0)
+_LARGEST_INTEGER_FACTOR = 64
 _OTHER_SIZES = (2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 16, 32, 64)
 _LARGEST_COUNT = 10_000  # A lone integer may be a size or a number of trips.
 
 
 def with_other_loudness(trials: Sequence[Tensors], fixed: Collection[str], settings_too: bool) -> Iterator[Tensors]:
-    """Each trial with its floats scaled, further and further from what they were. Masks stay."""
+    """Each trial with its floats scaled further and further, or its integers if it has no floats. Masks stay."""
     alike = {name: _with_similar_rows(a) for name, a in trials[0].items() if name not in fixed and _is_noise(a, False)}
     for factor, (number, trial) in itertools.product(_LOUDNESS, enumerate([trials[0] | alike, *trials])):
-        floats = {name: array for name, array in trial.items() if name not in fixed and _is_noise(array, settings_too)}
-        is_positive = all((array >= 0).all() for array in floats.values())
+        chosen = {name: array for name, array in trial.items() if name not in fixed and _is_noise(array, settings_too)}
+        if settings_too and not chosen and 1 < factor <= _LARGEST_INTEGER_FACTOR:
+            chosen = {name: a for name, a in trial.items() if name not in fixed and _holds(a, "i")}
+        is_positive = all((array >= 0).all() for array in chosen.values())
         for sign in (1, -1) if is_positive and factor else (1,):
             with np.errstate(over="ignore"):
-                scaled = {name: np.asarray(array * (sign * factor), array.dtype) for name, array in floats.items()}
+                scaled = {name: np.asarray(array * (sign * factor), array.dtype) for name, array in chosen.items()}
             if scaled and (factor or not number) and all(np.isfinite(array).all() for array in scaled.values()):
                 yield trial | scaled
 
@@ -46,8 +49,15 @@ def _with_similar_rows(array: Array) -> Array:
 
 
 def _is_noise(array: Any, settings_too: bool) -> bool:
-    is_float = isinstance(array, np.ndarray) and array.dtype.kind == "f" and array.size > 0
-    return is_float and (settings_too or array.size > FEW) and not ((array == 0) | (array == 1)).all()
+    return _holds(array, "f") and (settings_too or array.size > FEW) and not _is_mask(array)
+
+
+def _holds(array: Any, kind: str) -> bool:
+    return isinstance(array, np.ndarray) and array.dtype.kind == kind and array.size > 0
+
+
+def _is_mask(array: Array) -> bool:
+    return bool(((array == 0) | (array == 1)).all())
 
 
 def with_special_values(trials: Sequence[Tensors], roles: Mapping[str, Role]) -> Iterator[Tensors]:
@@ -84,7 +94,7 @@ def _untried(role: Role, arrays: list[Array]) -> list[Any]:
     return [value for value in dict.fromkeys(wanted) if not any((array == value).any() for array in arrays)]
 
 
-def _in_range(numbers: Iterable[Any], role: Role, arrays: list[Array]) -> list[Any]:
+def _in_range(numbers: list[Any], role: Role, arrays: list[Array]) -> list[Any]:
     kind = arrays[0].dtype
     if kind.kind == "f":
         return [number for number in numbers if abs(number) <= float(np.finfo(kind).max)]
@@ -93,8 +103,8 @@ def _in_range(numbers: Iterable[Any], role: Role, arrays: list[Array]) -> list[A
         low, high = max(low, -role.rows), min(high, role.rows - 1)
     elif arrays[0].ndim < 2 and not role.categories:
         high = min(high, max([_LARGEST_COUNT, *role.special_values]))
-    elif all(((array == 0) | (array == 1)).all() for array in arrays) and not any(abs(n) > 2 for n in numbers):
-        return []  # It is a mask.
+    elif all(map(_is_mask, arrays)) and all(abs(number) <= 2 for number in numbers):
+        return []
     return [int(number) for number in numbers if low <= number <= high]
 
 

@@ -8,7 +8,6 @@ import dataclasses
 import gc
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from onnx_hone import pipeline
 from onnx_hone.io.load import Source, load
@@ -43,16 +42,16 @@ class Findings:
 
 
 class Audit:
-    def __init__(self, source: Source, options: Options, journal: Journal, runner: Runner, scratch: Path) -> None:
-        self._source, self._journal, self._runner, self._scratch = source, journal, runner, scratch
+    def __init__(self, source: Source, result: Subject, options: Options, journal: Journal, runner: Runner) -> None:
+        self._source, self._result, self._journal = source, result, journal
+        self._runner, self._scratch = runner, result.scratch
         # With --precision, --min-db is a goal that its passes answer for.
         self._options = dataclasses.replace(options, min_db=None) if options.precision else options
-        self._baseline = Baseline(
-            self._original(source, options), runner, options, journal.fixed_inputs, journal.bridges
-        )
+        original, second = self._original(source, options), result if options.rules else None
+        self._baseline = Baseline(original, runner, options, journal.fixed_inputs, journal.bridges, second=second)
 
-    def examine(self, result: Subject) -> Findings:
-        baseline = self._baseline
+    def examine(self) -> Findings:
+        baseline, result = self._baseline, self._result
         if self._journal.exactness == LOSSY or self._options.precision:
             findings = self._examine_lossy(result)
         else:

@@ -8,8 +8,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-import onnx_ir as ir
-
 from onnx_hone.errors import HoneError
 from onnx_hone.graph.facts import Array
 from onnx_hone.options import Options
@@ -68,9 +66,9 @@ class Baseline:
         fixed: Mapping[str, Array],
         bridges: Sequence[Bridge] = (),
         titles: Titles | None = None,
-        second: ir.Model | None = None,
+        second: Subject | None = None,
     ) -> None:
-        """Where an unrelated `second` model is known, the inputs are made to exercise its constants too."""
+        """The inputs also exercise a `second` model, which is worth it if others than our own rules made that."""
         self.subject, self.runner, self.titles = subject, runner, titles or Titles()
         self.chosen = chosen = Trials(subject, runner, fixed, bridges, self.titles.first)
         chosen.choose(Samples(options.samples, subject.model, fixed), second)
@@ -235,12 +233,10 @@ class Baseline:
 
     def _unexercised_part(self, other: Subject, tolerance: Tolerance) -> tuple[str, str | None] | None:
         for end in self.chosen.unexercised:
-            if end.is_graph_output():
-                part = f"no input tried exercises all that the output '{end.name}' is computed from"
-            else:
-                part = f"no input tried exercises all that the tensor '{end.name}' is computed from"
+            noun = "output" if end.is_graph_output() else "tensor"
+            part = f"no input tried exercises all that the {noun} '{end.name}' is computed from"
             unreached = NOT_VERIFIED, f"{part}, and the models differ in that part. Pass a --sample that does"
-            inner = frontier(end, other.model)
+            inner = frontier(end.name, self.subject.model, other.model)
             if inner is None:
                 return unreached
             if not inner:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 import numpy as np
 from onnx_ir import Node, Value
 
+from onnx_hone.analysis.ranges import Ranges
 from onnx_hone.graph.facts import Array, is_constant, is_float
-from onnx_hone.graph.kinds import COMPARISONS
+from onnx_hone.graph.kinds import COMPARISONS, MOVEMENT, names
 from onnx_hone.graph.nodes import inputs, maybe_input, op, operand
 from onnx_hone.running.compare import arrays_in
 from onnx_hone.running.runner import RunError, Runner, Tensors
@@ -20,6 +21,11 @@ from onnx_hone.verification.inner import inner_values, showing
 
 # A clamp can raise an element, leave it or lower it. A condition is false or true, and a selection empty or not.
 _RAISED, _KEPT, _LOWERED = 1, 0, -1
+# These have no threshold and never saturate. What they make constant on random inputs is constant on all.
+_HIDE_NOTHING = MOVEMENT | names("""
+    Add AveragePool BatchNormalization Concat Conv ConvTranspose Einsum Gemm GlobalAveragePool InstanceNormalization
+    LayerNormalization MatMul Mean Mul Neg Pad ReduceMean ReduceSum Sub Sum
+""")  # fmt: skip
 
 
 class Variety:
@@ -34,6 +40,10 @@ class Variety:
             if self._first and self.varied.issuperset(run):
                 break
             self.note(run)
+
+    @property
+    def seen(self) -> Container[str]:
+        return self._first
 
     def note(self, run: Tensors) -> None:
         for name in run.keys() - self.varied:
@@ -76,9 +86,9 @@ class Gates:
     def are_stuck(self) -> bool:
         return any(self._missing.values())
 
-    def note(self, trial: Tensors) -> bool:
+    def note(self, trial: Tensors, even_if_open: bool = False) -> bool:
         """Whether the trial puts a gate in a state in which it has not been."""
-        if not self.are_stuck:
+        if not self.are_stuck and not (self._watches_all and even_if_open):
             return False
         try:
             tensors = trial | self._watcher.run(self._runner, trial)
@@ -90,6 +100,20 @@ class Gates:
             with contextlib.suppress(KeyError):
                 states.difference_update(_states_in(node, tensors) if states else ())
         return sum(map(len, self._missing.values())) < count
+
+    def may_hide_behind(self, end: Value) -> bool:
+        """Whether a tensor that never varied might do so on other inputs."""
+        pending, seen, ranges = [end], {end}, Ranges()
+        while pending:
+            value = pending.pop()
+            if (node := value.producer()) is None or value.name in self._variety.varied or not ranges.of(value).width:
+                continue
+            sources = [source for source in reads(node) if source in self._flow.varying]
+            if op(node) not in _HIDE_NOTHING and not all(map(self._is_blank, sources)):
+                return True
+            pending += [source for source in sources if source not in seen]
+            seen.update(sources)
+        return False
 
     def hiding_places(self) -> list[Value]:
         """The first tensors behind each stuck gate that vary again. They show nothing of what the gate holds back."""
@@ -107,7 +131,7 @@ class Gates:
         return [value for value in found if value.name]
 
     def _is_blank(self, value: Value) -> bool:
-        return value.name in self._watched and value.name not in self._variety.varied
+        return value.name in self._variety.seen and value.name not in self._variety.varied
 
     def _states_of(self, node: Node) -> set[int]:
         name, varying = op(node), [value for value in inputs(node) if value in self._flow.varying]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -62,11 +63,14 @@ class Trials:
         self.stuck_sizes: list[str] = []
         self._failures: list[tuple[dict[str, list[int]], RunError]] = []
 
-    def choose(self, samples: Samples, second: ir.Model | None) -> None:
-        """The constants of a second model are tried too."""
+    def choose(self, samples: Samples, second: Subject | None) -> None:
+        """They also exercise the constants and gates of a second model."""
         try:
             _require_modest_tensors(self._subject)
-            self._run_samples(samples) if samples else self._run_rounds()
+            if samples:
+                self._run_samples(samples)
+            else:
+                self._run_rounds()
         except Breakdown as error:
             self.obstacle = f"{self._title} does not run: {error}"
         if not self.usual.shapes:
@@ -74,8 +78,8 @@ class Trials:
         with contextlib.suppress(Breakdown):
             self._widen_sizes(bool(samples))
             if not samples:
-                self._try_special_values(second)
-        self._exercise(bool(samples))
+                self._try_special_values(second.model if second else None)
+        self._exercise(bool(samples), second)
         ran = self.usual.shapes + self.extra.shapes
         if failure := next(((shapes, error) for shapes, error in self._failures if shapes not in ran), None):
             sizes = ", ".join(f"{name} {sizes}" for name, sizes in list(failure[0].items())[:3])
@@ -101,17 +105,25 @@ class Trials:
             self.usual.add(*run)
 
     def _run_rounds(self) -> None:
-        for candidates in rounds(self._subject.model, self._fixed):
-            if run := next(filter(None, map(self._attempt, candidates)), None):
-                # Noise far above a model's usual inputs can make it overflow, and then every rounding shows.
-                quieter = self._attempt(damped(run[0])) if has_blown_up(run[1]) else None
-                self.usual.add(*(quieter if quieter and not has_blown_up(quieter[1]) else run))
+        model = self._subject.model
+        have_run = [self._run_first_that_works(candidates) for candidates in rounds(model, self._fixed)]
+        if any(have_run) and not all(have_run):  # Other values at the one size that works are still worth a run.
+            for has_run, candidates in zip(have_run, rounds(model, self._fixed, self.usual.shapes[0]), strict=True):
+                if not has_run:
+                    self._run_first_that_works(candidates)
         if self._failures:
             self.obstacle = (
                 f"{self._title} runs at no size tried, so pass --sample. At the first: {self._failures[0][1]}"
             )
 
-    @property
+    def _run_first_that_works(self, candidates: Iterable[Tensors]) -> bool:
+        if run := next(filter(None, map(self._attempt, candidates)), None):
+            # Noise far above a model's usual inputs can make it overflow, and then every rounding shows.
+            quieter = self._attempt(damped(run[0])) if has_blown_up(run[1]) else None
+            self.usual.add(*(quieter if quieter and not has_blown_up(quieter[1]) else run))
+        return bool(run)
+
+    @functools.cached_property
     def _is_small(self) -> bool:
         model, elements = self._subject.model, (sum(map(np.prod, run.values())) for run in self.usual.shapes)
         is_light = len(model.graph) <= _SMALL_GRAPH and weight_bytes(model) <= _SMALL_WEIGHTS
@@ -143,36 +155,42 @@ class Trials:
         for run in self._sound_runs(itertools.islice(candidates, _EXTRA_TRIALS[self._is_small])):
             self.extra.add(*run)
 
-    def _sound_runs(self, candidates: Iterable[Tensors]) -> Iterable[tuple[Tensors, Tensors]]:
+    def _sound_runs(self, candidates: Iterable[Tensors]) -> list[tuple[Tensors, Tensors]]:
         """Beyond the inputs for which a model is finite, a rewrite that overflows later is no fault."""
         is_finite = not all(has_blown_up(outputs, np.inf) for outputs in self.usual.outputs)
         runs = filter(None, map(self._attempt, candidates))
         return [run for run in runs if not (is_finite and has_blown_up(run[1], np.inf))]
 
-    def _exercise(self, are_samples: bool) -> None:
+    def _exercise(self, are_samples: bool, second: Subject | None) -> None:
         model, is_small = self._subject.model, self._is_small
         variety = Variety(itertools.chain(self.usual.outputs, self.extra.outputs), are_samples)
         blank = [v for v in model.graph.outputs if v in self.flow.varying and v.name not in variety.varied]
+        ours = Gates(self._subject, self._runner, self.flow, is_small)
         if are_samples or any(_is_all_nan(self.usual.outputs[0][value.name or ""]) for value in blank):
-            self.unexercised = blank
+            self.unexercised = list(filter(ours.may_hide_behind, blank))
             return
-        gates = Gates(self._subject, self._runner, self.flow, is_small)
-        for trial in itertools.chain(self.usual.inputs, self.extra.inputs):
-            gates.note(trial)
-        louder = variations.with_other_loudness(self.usual.inputs[:2], self._fixed, is_small)
-        candidates = list(itertools.islice(louder, _EXTRA_TRIALS[is_small])) if blank or gates.are_stuck else []
-        with contextlib.suppress(Breakdown):
-            runs, telling = list(self._sound_runs(candidates)), 0
-            for inputs, outputs in runs:
-                # A first sign of life may be a single element, so a few more trials are kept.
-                is_telling = any(v.name in Variety([self.usual.outputs[0], outputs]).varied for v in blank)
-                telling += is_telling
-                if gates.note(inputs) or (is_telling and telling <= _TELLING_TRIALS):
-                    self.extra.add(inputs, outputs)
-                    variety.note(outputs)
-        self.unexercised = list(
-            dict.fromkeys([v for v in blank if v.name not in variety.varied] + gates.hiding_places())
+        gates = [ours, *([Gates(second, self._runner, Dataflow(second.model), is_small)] if second else ())]
+        for one, trial in itertools.product(gates, [*self.usual.inputs, *self.extra.inputs]):
+            one.note(trial, even_if_open=bool(blank))
+        if blank or any(one.are_stuck for one in gates):
+            with contextlib.suppress(Breakdown):
+                self._try_other_loudness(gates, blank, variety)
+        blank = [value for value in blank if value.name not in variety.varied and ours.may_hide_behind(value)]
+        self.unexercised = list(dict.fromkeys([*blank, *(end for one in gates for end in one.hiding_places())]))
+
+    def _try_other_loudness(self, gates: list[Gates], blank: list[Value], variety: Variety) -> None:
+        """Keep the trials that switch a gate or stir a blank output. A first stir may be one element, so a few do."""
+        candidates = variations.with_other_loudness(self.usual.inputs[:2], self._fixed, self._is_small)
+        runs = self._sound_runs(itertools.islice(candidates, _EXTRA_TRIALS[self._is_small]))
+        names = {value.name for value in blank}
+        stirring = (
+            n for n, (_, outputs) in enumerate(runs) if names & Variety([self.usual.outputs[0], outputs]).varied
         )
+        kept = set(itertools.islice(stirring, _TELLING_TRIALS))
+        kept.update(number for one in gates for number, (inputs, _) in enumerate(runs) if one.note(inputs))
+        for number in sorted(kept):
+            self.extra.add(*runs[number])
+            variety.note(runs[number][1])
 
 
 def _is_all_nan(result: Any) -> bool:

@@ -13,16 +13,15 @@ from onnx_hone.graph.nodes import attribute, number, op, operand, walk
 from onnx_hone.verification.dataflow import reads
 
 
-def frontier(end: Value, second: ir.Model) -> list[Value] | None:
-    """The tensors from which both models compute `end` by the same nodes, or None if they make `end` itself otherwise.
+def frontier(name: str | None, first: ir.Model, second: ir.Model) -> list[Value] | None:
+    """The tensors from which both models compute this one by the same nodes, or None if its own nodes differ.
 
     Both models must name these tensors alike. Inputs and equal constants are left out.
     """
-    named = (value for node in second.graph for value in node.outputs if value.name == end.name)
-    pending = [(end, counterpart) for counterpart in named]
-    if not pending:
+    ends = [value for model in (first, second) for node in model.graph for value in node.outputs if value.name == name]
+    if len(ends) != 2:
         return None
-    found, seen = [], set()
+    found, seen, pending = [], set(), [(ends[0], ends[1])]
     while pending:
         ours, theirs = pair = pending.pop()
         if pair in seen:
@@ -30,7 +29,7 @@ def frontier(end: Value, second: ir.Model) -> list[Value] | None:
         seen.add(pair)
         if (operands := _operand_pairs(_origin(ours), _origin(theirs))) is not None:
             pending += operands
-        elif ours is not end and (shared := _shared(ours, theirs)) is not None:
+        elif ours is not ends[0] and (shared := _shared(ours, theirs)) is not None:
             found.append(shared)
         else:
             return None
