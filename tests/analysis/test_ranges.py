@@ -67,7 +67,7 @@ def test_what_rests_on_samples_says_so():
 
 def test_there_is_no_depth_limit():
     chain = " ".join(f"t{index + 1} = Neg(t{index})" for index in range(1500))
-    assert tuple(Ranges().of(by_name(graph(f"t0 = Sigmoid(x) {chain} y = Neg(t1500)"))["y"])) == (-1, 0)
+    assert tuple(Ranges().of(by_name(graph(f"t0 = Softmax(x) {chain} y = Neg(t1500)"))["y"])) == (-1, 0)
 
 
 def test_weights_are_read_on_request():
@@ -76,6 +76,14 @@ def test_weights_are_read_on_request():
     y = by_name(model)["y"]
     assert not Ranges().of(y).is_bounded
     assert Ranges(read_weights=True).of(y).high == pytest.approx(100, rel=1e-4)
+
+
+@pytest.mark.parametrize("name", ["Erf", "Gelu", "HardSwish", "Mish", "Sigmoid", "Softplus", "Tanh"])
+def test_an_activation_stays_in_its_range(name):
+    model = graph(f"y = {name}(x)", "float[N] x")
+    (y,) = session(model).run(None, {"x": np.linspace(-20, 20, 200_001, dtype=np.float32)})
+    found = Ranges().of(by_name(model)["y"])
+    assert found.low <= float(y.min()) <= float(y.max()) <= found.high
 
 
 UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu Gelu<approximate="tanh">

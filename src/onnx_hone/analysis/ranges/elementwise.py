@@ -20,6 +20,8 @@ from onnx_hone.graph.nodes import attribute, op
 
 # How many roundings a runtime's approximation of a function may be off. Those of float32 serve for doubles too.
 _APPROXIMATION = 32
+# ONNX Runtime's Sigmoid and Tanh exceed 1 in the last bits.
+_OVERSHOOT = 1 + 4 * float(DataType.FLOAT.eps)
 _UNIT, _SIGNED_UNIT, _POSITIVE = Range(0, 1), Range(-1, 1), Range(0)
 
 
@@ -67,11 +69,11 @@ _CURVES = {
     "Log": _Curve(np.log, domain=_POSITIVE),
     "Mish": _Curve(_gated(lambda x: np.tanh(np.logaddexp(0, x))), Range(-0.309), turns=[-1.19243], is_gated=True),
     "Selu": _Curve(lambda x, a, g: g * (x if x > 0 else a * np.expm1(x)), turns=[0], attributes=["alpha", "gamma"]),
-    "Sigmoid": _Curve(_sigmoid, _UNIT),
+    "Sigmoid": _Curve(_sigmoid, Range(0, _OVERSHOOT)),
     "Sinh": _Curve(np.sinh),
     "Softplus": _Curve(lambda x: np.logaddexp(0, x), _POSITIVE),
     "Softsign": _Curve(lambda x: x / (1 + abs(x)) if math.isfinite(x) else np.sign(x), _SIGNED_UNIT, is_gated=True),
-    "Tanh": _Curve(np.tanh, _SIGNED_UNIT),
+    "Tanh": _Curve(np.tanh, Range(-_OVERSHOOT, _OVERSHOOT)),
     "com.microsoft.Gelu": _GELU,
 }
 _STEPS: dict[str, Callable[[float], Any]] = {"Ceil": np.ceil, "Floor": np.floor, "Round": np.rint, "Sign": np.sign}

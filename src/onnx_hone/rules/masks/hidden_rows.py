@@ -17,7 +17,8 @@ from onnx_hone.errors import attempt, require
 from onnx_hone.graph.facts import dtype, rank
 from onnx_hone.graph.nodes import DQ, Q, inputs, op, operand, subgraphs, walk
 from onnx_hone.rules.masks.shifts import softmax_axes
-from onnx_hone.rules.masks.spans import HUGE, Span, stored_numbers
+from onnx_hone.rules.masks.span_arithmetic import Span
+from onnx_hone.rules.masks.spans import HUGE, stored_numbers
 
 # Where neighbouring floats lie this far apart, usual scores round to one of them.
 _ABSORBING_GAP = 8

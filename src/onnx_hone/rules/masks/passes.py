@@ -23,7 +23,8 @@ from onnx_hone.rules.masks.hidden_rows import has_other_nan_tests, nan_guards, t
 from onnx_hone.rules.masks.plan import Plan, make_plan
 from onnx_hone.rules.masks.rebuild import rebuild, tests_for_zero
 from onnx_hone.rules.masks.shifts import shifts_whole_rows
-from onnx_hone.rules.masks.spans import Span, trace
+from onnx_hone.rules.masks.span_arithmetic import Span
+from onnx_hone.rules.masks.spans import trace
 
 # A score this far below the others gets a weight of 2e-9.
 _MARGIN = 20.0

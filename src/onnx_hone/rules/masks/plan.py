@@ -13,7 +13,8 @@ from onnx_ir import Node, Value
 from onnx_hone.analysis.ranges import Range
 from onnx_hone.graph.facts import is_constant
 from onnx_hone.graph.nodes import inputs, op
-from onnx_hone.rules.masks.spans import Span, followed_inputs
+from onnx_hone.rules.masks.span_arithmetic import Span
+from onnx_hone.rules.masks.spans import followed_inputs
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,8 @@ from onnx_hone.graph.facts import is_constant, rank, shape, static_shape
 from onnx_hone.graph.kinds import ELEMENTWISE, RESHAPES
 from onnx_hone.graph.nodes import DQ, Q, attribute, axis_of, inputs, op, operand, opset, permutation
 from onnx_hone.graph.schemas import SOFTMAX_HAS_ONE_AXIS
-from onnx_hone.rules.masks.spans import HUGE, Span, followed_inputs, stored_numbers
+from onnx_hone.rules.masks.span_arithmetic import Span
+from onnx_hone.rules.masks.spans import HUGE, followed_inputs, stored_numbers
 
 _FURTHEST = 32
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 from onnx_ir import DataType, Node, Value
@@ -16,49 +16,20 @@ from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.facts import Array, byte_size, constant, dtype, is_constant, is_float, size, static_shape
 from onnx_hone.graph.kinds import MOVEMENT
 from onnx_hone.graph.nodes import DQ, Q, attribute, inputs, maybe_input, op, operand
+from onnx_hone.rules.masks.span_arithmetic import SLACK, Span, difference, either, product, scaled, summed
 
 HUGE = 1000.0
 # Nothing but a mask is this large, whatever else is known of it.
 _UNMISTAKABLE = 1e8
 _LARGEST_MASK_BYTES = 64 << 20
-# How far quantization may move a 0 or a 1, and how far rounding may.
-_SLACK, _TINY = 0.01, 1e-4
+# How far rounding may move a 0 or a 1.
+_TINY = 1e-4
 _ZERO = Range(0, 0)
 
 PASSING = MOVEMENT | {"Cast", "CastLike", "Trilu", Q, DQ}
 # Each output element is an element of one of these inputs.
 _CHOOSING = {"Where": slice(1, 3), "Concat": slice(None), "Min": slice(None), "ScatterND": slice(0, 3, 2)}
 _ARITHMETIC = frozenset(("Add", "Sub", "Mul", "Div", "Neg", "Max", "Clip"))
-
-
-@dataclass(frozen=True)
-class Span:
-    # The visible entries lie in this range, which includes 0.
-    visible: Range = field(default_factory=Range)
-    # The hidden entries lie at least this far out, on this side. It is 0 if there are none.
-    hidden: float = 0.0
-    # The furthest out that they may lie, as under two masks. It is infinite if that overflows.
-    deepest: float = 0.0
-    all_hidden: bool = False
-    # Whether the hidden entries are scores plus the constant, and no scale has rounded those scores away.
-    has_scores: bool = False
-    # Whether the hidden entries have shared a scale with visible ones other than 0.
-    is_squeezed: bool = False
-    # The number that fills a constant.
-    fill: float | None = None
-    # A gate holds nothing but 0 and this number, which is 1 or -1.
-    gate: int = 0
-    # Whether the entries are those of a graph input.
-    is_input: bool = False
-
-    @property
-    def width(self) -> float:
-        return self.visible.width
-
-    @property
-    def factor(self) -> float:
-        """The one number other than 0 that the value holds, or 0 if there is no such number."""
-        return 0 if self.hidden else self.fill or self.gate
 
 
 def followed_inputs(node: Node) -> list[Value]:
@@ -133,19 +104,19 @@ def _result(node: Node, sources: list[Span]) -> Span:
         case "Cast" | "CastLike" if is_float(node.inputs[0]) and not is_float(node.outputs[0]):
             return Span()
         case "Add":
-            return _sum(*sources)
+            return summed(*sources)
         case "Sub":
-            return _difference(*sources)
+            return difference(*sources)
         case "Neg":
-            return _scaled(first, -1)
+            return scaled(first, -1)
         case "Mul":
-            return _product(*sources)
+            return product(*sources)
         case "Div":
             require(
                 sources[1].fill and not sources[1].hidden and is_float(node.outputs[0]),
                 "the divisor is not an ordinary constant float",
             )
-            return _scaled(first, 1 / sources[1].factor)
+            return scaled(first, 1 / sources[1].factor)
         case "Max" | "Clip":
             require(len(sources) == 2 and maybe_input(node, 2) is None, "a mask is clamped from above")
             kept, floor = sorted(sources, key=lambda span: span.all_hidden)
@@ -155,8 +126,8 @@ def _result(node: Node, sources: list[Span]) -> Span:
             return replace(kept, hidden=max(kept.hidden, floor.hidden), deepest=max(kept.deepest, floor.deepest))
         case "Min":
             require(all(span.hidden <= 0 for span in sources), "a huge positive number enters a Min")
-            return replace(functools.reduce(_either, sources), all_hidden=any(span.all_hidden for span in sources))
-    return functools.reduce(_either, sources)
+            return replace(functools.reduce(either, sources), all_hidden=any(span.all_hidden for span in sources))
+    return functools.reduce(either, sources)
 
 
 def stored_numbers(value: Value) -> Array:
@@ -217,64 +188,8 @@ def _quantized(span: Span, grid: Quantization) -> Span:
             return replace(span, hidden=hidden, deepest=deepest, has_scores=has_scores, is_squeezed=is_squeezed)
         return Span(Range(low, high))
     # Calibration has seen what the value really holds.
-    fits = abs(low - min(span.gate, 0)) < _SLACK and abs(high - max(span.gate, 0)) < _SLACK
-    gate = span.gate if fits or (span.width <= 1 and low - _SLACK < span.gate < high + _SLACK) else 0
-    fill = span.fill if span.fill is not None and low - _SLACK < span.fill < high + _SLACK else None
-    is_input = span.is_input and (abs(low) < _SLACK and abs(high - 1) < _SLACK)
+    fits = abs(low - min(span.gate, 0)) < SLACK and abs(high - max(span.gate, 0)) < SLACK
+    gate = span.gate if fits or (span.width <= 1 and low - SLACK < span.gate < high + SLACK) else 0
+    fill = span.fill if span.fill is not None and low - SLACK < span.fill < high + SLACK else None
+    is_input = span.is_input and (abs(low) < SLACK and abs(high - 1) < SLACK)
     return Span(span.visible.clamped(low, high), fill=fill, gate=gate, is_input=is_input)
-
-
-def _nearest(a: float, b: float) -> float:
-    """The least extreme of two hidden levels, which must be on one side."""
-    require(not (a < 0 < b or b < 0 < a), "huge numbers of both signs meet")
-    return min(a, b, key=abs) if a and b else a or b
-
-
-def _either(a: Span, b: Span) -> Span:
-    return Span(
-        a.visible | b.visible,
-        _nearest(a.hidden, b.hidden),
-        max(a.deepest, b.deepest, key=abs),
-        all_hidden=a.all_hidden and b.all_hidden,
-        has_scores=a.has_scores or b.has_scores,
-        is_squeezed=a.is_squeezed or b.is_squeezed,
-        gate=a.gate if a.gate == b.gate else 0,
-    )
-
-
-def _sum(a: Span, b: Span) -> Span:
-    gate = next((-other.gate for one, other in ((a, b), (b, a)) if _is_near(one.fill, -other.gate)), 0)
-    return replace(
-        _either(a, b),
-        visible=a.visible + b.visible,
-        deepest=a.deepest + b.deepest,
-        all_hidden=a.all_hidden or b.all_hidden,
-        has_scores=a.has_scores or b.has_scores or bool((a.hidden and b.width) or (b.hidden and a.width)),
-        gate=gate,
-    )
-
-
-def _difference(a: Span, b: Span) -> Span:
-    """A float input is taken for a gate where it is subtracted from 1, or 1 from it."""
-    a, b = (replace(x, gate=1) if x.is_input and _is_near(other.fill, 1) else x for x, other in ((a, b), (b, a)))
-    return _sum(a, _scaled(b, -1))
-
-
-def _is_near(found: float | None, sign: int) -> bool:
-    return bool(sign) and found is not None and abs(found - sign) < _SLACK
-
-
-def _scaled(span: Span, factor: float) -> Span:
-    visible = span.visible * Range(factor, factor)
-    fill = None if span.fill is None else span.fill * factor
-    gate = round(span.gate * factor) if _is_near(abs(factor), 1) else 0
-    hidden, deepest = span.hidden * factor, span.deepest * factor
-    return replace(span, visible=visible, hidden=hidden, deepest=deepest, fill=fill, gate=gate, is_input=False)
-
-
-def _product(a: Span, b: Span) -> Span:
-    span, by = (a, b) if b.factor else (b, a)
-    require(by.factor, "neither factor is a constant, or holds only 0 and 1")
-    require(by.fill or math.isfinite(span.deepest), "a gate of 0 makes NaN of an infinite constant")
-    scaled = _scaled(span, by.factor)
-    return scaled if by.fill else replace(scaled, all_hidden=False, fill=None)
