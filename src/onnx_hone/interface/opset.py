@@ -6,6 +6,8 @@ in memory, and does not say at which node it failed.
 
 from __future__ import annotations
 
+import functools
+
 import onnx
 import onnx_ir as ir
 from onnx_ir import Node
@@ -89,7 +91,7 @@ def _convert(node: Node, version: int, g: Editor) -> None:
         node.version, converted = version, [node]
     else:
         try:
-            proto = onnx.version_converter.convert_version(_alone(node), version)
+            proto = onnx.ModelProto.FromString(_converted(_alone(node).SerializeToString(), version))
         except (
             RuntimeError,
             ValueError,
@@ -105,6 +107,12 @@ def _convert(node: Node, version: int, g: Editor) -> None:
             _keep_old_sampling(result, may_shrink=op(node) == "Resize")
         if op(result) == "Reshape" != op(node) and "allowzero" in (signature_of(result) or new).attributes:
             result.attributes.add(ir.AttrInt64("allowzero", 1))  # It restores a shape, which may have a 0 in it.
+
+
+@functools.lru_cache(maxsize=256)
+def _converted(model: bytes, version: int) -> bytes:
+    """The converter takes milliseconds to start, and a model's layers repeat."""
+    return onnx.version_converter.convert_version(onnx.ModelProto.FromString(model), version).SerializeToString()
 
 
 def _alone(node: Node) -> onnx.ModelProto:

@@ -32,7 +32,6 @@ def round_weight(
     rows: Array,
     importance: Array,
     has_bias: bool,
-    feedback: bool,
 ) -> Rounded:
     """`matrices` is [group, term, output], and `scales` broadcasts over it. `rows` is [row, group, term].
 
@@ -49,13 +48,13 @@ def round_weight(
     rows -= mean
     rows *= np.sqrt(shares)[:, None, None]
     effective_rows = 1 / float(np.square(shares).sum())
-    if not feedback:
-        codes[...] = np.rint(matrices / scales).clip(*limits)
-    for start in range(0, matrices.shape[1] * feedback, _MOST_TERMS):
-        terms = np.s_[:, start : start + _MOST_TERMS]
-        codes[terms] = _with_feedback(
-            matrices[terms], scales[terms], limits, rows.swapaxes(0, 1)[:, :, terms[1]], effective_rows
-        )
+    for start in range(0, matrices.shape[1], _MOST_TERMS):
+        terms = slice(start, start + _MOST_TERMS)
+        piece, steps = matrices[:, terms], scales[:, terms]
+        if codes.itemsize == 1:
+            codes[:, terms] = _with_feedback(piece, steps, limits, rows.swapaxes(0, 1)[..., terms], effective_rows)
+        else:  # With so many codes there is nothing to gain.
+            codes[:, terms] = np.rint(piece / steps).clip(*limits)
     errors = matrices - codes * scales
     stride = -(-len(rows) // _MOST_ROWS_FOR_NOISE)
     left = np.square(rows[::stride].swapaxes(0, 1) @ errors).sum(1) / shares[::stride].sum()

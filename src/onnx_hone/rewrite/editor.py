@@ -170,6 +170,9 @@ class Editor(Builder):
             return "it would round a value that reaches a step, such as a Floor, where the last bit matters"
         if not self._target_guard.allows(author, edit.born, edit.dead):
             return "it would add a node that the target does not support"
+        held = self.journal.held_in_float
+        if held and isinstance(author, Rule) and not held.isdisjoint((self._visited, *edit.dead)):
+            return "--precision has left the node in float on purpose"
         if any(map(divides_by_constant_zero, (*edit.born, *edit.readers))):
             return "it would divide integers by a constant 0, which ONNX Runtime refuses to load"
         if self._units.is_active:

@@ -60,6 +60,8 @@ class Journal:
     bridges: list[Bridge] = field(default_factory=list)
     # With --batch, the bridges for each row that is compared. The first row's stand at the start of `bridges`.
     rows: list[list[Bridge]] = field(default_factory=list)
+    # The nodes that `--precision` has left in float on purpose, which no rule may then touch.
+    held_in_float: set[Node] = field(default_factory=set)
     # Inputs that became constants.
     fixed_inputs: dict[str, Array] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)

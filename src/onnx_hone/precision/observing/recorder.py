@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ import onnx_ir as ir
 from onnx_ir import Node, Value
 
 from onnx_hone.errors import attempt
-from onnx_hone.graph.facts import Array, byte_size, constant, is_constant
+from onnx_hone.graph.facts import Array, byte_size, constant, is_constant, static_shape
 from onnx_hone.graph.nodes import inputs, walk
 from onnx_hone.io.save import Storage, write
 from onnx_hone.options import StrPath
@@ -25,8 +25,13 @@ _MOST_SECONDS = 1800
 
 
 class Recording:
-    def __init__(self, file: Path, index: dict[str, tuple[int, str, tuple[int, ...]]]) -> None:
-        self._file, self._index = file, index
+    def __init__(
+        self,
+        file: Path,
+        index: dict[str, tuple[int, str, tuple[int, ...]]],
+        constant_of: Callable[[Value | None], Array],
+    ) -> None:
+        self._index, self._constant_of = index, constant_of
         self._read = functools.lru_cache(maxsize=2)(functools.partial(_read, file))
 
     def __contains__(self, value: Value | None) -> bool:
@@ -35,12 +40,12 @@ class Recording:
     def __getitem__(self, value: Value | None) -> Array:
         """It must not be written to."""
         if value is None or is_constant(value):
-            return constant(value)
+            return self._constant_of(value)
         return self._read(*self._index[value.name or ""])
 
     def shape(self, value: Value | None) -> tuple[int, ...]:
         if value is None or is_constant(value):
-            return self[value].shape
+            return static_shape(value)
         return self._index[value.name or ""][2]
 
 
@@ -55,6 +60,7 @@ class Recorder:
             stage = _model_of(nodes, model)
             write(stage, folder / f"stage{number}.onnx", Storage(external=True))
             stages[f"stage{number}.onnx"] = [value.name for value in stage.graph.inputs]
+        self._constant_of = functools.cache(constant)  # Else each run would read or compute each weight again.
         cpu = cpu_backend(libraries)
         settings = {"script": str(cpu.script), "stages": stages, "libraries": cpu.settings["libraries"]}
         self.runner = Runner(Backend(cpu.name, Path(__file__).with_name("recording_session.py"), settings))
@@ -64,7 +70,10 @@ class Recorder:
         defaults = {v.name: v.const_value.numpy() for v in self.model.graph.inputs if v.const_value is not None}
         file = self._folder / "tensors"
         index = self.runner.call(self._folder, "record", defaults | sample, str(file), seconds=_MOST_SECONDS)
-        return Recording(file, index)
+        return Recording(file, index, self._constant_of)
+
+    def forget_weights(self) -> None:
+        self._constant_of.cache_clear()
 
 
 @contextlib.contextmanager
@@ -79,6 +88,7 @@ def recorder_of(model: ir.Model, libraries: Sequence[StrPath]) -> Iterator[Recor
         recorder = Recorder(model, folder, libraries)
         with contextlib.closing(recorder.runner):
             yield recorder
+        recorder.forget_weights()
 
 
 def _stages(graph: ir.Graph) -> Iterator[list[Node]]:

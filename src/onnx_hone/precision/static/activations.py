@@ -18,6 +18,8 @@ from onnx_hone.precision.static.masks import score_floors
 
 # With 16 bits, what other inputs lose to clipping outweighs a coarser step.
 _HEADROOM = 1.5
+# With 8 bits there is headroom only as far as few numbers were seen: this, over the root of their count.
+_DOUBT = 4
 
 Readers = tuple[Node, ...] | None  # None for all of them.
 
@@ -48,13 +50,13 @@ class Activations:
     def _range(self, value: Value, code_type: DataType, readers: Readers) -> tuple[float, float]:
         seen, floor = self._histograms[value], self.floors.get(value, -math.inf)
         low, high = min(max(seen.low, floor), 0), max(seen.high, 0)
-        if code_type.bitwidth > 8:
-            proved = self._proved.of(value)
-            low, high = max(low * _HEADROOM, min(proved.low, low)), min(high * _HEADROOM, max(proved.high, high))
-        else:
-            least = low
+        headroom = _HEADROOM
+        if code_type.bitwidth <= 8:
+            least, headroom = low, min(_HEADROOM, 1 + _DOUBT / math.sqrt(seen.size * seen.runs or 1))
             low, high = seen.as_read_by(readers).best_range(low, high, 2**code_type.bitwidth - 1, self._symmetric)
             low = least if value in self.floors else low  # What is masked has no gradient, and must stay masked.
+        proved = self._proved.of(value)
+        low, high = max(low * headroom, min(proved.low, low)), min(high * headroom, max(proved.high, high))
         chosen = _constants_chosen_from(value)
         return min([low, *chosen]), max([high, *chosen])
 

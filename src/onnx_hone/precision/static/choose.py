@@ -8,6 +8,7 @@ from typing import Any
 
 from onnx_ir import Node
 
+from onnx_hone.analysis.units import is_float_operator
 from onnx_hone.errors import HoneError
 from onnx_hone.graph.nodes import label, op
 from onnx_hone.precision import summary
@@ -17,13 +18,13 @@ from onnx_hone.precision.intake import copy_of
 from onnx_hone.precision.keep_float import kept_in_float
 from onnx_hone.precision.observing.calibration import Calibration
 from onnx_hone.precision.observing.recorder import scratch_folder
-from onnx_hone.precision.scheme import Level, Scheme
+from onnx_hone.precision.scheme import FLOAT, Level, Scheme
 from onnx_hone.precision.static.estimates import Estimates
 from onnx_hone.precision.static.exempt import exemptions
 from onnx_hone.precision.static.masks import mask_floors
 from onnx_hone.precision.static.places import Place, Places
 from onnx_hone.precision.static.plan import Planner
-from onnx_hone.precision.static.write import write_plan
+from onnx_hone.precision.static.write import hold_in_float, write_plan
 from onnx_hone.precision.study import Study, spread
 from onnx_hone.rewrite.editor import Editor
 from onnx_hone.rewrite.passes import Pass
@@ -61,6 +62,8 @@ def quantize(g: Editor, study: Study, scheme: Scheme) -> None:
         "in_float": _in_float(exempt, planner),
     }
     write_plan(g, plan, list(graph))
+    widened = [place.node for place, level in levels.items() if level is FLOAT and place.has_weight]
+    hold_in_float(g, {*widened, *filter(is_float_operator, exempt)})
 
 
 def _levels(planner: Planner, choice: Choice) -> dict[Place, Level]:

@@ -40,7 +40,6 @@ class Weight:
             np.concatenate([found.read() for found in rows]) if rows[1:] else rows[0].read(),
             np.concatenate([found.importance for found in rows]),
             has_bias=len(sharing) == 1 and product.bias_input is not None,
-            feedback=code_type.bitwidth <= 8,
         )
         codes = product.as_weight(rounded.codes).astype(np.int32) + grid.zero_point.flat[0]
         self.stored = Stored(codes.astype(code_type.numpy(), order="C"), grid)

@@ -20,6 +20,7 @@ from onnx_hone.precision.static.plan import Planner, data_operands, is_bias
 # Costs are in multiply-adds of 8 bits. An NPU does many of those in the time that it takes to move one number.
 _PER_ELEMENT = 8
 _PER_WEIGHT = 8
+_PER_OPERATOR = 10_000
 # A Concat is widened if it has this many times the noise of its parts, and this share of that of all the rest.
 _LOSS_IN_CONCAT, _SHARE_OF_CONCAT = 16, 0.1
 
@@ -92,7 +93,9 @@ class Estimates:
     def _cost(self, place: Place, level: Level) -> float:
         elements = sum(self._size(value) for node in (place.node, *place.followers) for value in node.outputs)
         weights = self.stored_numbers(place) if place.has_weight else 0
-        return level.cost * (self.multiply_adds(place) + _PER_ELEMENT * elements + _PER_WEIGHT * weights)
+        return level.cost * (
+            _PER_OPERATOR + self.multiply_adds(place) + _PER_ELEMENT * elements + _PER_WEIGHT * weights
+        )
 
     def problem(self) -> Problem:
         places = self._planner.places.all
@@ -104,7 +107,7 @@ class Estimates:
             pairs = itertools.product(source.levels, reader.levels)
             converts = np.reshape([a.activations != b.activations for a, b in pairs], (len(source.levels), -1))
             noise = [self.conversion_noise(reader, value, level) for level in reader.levels]
-            cost = _PER_ELEMENT * self._size(value)
+            cost = _PER_OPERATOR + _PER_ELEMENT * self._size(value)
             borders.append(Border(numbers[source], numbers[reader], converts * cost, converts * np.array(noise)))
         return Problem(np.array(costs), np.array(noises), borders)
 

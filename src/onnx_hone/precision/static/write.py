@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from onnx_ir import Node, Value
 
+from onnx_hone.analysis.match import producer
 from onnx_hone.analysis.quantization import Quantization
+from onnx_hone.analysis.units import dequantizer, quantizer
 from onnx_hone.errors import HoneError
-from onnx_hone.graph.nodes import label, operand
+from onnx_hone.graph.nodes import label, op, operand
 from onnx_hone.precision.static.grid import Grid, Stored
 from onnx_hone.precision.static.plan import Plan
 from onnx_hone.rewrite.editor import Editor
@@ -26,6 +28,25 @@ def write_plan(g: Editor, plan: Plan, planned: Sequence[Node]) -> None:
             is_written = g.rewrite(node, functools.partial(writer.quantized, original, node))
             if not is_written and not g.journal.is_exhausted:
                 raise HoneError(f"--precision: node '{label(node)}' cannot be quantized. Name it in --keep-float")
+
+
+def hold_in_float(g: Editor, nodes: Collection[Node]) -> None:
+    """No later rule may quantize these, and nor may ONNX Runtime.
+
+    On loading a model, it quantizes the float weight of a Conv or Gemm that lies between a DQ and a Q. A Max that does
+    no more than the Q's own saturation hides that pattern.
+    """
+    g.journal.held_in_float.update(nodes)
+    for node in [node for node in g.model.graph if node in nodes and op(node) in ("Conv", "ConvTranspose", "Gemm")]:
+        if dequantizer(node.inputs[0]) and (q := quantizer(node.outputs[0])):
+            g.rewrite(q, functools.partial(_behind_max, q, g))
+
+
+def _behind_max(q: Node, g: Editor) -> Replacement:
+    least, _ = Quantization.of(q).value_range
+    bounded = g.Max(operand(q), g.constant(least, operand(q)))
+    g.journal.held_in_float.add(producer(bounded, "Max"))
+    return g.like(q, bounded)
 
 
 class _Writer:
