@@ -104,7 +104,8 @@ class Options:
     reference: StrPath | None = _checking.value(
         "--reference", "FLOAT.onnx", "also report the dB against this model, before and after"
     )
-    custom_ops: Sequence[StrPath] = _checking.repeated(
+    measure: bool = _checking.also_for(INSPECT).switch("--measure", "time the models on this machine's CPU")
+    custom_ops: Sequence[StrPath] = _checking.also_for(INSPECT).repeated(
         "--custom-ops", "LIBRARY", "a library of custom operators for ONNX Runtime"
     )
 

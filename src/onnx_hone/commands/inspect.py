@@ -32,14 +32,18 @@ def inspect(source: Source, options: Options, progress: Callable[[str], None] = 
     described, placed, compiled = common.census_of(loaded), predict(model, target, options), None
     common.warn_of_quantization_faults(model, journal)
     failures, sections = [], CommandSections(target=options.target, input=described)
-    if options.compile or options.emulate:
+    if options.compile or options.emulate or options.measure:
         from onnx_hone.commands.device import examine
+        from onnx_hone.commands.measure import measure
         from onnx_hone.running.subject import Subject
 
         with common.scratch_folder() as folder:
             subject = Subject(model, None, folder) if fix_sizes.is_wanted(options) else Subject.of(loaded, folder)
-            device = examine(subject, (), None, target, options, journal)
-        compiled, failures, sections = device.compiled, device.failures, sections | device.sections
+            if common.needs_device(options) and target.backend:
+                device = examine(subject, (), None, target, options, journal)
+                compiled, failures, sections = device.compiled, device.failures, sections | device.sections
+            if options.measure:
+                sections["latency"] = measure([subject], (), options, journal)
     if contexts := precompiled(model):
         sections["precompiled"] = precompiled_section(contexts)
     progress("Trying the target's rules")

@@ -22,7 +22,7 @@ from onnx_hone.io.publish import publish, staging_folder
 from onnx_hone.io.slots import tensor_slots
 from onnx_hone.options import Options, StrPath
 from onnx_hone.report.census import census
-from onnx_hone.report.schema import CommandSections, Report
+from onnx_hone.report.schema import CommandSections, Latency, Report
 from onnx_hone.report.sections import new_report
 from onnx_hone.report.sections.placement import placement_section
 from onnx_hone.report.sections.precision import goal_failures
@@ -101,7 +101,9 @@ def _attempt(
         common.warn_of_quantization_faults(model, journal, lambda: _cut_input(source, options))
 
         progress("Writing")
-        needs_file = out is not None or options.verify or options.embed or common.needs_device(options)
+        needs_file = (
+            out is not None or options.verify or options.embed or options.measure or common.needs_device(options)
+        )
         staged = folder / (out.name if out else "model.onnx")
         files = save.write(model, staged, storage, journal.warn) if needs_file else []
         size = sum(file.stat().st_size for file in files) if files else save.size_if_embedded(model)
@@ -124,6 +126,10 @@ def _attempt(
             device = examine(_subject(model, files[-1], journal), trials, context, target, options, journal)
             compiled, device_sections, failures = device.compiled, device.sections, failures + device.failures
         failures += common.npu_failures(compiled or placed, options)
+        if options.measure:
+            device_sections["latency"] = _measure(
+                source, _subject(model, files[-1], journal), findings, options, journal
+            )
         report = new_report(
             "optimize",
             journal,
@@ -171,6 +177,16 @@ def _verify(source: Source, model: ir.Model, file: Path, options: Options, journ
     written = _subject(model, file, journal)
     with contextlib.closing(Runner(cpu_backend(options.custom_ops))) as runner:
         return Audit(source, written, options, journal, runner).examine()
+
+
+def _measure(
+    source: Source, result: Subject, findings: Findings | None, options: Options, journal: Journal
+) -> Latency | None:
+    from onnx_hone.commands.measure import measure
+    from onnx_hone.verification.audit import original
+
+    before = findings.baseline.subject if findings else original(source, options, result.scratch)
+    return measure([before, result], findings.trials if findings else (), options, journal)
 
 
 def _subject(model: ir.Model, file: Path, journal: Journal) -> Subject:

@@ -12,6 +12,7 @@ import onnx_ir as ir
 from onnx_hone import pipeline
 from onnx_hone.commands import common
 from onnx_hone.commands.files import FileGuard
+from onnx_hone.commands.measure import measure
 from onnx_hone.errors import HoneError
 from onnx_hone.graph.declared import declared_size
 from onnx_hone.graph.nodes import label, op
@@ -67,11 +68,14 @@ def verify(a: Source, b: Source, options: Options, progress: Callable[[str], Non
         _look_inside(baseline, other, findings.verdict, journal, section)
         if ours.is_quantized != other.is_quantized and verdict.comparison is not None:
             _blame(first, second, verdict.comparison.trials, options, journal)
+        timed = measure([ours, other], baseline.trials, options, journal) if options.measure else None
     # Verifying is all that this command does, so not being able to is a failure.
     failures = verification_failures(section, False, None)
     if section["status"] == "not verified":
         failures.append(f"Not verified: {section['reason']}")
     report = new_report("verify", journal, failures, first=described[0], second=described[1], verification=section)
+    if options.measure:
+        report["latency"] = timed
     common.write_page(report, options)
     return report
 

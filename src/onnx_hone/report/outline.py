@@ -6,7 +6,18 @@ from collections.abc import Callable, Iterable, Iterator
 
 from onnx_hone.report.layout import Section
 from onnx_hone.report.schema import Report
-from onnx_hone.report.sections import device, models, pairs, placement, precision, rules, shards, verification, why
+from onnx_hone.report.sections import (
+    device,
+    latency,
+    models,
+    pairs,
+    placement,
+    precision,
+    rules,
+    shards,
+    verification,
+    why,
+)
 from onnx_hone.report.words import file_size, plural
 
 
@@ -26,6 +37,7 @@ _SUBJECTS: list[Callable[[Report], Iterable[Section]]] = [
     verification.show,
     precision.show,
     device.show,
+    latency.show,
 ]
 
 
@@ -34,6 +46,11 @@ def outline(report: Report) -> list[Section]:
 
 
 def headline(report: Report) -> str:
+    timed = report.get("latency")
+    return f"{_outcome(report)}, {latency.summary(timed)}" if timed else _outcome(report)
+
+
+def _outcome(report: Report) -> str:
     if report["command"] == "inspect":
         return f"{report['input']['path'] or 'The model'}: {plural(report['input']['nodes'], 'node')}"
     checked, loss = verification.summary(report["verification"]), report["verification"]["loss_db"]

@@ -256,6 +256,27 @@ class Shard(TypedDict):
     bytes: int
 
 
+class Timing(TypedDict):
+    ms: float
+    low_ms: float
+    high_ms: float
+
+
+class NodeTime(Place):
+    ms: float
+
+
+class Latency(TypedDict):
+    threads: int
+    turns: int
+    inputs: dict[str, list[int]]
+    before: Timing
+    after: Timing | None
+    speedup: float | None
+    is_noise: bool | None
+    nodes: list[NodeTime]
+
+
 class CommandSections(TypedDict, total=False):
     """What a command hands to `new_report`."""
 
@@ -268,6 +289,7 @@ class CommandSections(TypedDict, total=False):
     why: list[Why]
     verification: Verification
     placement: Placements
+    latency: Latency | None
     compile_failure: CompileFailure
     emulation: EmulatedRun
     context: ContextFile

@@ -77,16 +77,23 @@ class Subject:
             runner.unload()
         return (self.run(runner, trial) for trial in trials)
 
-    def run(self, runner: Runner, trial: Tensors) -> Tensors:
-        """Inputs and outputs have the form that they had before any flag changed it."""
+    def feeds(self, trial: Tensors) -> Tensors:
+        """The inputs in the form that this model takes."""
         taken = {value.name for value in self.model.graph.inputs}
         feeds = {name: array for name, array in trial.items() if name in taken}
         for bridge in self.bridges:
             if bridge.is_input and bridge.name in feeds:
                 feeds[bridge.name] = np.asarray(bridge.to_new(feeds[bridge.name]), order="C")
         arrays = {name: array for name, array in feeds.items() if isinstance(array, np.ndarray)}
-        feeds |= {name: array.astype(np.float32) for name, array in arrays.items() if copies.is_foreign(array.dtype)}
-        outputs = runner.run(self._runnable, feeds, self.patience + sum(a.nbytes for a in arrays.values()) / 1e5)
+        return feeds | {
+            name: array.astype(np.float32) for name, array in arrays.items() if copies.is_foreign(array.dtype)
+        }
+
+    def run(self, runner: Runner, trial: Tensors) -> Tensors:
+        """Inputs and outputs have the form that they had before any flag changed it."""
+        feeds = self.feeds(trial)
+        seconds = self.patience + sum(getattr(data, "nbytes", 0) for data in feeds.values()) / 1e5
+        outputs = runner.run(self.runnable, feeds, seconds)
         if OVERFLOW_OUTPUT in outputs and (first := int(outputs.pop(OVERFLOW_OUTPUT).item())) < len(self._watched):
             self.overflow = self.overflow or self._watched[first]
         for bridge in reversed(self.bridges):
@@ -109,7 +116,7 @@ class Subject:
     def discard(self, runner: Runner) -> None:
         """Free the disk space of a model that is not run again."""
         runner.unload()
-        for path in (self.file, self.__dict__.get("_runnable")):
+        for path in (self.file, self.__dict__.get("runnable")):
             if path is not None and path.parent == self.scratch:
                 for file in self.scratch.glob(f"{path.name}*"):
                     file.unlink()
@@ -120,7 +127,7 @@ class Subject:
         return _LEAST_SECONDS + weight_bytes(self.model) / 1e5 + len(self.model.graph) / 100
 
     @functools.cached_property
-    def _runnable(self) -> Path:
+    def runnable(self) -> Path:
         interface = [*self.model.graph.inputs, *self.model.graph.outputs]
         if not self.is_random and not self.rounds_float16 and not any(map(copies.has_foreign_type, interface)):
             return self.written()

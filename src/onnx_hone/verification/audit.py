@@ -8,6 +8,7 @@ import dataclasses
 import gc
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from onnx_hone import pipeline
 from onnx_hone.io.load import Source, load
@@ -47,8 +48,8 @@ class Audit:
         self._runner, self._scratch = runner, result.scratch
         # With --precision, --min-db is a goal that its passes answer for.
         self._options = dataclasses.replace(options, min_db=None) if options.precision else options
-        original, second = self._original(source, options), result if options.rules else None
-        self._baseline = Baseline(original, runner, options, journal.fixed_inputs, journal.bridges, second=second)
+        before, second = original(source, options, self._scratch), result if options.rules else None
+        self._baseline = Baseline(before, runner, options, journal.fixed_inputs, journal.bridges, second=second)
 
     def examine(self) -> Findings:
         baseline, result = self._baseline, self._result
@@ -159,13 +160,6 @@ class Audit:
     def _without(self, rules: list[str]) -> Options:
         return dataclasses.replace(self._options, skip=[*self._options.skip, *rules])
 
-    def _original(self, source: Source, options: Options) -> Subject:
-        loaded, journal = load(source), Journal()
-        pipeline.make_baseline(loaded.model, options, journal)
-        if options.outputs or journal.has_repairs:
-            return Subject(loaded.model, None, self._scratch)
-        return Subject.of(loaded, self._scratch)
-
     @contextlib.contextmanager
     def _replay(self, options: Options, limit: int | None = None) -> Iterator[tuple[Subject, Journal]]:
         """Lowering the precision takes minutes, so a replay ends before it."""
@@ -198,9 +192,18 @@ class Audit:
 
     def _against_reference(self, results: Sequence[Tensors]) -> tuple[float, float]:
         assert self._options.reference is not None
-        reference = self._original(self._options.reference, Options(outputs=self._options.outputs))
+        reference = original(self._options.reference, Options(outputs=self._options.outputs), self._scratch)
         expected, before = self._baseline.reference_results(reference), self._baseline.usual.expected
         if self._journal.has_repairs:
-            unrepaired = self._original(self._source, dataclasses.replace(self._options, skip=["masks"]))
+            unrepaired = original(self._source, dataclasses.replace(self._options, skip=["masks"]), self._scratch)
             before = self._baseline.usual.results_of(unrepaired)
         return least_decibels(expected, before), least_decibels(expected, results)
+
+
+def original(source: Source, options: Options, scratch: Path) -> Subject:
+    """The input model, with the changes that were made on purpose."""
+    loaded, journal = load(source), Journal()
+    pipeline.make_baseline(loaded.model, options, journal)
+    if options.outputs or journal.has_repairs:
+        return Subject(loaded.model, None, scratch)
+    return Subject.of(loaded, scratch)
