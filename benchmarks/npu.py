@@ -49,10 +49,10 @@ def predicted(path: Path) -> Placement | None:
     return predict(model, TARGET, OPTIONS)
 
 
-def compiled(path: Path) -> str:
+def compiled(path: Path, options: Options = OPTIONS) -> str:
     try:
-        with contextlib.closing(Runner(htp_backend(OPTIONS))) as runner:
-            return summary(compile_model(runner, path, OPTIONS))
+        with contextlib.closing(Runner(htp_backend(options))) as runner:
+            return summary(compile_model(runner, path, options))
     except RunError:
         return "fails"
 
@@ -72,10 +72,10 @@ def decibels(name: str, run: Callable[[Inputs], list[np.ndarray]]) -> float:
     return graphs.decibels(joined(expected), joined([run(sample) for sample in samples]))
 
 
-def emulated(name: str, path: Path) -> float:
+def emulator(path: Path) -> Callable[[Inputs], list[np.ndarray]]:
     chip = chip_of(OPTIONS)
     session = Session(str(path), chip.soc_model, chip.architecture)
-    return decibels(name, lambda sample: list(session.run(sample).values()))
+    return lambda sample: list(session.run(sample).values())
 
 
 def row(name: str, compiles: bool, emulates: bool) -> list[str]:
@@ -85,7 +85,7 @@ def row(name: str, compiles: bool, emulates: bool) -> list[str]:
         for path in paths:
             cells += [summary(predicted(path)), compiled(path) if compiles else ""]
         cells += [f"{decibels(name, lambda sample, path=path: graphs.results(path, sample)):.1f}" for path in paths]
-        return [*cells, f"{emulated(name, paths[1]):.1f}" if emulates else ""]
+        return [*cells, f"{decibels(name, emulator(paths[1])):.1f}" if emulates else ""]
 
 
 def main() -> None:
