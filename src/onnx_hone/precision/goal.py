@@ -59,6 +59,15 @@ class Problem:
                 low = middle
         return best
 
+    def worthwhile(self, cost_of_a_db: float, enough_db: float) -> Choice:
+        """The cheapest choice, but for each widening that gains a decibel for less than this share of the cost."""
+        choice, tried = self._at_price(0), set[Choice]()
+        while choice not in tried:
+            tried.add(choice)
+            noise = max(self.noise(choice), 10 ** (-enough_db / 10))
+            choice = self._at_price(cost_of_a_db * 10 / math.log(10) / noise)
+        return choice
+
     def _at_price(self, price: float) -> Choice:
         """For each level in turn, a cut says which places move to it."""
         per_cost = _UNITS / (self.costs[:, 0].sum() or 1)

@@ -33,7 +33,19 @@ class Scheme:
     fused: Collection[str] = ()
     symmetric_activations: bool = False
     int32_biases: bool = True
+    # Whether the back end is ONNX Runtime's CPU. It has integer products with float results, which need no units, and
+    # on some processors it adds products in 16 bits.
+    has_cpu_kernels: bool = False
 
     @property
     def has_float(self) -> bool:
         return FLOAT in self.levels
+
+
+@dataclass(frozen=True, kw_only=True)
+class Blocks:
+    """How a target takes weights that have a scale for each block."""
+
+    is_packed: bool = False  # As ONNX Runtime's MatMulNBits and GatherBlockQuantized, and not behind a DQ.
+    bits: Sequence[int] = (4, 8)  # What `--precision int4` asks for, and then what `--min-db` may widen to.
+    rounds_inputs: bool = False  # Whether MatMulNBits may round its input to 8 bits, which is faster on a CPU.

@@ -17,19 +17,24 @@ from onnx_hone.running.runner import Breakdown, RunError, Runner, Tensors, cpu_b
 from onnx_hone.running.subject import Subject
 
 
-def study_of(g: Editor) -> Study | None:
-    """None if there are no samples and the model runs on nothing that can be made up."""
+def study_of(g: Editor, must_run: bool = False) -> Study | None:
+    """None if there are no samples and the model runs on nothing that can be made up, unless it must."""
     if g.options.samples:
         return open_study(g)
-    model = copy_of(g.model)
-    if made_up := list(_inputs_that_run(model, g)):
+    model, failures = copy_of(g.model), list[RunError]()
+    if made_up := list(_inputs_that_run(model, g, failures)):
         return Study(model, made_up, lambda index: f"made-up input {index + 1}", g.options, g.journal)
+    if must_run:
+        raise HoneError(
+            f"--precision {g.options.precision} needs a model that runs. Pass --sample FOLDER, since this one fails on "
+            f"made-up inputs: {failures[0]}"
+        )
     if g.options.min_db is not None:
         raise HoneError("--min-db: the model runs on no input that could be made up. Pass --sample FOLDER")
     return None
 
 
-def _inputs_that_run(model: ir.Model, g: Editor) -> Iterator[Tensors]:
+def _inputs_that_run(model: ir.Model, g: Editor, failures: list[RunError]) -> Iterator[Tensors]:
     g.journal.progress("Making up inputs")
     with scratch_folder() as folder, contextlib.closing(Runner(cpu_backend(g.options.custom_ops))) as runner:
         subject = Subject(model, None, folder)
@@ -39,10 +44,13 @@ def _inputs_that_run(model: ir.Model, g: Editor) -> Iterator[Tensors]:
                 subject.run(runner, trial)
             except Breakdown:
                 raise
-            except RunError:
+            except RunError as error:
+                failures.append(error)
                 return False
             return True
 
-        with contextlib.suppress(Breakdown):
+        try:
             for candidates in rounds(model, g.journal.fixed_inputs):
                 yield from filter(None, [next(filter(runs, candidates), None)])
+        except Breakdown as error:
+            failures.append(error)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -24,8 +25,10 @@ _MOST_TRACED = 128  # The estimates gain little from more. The extremes are take
 
 
 class Calibration:
-    def __init__(self, model: ir.Model, study: Study, folder: Path) -> None:
-        """The rows are kept in the folder."""
+    def __init__(
+        self, model: ir.Model, study: Study, folder: Path, watch: Callable[[Step, Recording], None] = lambda *_: None
+    ) -> None:
+        """The rows are kept in the folder. `watch` sees each step of each walk backwards."""
         graph, rng = model.graph, np.random.default_rng(0)
         traced = set(spread(study.calibration, _MOST_TRACED))
         self.products = products_of(graph)
@@ -53,6 +56,7 @@ class Calibration:
                     self.histograms[value].add_gradient(None, run[value], seeds[value])
                 for step in backwards(graph, run, seeds, rng):
                     self._note(step, run, rng)
+                    watch(step, run)
 
     def _note(self, step: Step, run: Recording, rng: np.random.Generator) -> None:
         node = step.node

@@ -162,6 +162,24 @@ def _product(node: Node, gradient: Array, run: Recording) -> Gradients:
     return [*(g.T if flag and g is not None else g for g, flag in zip(found, flags, strict=True)), *added]
 
 
+@_backward("com.microsoft.MultiHeadAttention")
+def _attention(node: Node, gradient: Array, run: Recording) -> Gradients:
+    require(len(inputs(node)) == 3 and not attribute(node, "unidirectional", 0), "it has a mask, a bias or a cache")
+    rows, heads = [*(run[value] for value in inputs(node)), gradient], attribute(node, "num_heads")
+    require(all(part.ndim == 3 for part in rows), "its heads are apart already")
+    query, key, value, of_result = (part.reshape(*part.shape[:2], heads, -1).swapaxes(1, 2) for part in rows)
+    scale = np.float32(attribute(node, "scale", 0) or query.shape[-1] ** -0.5)
+    weights = (query * scale) @ key.mT
+    weights -= weights.max(-1, keepdims=True)
+    np.exp(weights, out=weights)
+    weights /= weights.sum(-1, keepdims=True)
+    of_scores = of_result @ value.mT
+    of_scores -= np.vecdot(of_scores, weights)[..., None]
+    of_scores *= weights
+    found = of_scores @ key * scale, of_scores.mT @ query * scale, weights.mT @ of_result
+    return [part.swapaxes(1, 2).reshape(like.shape) for part, like in zip(found, rows, strict=False)]
+
+
 @_backward("Conv")
 def _conv(node: Node, gradient: Array, run: Recording) -> Gradients:
     weight, shape, groups = run[node.inputs[1]], run.shape(node.inputs[0]), attribute(node, "group")

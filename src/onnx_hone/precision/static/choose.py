@@ -2,37 +2,28 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from onnx_ir import Node
 
 from onnx_hone.analysis.units import is_float_operator
-from onnx_hone.errors import HoneError
 from onnx_hone.graph.nodes import label, op
 from onnx_hone.precision import summary
-from onnx_hone.precision.accuracy import worst
-from onnx_hone.precision.goal import Choice, meet_goal
-from onnx_hone.precision.intake import copy_of
+from onnx_hone.precision.goal import Choice
 from onnx_hone.precision.keep_float import kept_in_float
 from onnx_hone.precision.observing.calibration import Calibration
 from onnx_hone.precision.observing.recorder import scratch_folder
 from onnx_hone.precision.scheme import FLOAT, Level, Scheme
+from onnx_hone.precision.search import search
 from onnx_hone.precision.static.estimates import Estimates
 from onnx_hone.precision.static.exempt import exemptions
 from onnx_hone.precision.static.masks import mask_floors
 from onnx_hone.precision.static.places import Place, Places
 from onnx_hone.precision.static.plan import Planner
 from onnx_hone.precision.static.write import hold_in_float, write_plan
-from onnx_hone.precision.study import Study, spread
+from onnx_hone.precision.study import Study
 from onnx_hone.rewrite.editor import Editor
-from onnx_hone.rewrite.passes import Pass
-from onnx_hone.rewrite.rule import LOSSY
-
-# A goal must also hold on this many of the calibration samples, since those held out are few.
-_MOST_CROSS_CHECKED = 24
-_LARGEST_MARGIN_DB = 1.5
 
 
 def quantize(g: Editor, study: Study, scheme: Scheme) -> None:
@@ -71,29 +62,11 @@ def _levels(planner: Planner, choice: Choice) -> dict[Place, Level]:
 
 
 def _search(g: Editor, study: Study, planner: Planner, estimates: Estimates, goal: float) -> Choice:
-    trials = 0
-
-    def measure(choice: Choice) -> float:
-        """Less one standard error, so that the goal is likely to hold on other samples too."""
-        nonlocal trials
-        trials += 1
-        model, plan = copy_of(g.model), planner.plan(_levels(planner, choice))
-        write = Pass("trial", "", lambda copy: write_plan(copy, plan, list(g.model.graph)), LOSSY, keeps_units=False)
-        Editor(model, g.options, target=g.target).run(write)
-        least = math.inf
-        for indices in (study.held_out, spread(study.calibration, _MOST_CROSS_CHECKED)):
-            found = worst(judge.accuracy(model, indices, f"Trial {trials} for {goal:g} dB"))
-            if found is None:
-                raise HoneError("--min-db: no output is a float tensor other than 0, so none has decibels")
-            least = min(least, found.decibels - min(found.standard_error, _LARGEST_MARGIN_DB))
-            if least < goal:
-                break
-        return least
+    def write(copy: Editor, choice: Choice) -> None:
+        write_plan(copy, planner.plan(_levels(planner, choice)), list(g.model.graph))
 
     g.journal.progress("Estimating what each place costs")
-    problem = estimates.problem()
-    with study.judge() as judge:
-        return meet_goal(problem, goal, measure)
+    return search(g, study, estimates.problem(), goal, write)
 
 
 def _losses(estimates: Estimates, levels: Mapping[Place, Level]) -> Iterator[summary.Loss]:

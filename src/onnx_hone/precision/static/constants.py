@@ -13,10 +13,11 @@ from onnx_hone.analysis.units import keeps_parameters
 from onnx_hone.graph.facts import Array, constant
 from onnx_hone.graph.kinds import names
 from onnx_hone.graph.nodes import attribute, op, operand
+from onnx_hone.precision import saturation
 from onnx_hone.precision.observing.calibration import Calibration
 from onnx_hone.precision.products import Product
 from onnx_hone.precision.rounding import round_weight
-from onnx_hone.precision.scheme import Level
+from onnx_hone.precision.scheme import Level, Scheme
 from onnx_hone.precision.static.grid import LARGEST_BIAS_CODE, Grid, Stored
 from onnx_hone.precision.static.places import NORMS, PRODUCTS
 
@@ -27,10 +28,14 @@ _FEWEST_NORM_BIAS_CODES = 2**8
 class Weight:
     """One product's weight at one type. Products that share it share its codes."""
 
-    def __init__(self, sharing: Sequence[Product], code_type: DataType, least_scale: Array, seen: Calibration) -> None:
+    def __init__(
+        self, sharing: Sequence[Product], code_type: DataType, least_scale: Array, seen: Calibration, in_pairs: bool
+    ) -> None:
         product, rows = sharing[0], [seen.rows[other.node] for other in sharing]
         weight = constant(product.weight)
         axis = product.axis if code_type.bitwidth == 8 else None
+        if in_pairs:
+            least_scale = np.maximum(least_scale, saturation.least_scales(weight, product.axis))
         grid = Grid.over(weight, code_type, True, axis, least_scale if axis is not None else least_scale.max())
         last = 2 ** (code_type.bitwidth - 1) - 1
         rounded = round_weight(
@@ -42,15 +47,17 @@ class Weight:
             has_bias=len(sharing) == 1 and product.bias_input is not None,
         )
         codes = product.as_weight(rounded.codes).astype(np.int32) + grid.zero_point.flat[0]
+        codes = saturation.within_bound(codes, product.axis) if in_pairs else codes
         self.stored = Stored(codes.astype(code_type.numpy(), order="C"), grid)
         self.bias_shift = rounded.bias_shift
         self.noises = {other.node: float(rounded.error @ seen.rows[other.node].output_powers) for other in sharing}
 
 
 class Constants:
-    def __init__(self, calibration: Calibration, symmetric: bool, least_scale: Callable[[Product], Array]) -> None:
+    def __init__(self, calibration: Calibration, scheme: Scheme, least_scale: Callable[[Product], Array]) -> None:
         """`least_scale` gives, for each output channel, the finest that keeps its bias within an int32."""
-        self._calibration, self._symmetric, self._least_scale = calibration, symmetric, least_scale
+        self._calibration, self._least_scale = calibration, least_scale
+        self._symmetric, self._in_pairs = scheme.symmetric_activations, scheme.has_cpu_kernels
         self._sharing: dict[tuple[Value, int, int], list[Product]] = {}
         for product in calibration.products.values():
             self._sharing.setdefault(_layout(product), []).append(product)
@@ -62,7 +69,7 @@ class Constants:
     def _round(self, layout: tuple[Value, int, int], code_type: DataType) -> Weight:
         sharing = self._sharing[layout]
         least_scale = np.max([self._least_scale(product) for product in sharing], 0)
-        return Weight(sharing, code_type, least_scale, self._calibration)
+        return Weight(sharing, code_type, least_scale, self._calibration, self._in_pairs)
 
     def operand(self, node: Node, index: int, level: Level, floor: float = -math.inf) -> Stored:
         """Any constant input but a bias, or the weight of a `Product`. What lies below the floor is raised to it."""

@@ -17,6 +17,7 @@ from onnx_hone.precision.observing.calibration import Calibration
 from onnx_hone.precision.outputs import HIDDEN
 from onnx_hone.precision.scheme import Scheme
 
+DECIDES_AN_INDEX = "a size, an index or an exact test depends on it"
 _NEED_EXACT_INPUTS = names("Ceil Equal Floor Mod NonZero OneHot Range Round")
 _PRODUCTS = names("Conv ConvTranspose Gemm MatMul")
 _GUARDS = names("Add Clip Expand Max Pow Sqrt")
@@ -32,7 +33,7 @@ def exemptions(
             found.setdefault(node, "subgraphs are not quantized")
         elif is_float_operator(node) and (reason := _obstacle(node, calibration, floors)):
             found.setdefault(node, reason)
-    reasons = [(_deciding_indices(graph), "a size, an index or an exact test depends on it")]
+    reasons = [(deciding_indices(graph), DECIDES_AN_INDEX)]
     if scheme.has_float:
         reasons.append(
             (_counting(graph, calibration), "it computes with positions or counts, which samples do not bound")
@@ -64,7 +65,7 @@ def _obstacle(node: Node, calibration: Calibration, floors: Mapping[Value, float
     return None
 
 
-def _deciding_indices(graph: ir.Graph) -> set[Node]:
+def deciding_indices(graph: ir.Graph) -> set[Node]:
     """Back from each float that must be exact, as far as the products, which are never exact."""
     found: set[Node] = set()
     exact: set[Value] = set()

@@ -49,7 +49,7 @@ class Planner:
     def __init__(self, places: Places, seen: Calibration, scheme: Scheme, mask_floors: Mapping[Value, float]) -> None:
         self.places, self.calibration, self.scheme = places, seen, scheme
         self.activations = Activations(seen, scheme.symmetric_activations, mask_floors)
-        self.constants = Constants(seen, scheme.symmetric_activations, self._least_weight_scale)
+        self.constants = Constants(seen, scheme, self._least_weight_scale)
         self._mask_floors = mask_floors
 
     def plan(self, levels: dict[Place, Level]) -> Plan:

@@ -1,0 +1,44 @@
+"""Try choices on copies of the model, until one meets `--min-db`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from onnx_hone.errors import HoneError
+from onnx_hone.precision.accuracy import worst
+from onnx_hone.precision.goal import Choice, Problem, meet_goal
+from onnx_hone.precision.intake import copy_of
+from onnx_hone.precision.study import Study, spread
+from onnx_hone.rewrite.editor import Editor
+from onnx_hone.rewrite.passes import Pass
+from onnx_hone.rewrite.rule import LOSSY
+
+# A goal must also hold on this many of the calibration samples, since those held out are few.
+_MOST_CROSS_CHECKED = 24
+_LARGEST_MARGIN_DB = 1.5
+
+
+def search(g: Editor, study: Study, problem: Problem, goal: float, write: Callable[[Editor, Choice], None]) -> Choice:
+    """`write` applies a choice to a copy of the editor's model."""
+    trials = 0
+
+    def measure(choice: Choice) -> float:
+        """Less one standard error, so that the goal is likely to hold on other samples too."""
+        nonlocal trials
+        trials += 1
+        model = copy_of(g.model)
+        trial = Pass("trial", "", lambda copy: write(copy, choice), LOSSY, keeps_units=False)
+        Editor(model, g.options, target=g.target).run(trial)
+        least = math.inf
+        for indices in (study.held_out, spread(study.calibration, _MOST_CROSS_CHECKED)):
+            found = worst(judge.accuracy(model, indices, f"Trial {trials} for {goal:g} dB"))
+            if found is None:
+                raise HoneError("--min-db: no output is a float tensor other than 0, so none has decibels")
+            least = min(least, found.decibels - min(found.standard_error, _LARGEST_MARGIN_DB))
+            if least < goal:
+                break
+        return least
+
+    with study.judge() as judge:
+        return meet_goal(problem, goal, measure)
