@@ -181,9 +181,12 @@ def assert_same_results(original, outcome, feeds, min_db, ill_conditioned=False)
     is_exact = bool(outcome.journal.steps) and outcome.journal.exactness == EXACT
     is_repeatable = seeded(original) == original  # Or more runs would advance a random node.
     jitter = functools.cache(lambda: Jitter(session(with_noise(original))))
+    has_einsum = any(node.op_type == "Einsum" for node in all_nodes(original.graph))
     runs = 0
     for trial in trials(outcome.model):
         inputs = trial | feeds
+        if has_einsum and not all(array.size for array in inputs.values()):  # ONNX Runtime's kernel crashes then.
+            continue
         try:
             expected = before.run(None, inputs)
         except Exception:

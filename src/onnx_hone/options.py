@@ -39,6 +39,10 @@ class Options:
     only: Sequence[str] = _runs.names("--only", "RULE", "run no other rules or groups than these")
     why: Sequence[str] = _runs.names("--why", "RULE", "list where this rule was tried, and why it did not fire")
     opset: int | None = _runs.value("--opset", "N", "convert the model to this opset first", int)
+    avoid: Sequence[str] = _runs.names(
+        "--avoid", "OP,OP", "leave none of these operators or domains, or fail and name what remains"
+    )
+    inline_functions: bool = _runs.switch("--inline-functions", "flatten local functions, so that rules reach in")
     repair_masks: bool = _runs.switch(
         "--repair-masks", "mend attention masks that ruined their scales (changes results)"
     )

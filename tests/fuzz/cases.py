@@ -8,20 +8,25 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from onnx_hone.graph.kinds import names
 from onnx_hone.pipeline.catalog import all_rules
 from onnx_hone.rewrite.rule import LOSSY
+from onnx_hone.rules.forms.library import FORMS
 from tests.fuzz.examples import example
 from tests.fuzz.graphs import keep, reads
 from tests.fuzz.mutations import ODDS
 from tests.fuzz.sketch import Sketch
 from tests.fuzz.steps import FAMILIES, STEPS
 from tests.fuzz.trials import trials
+from tests.support import all_nodes
 
 TARGETS = ["generic"] * 8 + ["qnn-htp", "openvino-npu"]
 TYPES = [np.float32] * 8 + [np.float64, np.float16, np.float16, np.int64, np.int32, np.bool_]
 SIZES = (1, 1, 2, 2, 3, 4, 4, 6, "N", "N", "M")
+OFTEN_ADDED = sorted(names("Add Cast Clip Concat Gather Gemm Identity Mul Relu Reshape Slice Split Transpose Where"))
 
 _rules = functools.cache(all_rules)
+_with_forms = functools.cache(lambda: {name.rpartition(".")[2] for form in FORMS for name in form.ops})
 
 
 class Case(NamedTuple):
@@ -53,6 +58,11 @@ def _options(s, target):
         options["skip"] += [rule.name for rule in _rules() if s.chance(0.3)]
     if s.opset < 21 and s.chance(0.15):
         options["opset"] = s.between(max(s.opset + 1, 11), 21)
+    if s.chance(0.3):
+        present = sorted({node.op_type for node in all_nodes(s.graph)})
+        removable = [name for name in present if name in _with_forms()]
+        options["avoid"] = [name for name in removable if s.chance(0.7)] + [s.pick(present or OFTEN_ADDED)]
+        options["avoid"] += [name for name in OFTEN_ADDED if s.chance(0.08)]
     return options
 
 

@@ -14,7 +14,7 @@ from unittest import mock
 from onnx_hone import pipeline
 from onnx_hone.io.save import to_proto
 
-FAMILIES = ("algebra", "layout", "masks", "qdq", "structure", "targets")
+FAMILIES = ("algebra", "forms", "layout", "masks", "qdq", "structure", "targets")
 # A model with more than the usual nodes takes longer, and is chosen less often in proportion.
 USUAL_NODES, MOST_NODES, MOST_BYTES = 7, 80, 30_000
 _TESTS = Path(__file__).parents[1]

@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import re
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +16,7 @@ from onnx_hone.errors import HoneError
 from onnx_hone.io.load import load
 from onnx_hone.io.save import to_proto
 from onnx_hone.options import Options
+from onnx_hone.pipeline import avoid
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.rule import LOSSY, ROUNDING
 from tests.fuzz.epsilons import shows_loss, without_epsilons
@@ -22,7 +25,7 @@ from tests.fuzz.rounding import Jitter, differing, distance, with_noise
 from tests.fuzz.soundness import Probe, contradiction, proved_facts
 from tests.fuzz.trials import trials
 from tests.fuzz.undefined import has_open_values, has_unequal_branches, is_lenient, with_bodies_exposed
-from tests.support import interface, is_valid, session
+from tests.support import all_nodes, interface, is_valid, session
 
 MOST_ELEMENTS = 100_000
 
@@ -129,11 +132,25 @@ def _check(model, options, runs, journal):
             raise Fault("another interface", "")
         with blaming("invalid result"):
             onnx.checker.check_model(result, full_check=True)
+        if options.get("avoid"):
+            _check_avoided(model, result, options, avoid.failures(loaded, Options(**options), journal))
         if journal.rewrites or journal.changes:
             _check_results(model, result, runs, {rewrite.author.exactness for rewrite in journal.rewrites})
             _check_fixed_point(result, options)
     except Fault as fault:
         raise Fault(fault.args[0], f"{fault.args[1]}\nThe result:\n{onnx.printer.to_text(result)}") from fault
+
+
+def _check_avoided(model, result, options, failures):
+    """Each avoided operator that is left is named, and is no more common than it was."""
+    before, after = (Counter(node.op_type for node in all_nodes(version.graph)) for version in (model, result))
+    # Conversion adds what the new opset needs, and the nodes of subgraphs and functions may be copied.
+    may_grow = options.get("opset") or model.functions or before.keys() & {"Loop", "Scan", "SequenceMap"}
+    for name in options["avoid"]:
+        if bool(after[name]) != any(re.search(rf"\b{name} remains", failure) for failure in failures):
+            raise Fault("a wrong account of what is avoided", f"{after[name]} {name}, but {failures}")
+        if after[name] > before[name] and not may_grow:
+            raise Fault("an avoided operator is added", name)
 
 
 def _converts(model, opset):

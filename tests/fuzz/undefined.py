@@ -16,8 +16,10 @@ LENIENT_WHEN_EMPTY = {"Concat", "ConcatFromSequence", "GatherND", "Pad", "PRelu"
 
 
 def is_treacherous(model, sizes):
-    """An empty InstanceNormalization ends the process."""
-    return not all(sizes.values()) and any(node.op_type == "InstanceNormalization" for node in all_nodes(model.graph))
+    """An empty Einsum or InstanceNormalization ends the process."""
+    return not all(sizes.values()) and any(
+        node.op_type in ("Einsum", "InstanceNormalization") for node in all_nodes(model.graph)
+    )
 
 
 def is_lenient(model, arrays):

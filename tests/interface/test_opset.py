@@ -42,7 +42,7 @@ def test_converts(before, after, inputs, body):
         (9, 13, "a, y = Dropout(x)", "mask is read"),
         (10, 13, "y = Resize(x, [1.0,0.6,1.5])", "shrinks one axis and enlarges another"),
         (10, 13, "s = Shape(x); f = Cast<to=1>(s); y = Resize(x, f)", "computed"),
-        (21, 18, "y = GroupNormalization<num_groups=1>(x, [1.0,2.0,3.0], [0.0,0.0,0.0])", "for each group"),
+        (21, 13, "y = DFT(x)", "needs opset 17"),
     ],
 )
 def test_is_prevented(before, after, body, reason):

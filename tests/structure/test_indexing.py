@@ -55,7 +55,7 @@ def test_free_rows(left, body):
         ("Exp", "2,3", "e = Exp(x); y = ScatterND(x, [[0],[1]], e)"),
         ("Exp ScatterND", "2,3", "e = Exp(x); y = ScatterND(x, [[1],[0]], e)"),
         ("Exp ScatterND", "2,3", 'e = Exp(x); y = ScatterND<reduction="mul">(x, [[0],[1]], e)'),
-        ("ScatterND", "3,1", "y = ScatterND(x, [[0],[1]], [[1.0],[2.0]])"),
+        ("Slice Concat", "3,1", "y = ScatterND(x, [[0],[1]], [[1.0],[2.0]])"),
     ],
 )
 def test_constant_indices(left, shape, body):

@@ -116,6 +116,10 @@ def _attempt(
             return None
         verification = verification_section(findings, left_out)
         failures = verification_failures(verification, options.strict, options.min_db)
+        if options.avoid:
+            from onnx_hone.pipeline import avoid
+
+            failures += avoid.failures(model, options, journal)
         failures += goal_failures(journal.details.get("precision"))
         placed, compiled, device_sections = predict(model, target, options), None, CommandSections()
         context = context_folder and context_folder / "context.onnx"

@@ -6,7 +6,7 @@ import graphlib
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
-from onnx_ir import AttributeType, Graph, Node, Value
+from onnx_ir import AttributeType, Graph, Model, Node, Value
 
 from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.dims import Dim
@@ -164,6 +164,11 @@ def walk(nodes: Iterable[Node]) -> Iterator[Node]:
         if node.attributes.data:
             for graph in subgraphs(node):
                 yield from walk(graph)
+
+
+def all_nodes(model: Model) -> Iterator[Node]:
+    """Those of subgraphs and local functions too."""
+    return (node for top in (model.graph, *model.functions.values()) for node in walk(top))
 
 
 def in_order(nodes: Collection[Node]) -> Iterable[Node]:

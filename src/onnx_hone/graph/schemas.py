@@ -13,6 +13,7 @@ MICROSOFT = "com.microsoft"
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
 OLDEST_OPSET = 7  # Before it, broadcasting was spelled with attributes.
 SOFTMAX_HAS_ONE_AXIS = 13  # Before this opset it works over all axes from `axis` on.
+FIRST_CHANNEL_SCALES = 21  # Before this opset a GroupNormalization has a scale for each group.
 SHAPE_HAS_BOUNDS = 15  # This opset gives it a start and an end.
 
 _TYPES = {f"tensor({name.lower()})": DataType(number) for name, number in onnx.TensorProto.DataType.items()

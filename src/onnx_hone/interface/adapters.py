@@ -80,12 +80,6 @@ def _scale_each_channel(node: Node, version: int, g: Editor) -> None:
     node.version = 21
 
 
-@_adapter("GroupNormalization", down_from=21)
-def _scale_each_group(node: Node, version: int, g: Editor) -> None:
-    """Before opset 21 it has a scale for each group, not for each channel."""
-    raise Unproved("its scale is for each group in one opset and for each channel in the other")
-
-
 @_adapter("Scan", up_to=9)
 @_adapter("Scan", down_from=9)
 def _scan(node: Node, version: int, g: Editor) -> None:

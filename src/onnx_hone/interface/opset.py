@@ -7,19 +7,20 @@ in memory, and does not say at which node it failed.
 from __future__ import annotations
 
 import functools
+from typing import NoReturn
 
 import onnx
 import onnx_ir as ir
 from onnx_ir import Node
 
-from onnx_hone.analysis.shapes.infer import infer_model
 from onnx_hone.errors import HoneError
 from onnx_hone.graph.declared import proved_shape
 from onnx_hone.graph.facts import MOST_ELEMENTS, facts, set_facts
 from onnx_hone.graph.kinds import CONTROL_FLOW
-from onnx_hone.graph.nodes import attribute, inputs, label, op, walk
+from onnx_hone.graph.nodes import attribute, inputs, label, op, opset, walk
 from onnx_hone.graph.protos import positional_proto
 from onnx_hone.graph.schemas import (
+    FIRST_CHANNEL_SCALES,
     NEWEST_OPSET,
     OLDEST_OPSET,
     first_opset_with,
@@ -28,6 +29,7 @@ from onnx_hone.graph.schemas import (
     signature_of,
 )
 from onnx_hone.interface.adapters import adapt
+from onnx_hone.interface.functions import inline
 from onnx_hone.rewrite.constants import array_tensor
 from onnx_hone.rewrite.editor import Editor
 from onnx_hone.rewrite.naming import hand_over
@@ -50,17 +52,18 @@ def convert(g: Editor, version: int, cause: str) -> None:
         raise HoneError(f"{cause}: choose one from {OLDEST_OPSET} to {NEWEST_OPSET}")
     before = model.opset_imports.get("", version)
     if before == version:
+        _replace_by_forms(g, version, cause)
         return
     if model.functions:  # A function's body must agree with the model's opset.
-        _inline_functions(model)
+        inline(g, cause)
     model.opset_imports[""] = version
-    for node in [node for node in walk(model.graph) if not node.domain]:
+    _replace_by_forms(g, version, cause)
+    for node in [node for node in walk(model.graph) if not node.domain and node.version != version]:
         try:
             adapt(node, version, g)
             _convert(node, version, g)
         except HoneError as error:
-            obstacle = f"the operator {node.op_type} (node '{label(node)}')"
-            raise HoneError(f"{cause}: {obstacle} prevents it: {error}") from error
+            _refuse(node, cause, error)
     needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", version)], ignore_unknown=True)
     model.ir_version = max(model.ir_version, needed)
     g.journal.changes.append(
@@ -68,23 +71,43 @@ def convert(g: Editor, version: int, cause: str) -> None:
     )
 
 
-def _inline_functions(model: ir.Model) -> None:
-    from onnx_ir.passes.common import InlinePass
+def _replace_by_forms(g: Editor, version: int, cause: str) -> None:
+    """Spell out the operators that the opset lacks, and take its own for one of ONNX Runtime's."""
+    nodes = [node for node in g.begin_sweep() if not node.domain and _needs_form(node, version)]
+    if not nodes:
+        return
+    from onnx_hone.rules.forms.library import FORMS
+    from onnx_hone.rules.forms.normalizations import standard_rms_norm
 
-    InlinePass()(model)
-    model.functions.clear()  # Those that nothing calls.
-    for node in walk(model.graph):
-        node.version = model.opset_imports.get(node.domain)
-    infer_model(model)
+    for node in (node for node in nodes if node not in g.erased):
+        if signature_of(node) is None:
+            g.attempt(standard_rms_norm, node)
+        elif not any(g.attempt(form, node) for form in FORMS if op(node) in form.ops):
+            _refuse(node, cause, _lack(node, version))
+    g.settle()
+
+
+def _needs_form(node: Node, version: int) -> bool:
+    if signature_of(node) is None:
+        return op(node) == "SimplifiedLayerNormalization" and signature("RMSNormalization", version) is not None
+    has_other_scales = op(node) == "GroupNormalization" and version < FIRST_CHANNEL_SCALES <= opset(node)
+    return signature(node.op_type, version) is None or has_other_scales
+
+
+def _lack(node: Node, version: int) -> str:
+    first = FIRST_CHANNEL_SCALES if op(node) == "GroupNormalization" else first_opset_with(node.op_type, version)
+    return f"it needs opset {first}, and cannot be spelled out in opset {version}"
+
+
+def _refuse(node: Node, cause: str, reason: object) -> NoReturn:
+    raise HoneError(f"{cause}: the operator {node.op_type} (node '{label(node)}') prevents it: {reason}")
 
 
 def _convert(node: Node, version: int, g: Editor) -> None:
     old, new = signature_of(node), signature(node.op_type, version)
-    if old is None:
+    if old is None or new is None:
         node.version = version
         return
-    if new is None:
-        raise HoneError(f"it needs opset {first_opset_with(node.op_type, version)}")
     if new.since == old.since or op(node) in _NEEDS_NO_ADAPTER:
         if not new.attributes.keys() >= node.attributes.keys() & old.attributes.keys():
             raise HoneError("that opset lacks one of its attributes")
@@ -198,5 +221,5 @@ def suggest_opsets(g: Editor) -> None:
     left = {label(node) for node in walk(model.graph)} if journal.wanted_ops and g.options.level else set()
     for op_type, places in sorted(journal.wanted_ops.items()):
         version = first_opset_with(op_type, model.opset_imports.get("", 0))
-        if version and (count := len(places & left)):
+        if version and op_type not in g.options.avoid and (count := len(places & left)):
             journal.hints.append(f"--opset {version} would turn {count} spelled-out patterns into {op_type}.")

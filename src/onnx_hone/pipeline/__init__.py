@@ -10,6 +10,7 @@ from onnx_hone.graph.initializers import initializers_unlisted
 from onnx_hone.interface.batch import change_batch
 from onnx_hone.interface.channels import change_channels
 from onnx_hone.interface.declarations import declare_shapes
+from onnx_hone.interface.functions import drop_avoided_domains, inline_functions, suggest_inlining
 from onnx_hone.interface.initializers import freeze_initializers, suggest_freezing
 from onnx_hone.interface.input_values import fix_input_values
 from onnx_hone.interface.int32 import narrow_to_int32
@@ -38,6 +39,7 @@ def passes(options: Options) -> list[Pass]:
     return [
         fix_input_values,
         freeze_initializers,
+        inline_functions,
         convert_opset,
         fold_before_batch,
         change_batch,
@@ -55,6 +57,8 @@ def passes(options: Options) -> list[Pass]:
         *target.after_rules,
         suggest_freezing,
         suggest_opsets,
+        suggest_inlining,
+        drop_avoided_domains,
         declare_shapes,
         *precision.at_end,
     ]
@@ -64,6 +68,10 @@ def run(model: ir.Model, options: Options, journal: Journal) -> None:
     """Optimize the model in place."""
     catalog.check_rule_names(options, journal)
     journal.declines = {rule.name: {} for rule in catalog.rules_named(options.why, options)}
+    if options.avoid:
+        from onnx_hone.pipeline import avoid
+
+        avoid.prepare(model, options, journal)
     with initializers_unlisted(model):
         run_passes(BASELINE, model, options, journal)
         journal.baseline_steps = len(journal.steps)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from onnx_hone.errors import HoneError, suggestion
 from onnx_hone.options import Options
+from onnx_hone.rewrite.guards import FORMS_GROUP
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.passes import Pass
 from onnx_hone.rewrite.rule import Rule
@@ -14,7 +15,7 @@ from onnx_hone.rules import HOUSEKEEPING, algebra, attention, layout, masks, qdq
 from onnx_hone.targets import find_target, target_names
 from onnx_hone.targets.target import Target
 
-# What `--input-value` needs to remove the branches that it decides, at level 0 too.
+# What `--input-value` needs to remove the branches that it decides, and `--avoid` to know indices, at level 0 too.
 _DECIDING = ("dead_node", "fold_known_sizes", "fold_constants", "constant_if", "failing_branch")
 
 
@@ -31,15 +32,23 @@ def _rules_added(options: Options, target: Target) -> list[Stage]:
         Stage("Simplifying", [*HOUSEKEEPING, *first]),
         Stage("Merging", [*attention.RULES, *structure.LATE_RULES, *algebra.LATE_RULES, *qdq.LATE_RULES]),
         Stage("Choosing layouts", [*layout.SOLVER_RULES, *algebra.AFTER_LAYOUT]),
-        Stage("Fitting the target", [*weights, *target.rules]),
+        Stage("Fitting the target", [*weights, *target.rules, *_forms(options)]),
     ]
+
+
+def _forms(options: Options) -> list[Rule]:
+    if not options.avoid:
+        return []
+    from onnx_hone.rules.forms.avoiding import RULES
+
+    return RULES
 
 
 def stages(options: Options) -> list[Stage]:
     """Each stage keeps the rules of those before it, so when the last one ends no rule has anything left to do."""
     target = find_target(options.target)
     asked_for = {rule.name for rule in (*target.early_rules, *target.rules, *options.rules, *qdq.QUANTIZE_WEIGHTS)}
-    needed = _DECIDING if options.input_values else ()
+    needed = {*(_DECIDING if options.input_values or options.avoid else ()), *(form.name for form in _forms(options))}
     found: list[Stage] = []
     for title, added in _rules_added(options, target):
         chosen = [rule for rule in added if rule.name in needed or _is_chosen(rule, options, asked_for)]
@@ -73,6 +82,8 @@ def all_rules() -> list[Rule | Pass]:
     targets = map(find_target, target_names())
     passes = [found for target in targets for found in (*target.before_rules, *target.after_rules) if found.exactness]
     every: list[Rule | Pass] = [*(rule for rules in added for rule in rules), *masks.RULES, *passes]
+    names = {rule.name for rule in every}  # A form that a target draws on is in that target's group.
+    every += [form for form in _forms(Options(avoid=["any"])) if form.name not in names]
     return list({rule.name: rule for rule in every}.values())
 
 
@@ -99,6 +110,8 @@ def why_idle(rule: Rule | Pass, options: Options) -> str | None:
     owners = [name for name in target_names() if rule.name in _names_in(find_target(name))]
     if owners and options.target not in owners:
         return f"it needs --target {' or '.join(owners)}"
+    if rule.group == FORMS_GROUP:
+        return "it needs --avoid"
     return "--only leaves it out" if options.only else f"it needs --level {rule.level}"
 
 

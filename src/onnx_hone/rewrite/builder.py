@@ -54,6 +54,11 @@ class Builder:
     def _kernels(self) -> Kernels:
         return Kernels(walk(self.model.graph), self.target.has_kernel)
 
+    @property
+    def drafts(self) -> list[Node]:
+        """The nodes that the current rule has made so far."""
+        return [draft.node for draft in self._drafts]
+
     def __getattr__(self, op_type: str) -> Callable[..., Value]:
         """`g.Add(a, b)` is `g.op("Add", a, b)`."""
         if not op_type[0].isupper():

@@ -8,14 +8,17 @@ from collections.abc import Collection, Iterable
 from onnx_ir import Node, Value
 
 from onnx_hone.analysis.units import QdqStatus, qdq_status
+from onnx_hone.graph.avoided import is_avoided
 from onnx_hone.graph.edges import sole_reader, use_count
 from onnx_hone.graph.facts import constant, is_constant, is_float
 from onnx_hone.graph.kinds import MOVEMENT
-from onnx_hone.graph.nodes import DQ, Q, inputs, op
+from onnx_hone.graph.nodes import DQ, Q, inputs, op, subgraphs, walk
 from onnx_hone.options import Options
 from onnx_hone.rewrite.passes import Pass
 from onnx_hone.rewrite.rule import Rule
 from onnx_hone.rewrite.target import TargetDescription
+
+FORMS_GROUP = "forms"
 
 _Census = Counter[tuple[str, QdqStatus]]
 
@@ -86,14 +89,29 @@ def _will_fold(node: Node) -> bool:
 
 
 class TargetGuard:
-    """Refuses an edit that adds nodes which the target does not support, so that no rule undoes one of the target's."""
+    """Refuses an edit that adds nodes which the target does not support, so that no rule undoes one of the target's.
+
+    Nothing is exempt from `--avoid`.
+    """
 
     def __init__(self, target: TargetDescription, options: Options) -> None:
         self._options, self._unsupported = options, target.unsupported
         self._exempt = {rule.name for rule in (*target.early_rules, *target.rules, *options.rules)}
 
+    def avoided_operator(self, born: Collection[Node], dead: Collection[Node]) -> str | None:
+        """One of which the edit adds more than it takes away. The nodes of a subgraph that goes may be copied."""
+        if not (names := self._options.avoid):
+            return None
+        added, lost = (
+            Counter((node.domain, node.op_type) for node in nodes if is_avoided(node, names))
+            for nodes in (walk(born), dead)
+        )
+        copied = {(inner.domain, inner.op_type) for node in dead for body in subgraphs(node) for inner in walk(body)}
+        return next((op_type for domain, op_type in added - lost if (domain, op_type) not in copied), None)
+
     def allows(self, author: Rule | Pass, born: Collection[Node], dead: Collection[Node]) -> bool:
-        if self._unsupported is None or author.name in self._exempt or isinstance(author, Pass):
+        is_exempt = author.name in self._exempt or author.group == FORMS_GROUP or isinstance(author, Pass)
+        if self._unsupported is None or is_exempt:
             return True
         added = self._count(node for node in born if not _will_fold(node))
         return not added or added <= self._count(dead)

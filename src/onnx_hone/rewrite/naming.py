@@ -13,10 +13,11 @@ _LONGEST_STEM = 120
 
 
 def name_values(visited: Node, edit: Edit, drafts: Sequence[Draft], names: Names) -> None:
-    for draft in drafts:  # Inlined from a subgraph.
+    inlined: set[str] = set()
+    for draft in drafts:  # Inlined from a subgraph, maybe several times.
         for value in draft.node.outputs:
             if value.name:
-                value.name = names.for_outer_scope(value.name)
+                value.name = _hoisted(value.name, inlined, names)
     for graph, index, old in edit.moved_outputs:
         new = graph.outputs[index]
         if graph.outputs.index(new) == index:
@@ -37,12 +38,13 @@ def name_values(visited: Node, edit: Edit, drafts: Sequence[Draft], names: Names
 def name_nodes(visited: Node, edit: Edit, drafts: Sequence[Draft], names: Names) -> None:
     replaced_nodes = {new.producer(): old.producer() for old, new in edit.replaced.items()}
     taken: set[Node] = set()
+    inlined: set[str] = set()
     for draft in sorted(drafts, key=lambda draft: draft.origin is None):
         new, origin = draft.node, draft.origin or replaced_nodes.get(draft.node)
         if new in edit.dead:
             continue
         if new.name:
-            new.name = names.for_outer_scope(new.name)
+            new.name = _hoisted(new.name, inlined, names)
         elif origin is not None and origin in edit.dead and origin not in taken:
             taken.add(origin)
             new.name, new.doc_string = origin.name, origin.doc_string
@@ -56,6 +58,13 @@ def hand_over(old: Value, new: Value, old_name: str | None) -> None:
     new.name, old.name = old.name, old_name
     new.doc_string = old.doc_string or new.doc_string
     new.metadata_props.update(old.metadata_props)
+
+
+def _hoisted(name: str, seen: set[str], names: Names) -> str:
+    """The name of something that leaves its subgraph. Only its first copy may keep it."""
+    is_first = name not in seen
+    seen.add(name)
+    return names.for_outer_scope(name) if is_first else names.fresh(name)
 
 
 def _subject(visited: Node, edit: Edit) -> Value:

@@ -19,9 +19,9 @@ _SKIP_EPSILON, _EPSILON = 1e-12, 1e-5
 def spell_out_skip_norm(node: Node, g: Builder) -> Replacement:
     """SkipLayerNormalization and SkipSimplifiedLayerNormalization become an Add and a normalization."""
     is_centred = op(node) == _SKIP_LAYER_NORM
-    total = g.Add(_plus(operand(node, 0), maybe_input(node, 4 if is_centred else 3), g), operand(node, 1))
-    normalized = _normalized(total, [-1], attribute(node, "epsilon", _SKIP_EPSILON), is_centred, g)
-    result = _plus(g.Mul(normalized, operand(node, 2)), maybe_input(node, 3) if is_centred else None, g)
+    total = g.Add(plus(operand(node, 0), maybe_input(node, 4 if is_centred else 3), g), operand(node, 1))
+    normal = normalized(total, [-1], attribute(node, "epsilon", _SKIP_EPSILON), is_centred, g)
+    result = plus(g.Mul(normal, operand(node, 2)), maybe_input(node, 3) if is_centred else None, g)
     return [result, None, None, total][: len(node.outputs)]
 
 
@@ -30,14 +30,14 @@ def spell_out_simplified_norm(node: Node, g: Builder) -> Replacement:
     """SimplifiedLayerNormalization becomes x / sqrt(mean(x^2) + epsilon) * scale."""
     x, scale, axis = operand(node, 0), operand(node, 1), attribute(node, "axis", -1)
     axes = [-1] if axis == -1 else list(range(positive(axis, rank(x)), rank(x)))
-    normalized = _normalized(x, axes, attribute(node, "epsilon", _EPSILON), False, g)
-    return g.Mul(_as(normalized, dtype(scale), g), scale)
+    normal = normalized(x, axes, attribute(node, "epsilon", _EPSILON), False, g)
+    return g.Mul(as_type(normal, dtype(scale), g), scale)
 
 
 @rule("com.microsoft.Gelu", "com.microsoft.BiasGelu", "com.microsoft.FastGelu", exactness=ROUNDING)
 def spell_out_microsoft_gelu(node: Node, g: Builder) -> Replacement:
     """ONNX Runtime's Gelu, BiasGelu and FastGelu become the bias and the formula with Erf or Tanh."""
-    x = _plus(operand(node), maybe_input(node, 1), g)
+    x = plus(operand(node), maybe_input(node, 1), g)
     if node.op_type == "FastGelu":
         cubic = g.Mul(g.Pow(x, g.constant(3, x)), g.constant(0.044715, x))
         curve = g.Tanh(g.Mul(g.Add(x, cubic), g.constant(math.sqrt(2 / math.pi), x)))
@@ -53,18 +53,22 @@ def spell_out_quick_gelu(node: Node, g: Builder) -> Replacement:
     return g.Mul(x, g.Sigmoid(g.Mul(x, g.constant(attribute(node, "alpha", 1.702), x))))
 
 
-def _plus(x: Value, bias: Value | None, g: Builder) -> Value:
+def plus(x: Value, bias: Value | None, g: Builder) -> Value:
     return x if bias is None else g.Add(x, bias)
 
 
-def _as(x: Value, kind: DataType, g: Builder) -> Value:
+def as_type(x: Value, kind: DataType, g: Builder) -> Value:
     return x if dtype(x) == kind else g.Cast(x, to=kind)
 
 
-def _normalized(x: Value, axes: list[int], epsilon: float, is_centred: bool, g: Builder) -> Value:
+def widened(x: Value, g: Builder) -> Value:
+    return x if dtype(x) == DataType.DOUBLE else as_type(x, DataType.FLOAT, g)
+
+
+def normalized(x: Value, axes: list[int], epsilon: float, is_centred: bool, g: Builder) -> Value:
     """The statistics are in float32 at the least, as in the operators, since a square soon overflows float16."""
-    wide = x if dtype(x) == DataType.DOUBLE else _as(x, DataType.FLOAT, g)
+    wide = widened(x, g)
     if is_centred:
         wide = g.Sub(wide, g.ReduceMean(wide, axes=axes))
     spread = g.Add(g.ReduceMean(g.Pow(wide, g.constant(2, wide)), axes=axes), g.constant(epsilon, wide))
-    return _as(g.Div(wide, g.Sqrt(spread)), dtype(x), g)
+    return as_type(g.Div(wide, g.Sqrt(spread)), dtype(x), g)

@@ -5,6 +5,7 @@ from onnx_hone.rules.structure import (
     control_flow,
     expands,
     indexing,
+    loops,
     noops,
     parts,
     regions,
@@ -23,7 +24,7 @@ _ALL = [
     *group("parts", parts),
     *group("indexing", indexing, shuffles),
     *group("expands", expands),
-    *group("sequences", sequences),
+    *group("sequences", sequences, loops),
     *group("control_flow", control_flow),
 ]
 # These hide what other rules look for: a part, the length of a Range, a scatter's coordinates, a fusion's shapes.

@@ -135,7 +135,7 @@ def gather_elements_to_gather(node: Node, g: Builder) -> Replacement:
 
 @rule("ScatterND", exactness=EXACT)
 def scatter_to_concat(node: Node, g: Builder) -> Replacement:
-    """A ScatterND that overwrites everything is its updates. One with computed indices for a slice becomes a Concat."""
+    """A ScatterND that overwrites everything is its updates. One that overwrites a slice becomes a Concat."""
     x, indices, updates = (operand(node, index) for index in range(3))
     require(attribute(node, "reduction", "none") == "none", "it has a reduction")
     columns = coordinates(indices)
@@ -144,7 +144,6 @@ def scatter_to_concat(node: Node, g: Builder) -> Replacement:
     if not partial:
         return reshaped(g, updates, block)
     require(len(partial) == 1, "it overwrites a part of several axes")
-    require(not is_constant(indices), "its indices are constants")
     axis = partial[0]
     start, length, total = fixed((columns[axis].offset, block[axis], shape(x)[axis]))
     require(-total <= start <= (0 if start < 0 else total) - length, "its indices are out of range, or change sign")

@@ -24,10 +24,10 @@ def sequence_at(node: Node, g: Builder) -> Replacement:
     if split is None:
         members = _members(operand(node))
         return members[positive(scalar(position), len(members))]
-    if _drops_axis(split):
+    if drops_axis(split):
         require(rank(position) == 0, "its position is not a scalar")
         return g.Gather(operand(split), position, axis=axis_of(split))
-    bounds = g.memo(("cuts", split), lambda: _cuts(split))
+    bounds = g.memo(("cuts", split), lambda: cuts_of(split))
     index = positive(scalar(position), len(bounds) - 1)
     return sliced(g, operand(split), {axis_of(split): (bounds[index], bounds[index + 1], 1)})
 
@@ -36,22 +36,28 @@ def sequence_at(node: Node, g: Builder) -> Replacement:
 def sequence_length(node: Node, g: Builder) -> Replacement:
     """The length of a sequence becomes a constant where it is known."""
     split = made_by(operand(node), "SplitToSequence")
-    return g.constant(len(_cuts(split)) - 1 if split else len(_members(operand(node))), node.outputs[0])
+    return g.constant(len(cuts_of(split)) - 1 if split else len(_members(operand(node))), node.outputs[0])
 
 
 @rule("SequenceInsert", "SequenceErase", exactness=EXACT)
 def sequence_edit(node: Node, g: Builder) -> Replacement:
     """Inserting into or erasing from a known list of tensors becomes a SequenceConstruct of the new list."""
-    members, position = _members(operand(node)), maybe_input(node, "position")
+    members = _members(operand(node))
     require(len(members) < _LONGEST, "the sequence is too long")
+    apply_edit(node, members)
+    require(members, "it would leave the sequence empty")
+    return g.SequenceConstruct(*members)
+
+
+def apply_edit(node: Node, members: list[Value]) -> None:
+    """Do to the list what a SequenceInsert or SequenceErase does."""
+    position = maybe_input(node, "position")
     if op(node) == "SequenceInsert":
         index = len(members) if position is None else scalar(position)
         require(abs(index) <= len(members), "the position is out of range")
         members.insert(index, operand(node, 1))
     else:
-        require(len(members) > 1, "it would leave the sequence empty")
         del members[positive(-1 if position is None else scalar(position), len(members))]
-    return g.SequenceConstruct(*members)
 
 
 @rule("ConcatFromSequence", exactness=EXACT)
@@ -61,7 +67,7 @@ def concat_from_sequence(node: Node, g: Builder) -> Replacement:
     if split := made_by(operand(node), "SplitToSequence"):
         x = operand(split)
         require(
-            bool(stacks) == _drops_axis(split), "one of the split and the join keeps the axis and the other does not"
+            bool(stacks) == drops_axis(split), "one of the split and the join keeps the axis and the other does not"
         )
         require(positive(axis, rank(x)) == axis_of(split), "it joins along another axis than was split")
         return x
@@ -74,7 +80,7 @@ def _members(sequence: Value) -> list[Value]:
     return inputs(producer(sequence, "SequenceConstruct", "SequenceEmpty"))
 
 
-def _drops_axis(split: Node) -> bool:
+def drops_axis(split: Node) -> bool:
     keeps = bool(attribute(split, "keepdims"))
     # With lengths the standard ignores `keepdims`, and ONNX Runtime does not always.
     require(
@@ -84,7 +90,7 @@ def _drops_axis(split: Node) -> bool:
     return not keeps
 
 
-def _cuts(split: Node) -> list[int]:
+def cuts_of(split: Node) -> list[int]:
     """Where the parts of a SplitToSequence begin, and where the last one ends."""
     lengths = maybe_input(split, "split")
     if lengths is not None and rank(lengths) == 1:

@@ -1,0 +1,29 @@
+"""Reductions in terms of plainer ones."""
+
+from __future__ import annotations
+
+from onnx_ir import Node
+
+from onnx_hone.errors import require
+from onnx_hone.graph.facts import dtype, is_float, rank
+from onnx_hone.graph.nodes import attribute, op, operand, reduced_axes
+from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
+from onnx_hone.rules.forms.fused_layers import as_type, widened
+
+
+@rule("ReduceL2", exactness=ROUNDING, keeps_units=False)
+def spell_out_length(node: Node, g: Builder) -> Replacement:
+    """A ReduceL2 becomes the Sqrt of a sum of squares."""
+    x, axes = operand(node), reduced_axes(node)
+    require(axes and is_float(x), "it reduces no axis, or no floats")
+    wide = widened(x, g)
+    return as_type(g.Sqrt(g.ReduceSum(g.Mul(wide, wide), axes=axes, keepdims=attribute(node, "keepdims"))), dtype(x), g)
+
+
+@rule("GlobalAveragePool", "GlobalMaxPool", exactness=ROUNDING, keeps_units=False)
+def global_pool_to_reduction(node: Node, g: Builder) -> Replacement:
+    """GlobalAveragePool and GlobalMaxPool become a ReduceMean and a ReduceMax."""
+    x = operand(node)
+    require(rank(x) > 2, "it has no axes to pool")
+    return g.op("ReduceMean" if op(node) == "GlobalAveragePool" else "ReduceMax", x, axes=list(range(2, rank(x))))
