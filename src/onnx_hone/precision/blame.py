@@ -7,7 +7,7 @@ place is blamed for its own error, and not for the errors that pass through it.
 from __future__ import annotations
 
 import contextlib
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -44,13 +44,13 @@ def blame(
     if not roundings.activations and not roundings.weights:
         return None
     study = Study(float_model, trials, lambda index: f"input {index + 1}", options, journal)
-    noises: Counter[tuple[Node, str, str]] = Counter()
+    noises: defaultdict[tuple[Node, str, str], float] = defaultdict(float)
     for index, run in study.recordings(float_model, spread(range(len(trials)), _MOST_SAMPLES), "Ranking the places"):
         for step in backwards(graph, run, study.seeds(graph, index, run, rng), rng):
             for kind, code_type, gradient, error in roundings.errors(step, run):
                 with np.errstate(all="ignore"):
                     effects = np.nan_to_num(gradient * error, posinf=0, neginf=0)
-                noises[step.node, kind, code_type.name.lower()] += np.square(effects, dtype=np.float64).sum()  # type: ignore[assignment]
+                noises[step.node, kind, code_type.name.lower()] += np.square(effects, dtype=np.float64).sum()
     losses = [summary.Loss(*place, float(noise)) for place, noise in noises.items()]
     return {
         "costliest": summary.costliest(losses),
@@ -120,7 +120,9 @@ class _Roundings:
         node = step.node
         given = [(node.inputs[i], found) for i, found in step.inputs.items() if operand(node, i).producer() is None]
         for value, gradient in (*zip(node.outputs, step.outputs, strict=True), *given):
-            for grid in self.activations.get(value, ()) if gradient is not None and value is not None else ():
+            if value is None or gradient is None:
+                continue
+            for grid in self.activations.get(value, ()):
                 with np.errstate(all="ignore"):
                     error = grid.to_values(grid.to_codes(run[value])) - run[value]
                 yield "activations", grid.code_type, gradient, error

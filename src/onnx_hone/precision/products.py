@@ -86,7 +86,7 @@ class Product:
             return self.by_position(x)[positions, None]
         batch, *place = np.unravel_index(positions, (output_shape[0], *output_shape[2:]))
         views = Windows(self.node, self.shape[2:], x.shape, output_shape).views(x)
-        patches = np.stack([view[(batch, slice(None), *place)] for view in views], -1)
+        patches = np.stack([np.moveaxis(view, 1, -1)[(batch, *place)] for view in views], -1)
         return patches.reshape(len(positions), self.groups, self.depth)
 
 

@@ -62,7 +62,7 @@ class Calibration:
         node = step.node
         for index, gradient in step.inputs.items():
             value = node.inputs[index]
-            if value in self.histograms:
+            if value is not None and value in self.histograms:
                 self.histograms[value].add_gradient(node, run[value], gradient)
             else:
                 self.constant_powers[node, index] += float(np.square(gradient).sum()) / self._traced

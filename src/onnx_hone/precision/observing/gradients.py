@@ -193,7 +193,11 @@ def _conv(node: Node, gradient: Array, run: Recording) -> Gradients:
 
 @_backward("AveragePool", "MaxPool")
 def _pool(node: Node, gradient: Array, run: Recording) -> Gradients:
-    x, y, kernel = run[node.inputs[0]], run[node.outputs[0]], attribute(node, "kernel_shape")
+    x, y = run[node.inputs[0]], run[node.outputs[0]]
+    # With `ceil_mode`, exporters make a global pool of a kernel that is far larger than the input.
+    kernel = np.minimum(
+        attribute(node, "kernel_shape"), np.add(x.shape[2:], max(attribute(node, "pads", [0])))
+    ).tolist()
     windows, count = Windows(node, kernel, x.shape, y.shape), math.prod(kernel)
     if op(node) == "AveragePool":
         return [windows.sum_back([gradient / count] * count)]
@@ -221,7 +225,7 @@ def _softmax(node: Node, gradient: Array, run: Recording) -> Gradients:
     y, axis = run[node.outputs[0]], attribute(node, "axis")
     if op(node) == "LogSoftmax":
         return [gradient - np.exp(y) * gradient.sum(axis, keepdims=True)]
-    found = gradient - np.expand_dims(np.vecdot(gradient, y, axis=axis), axis)
+    found = gradient - (gradient * y).sum(axis, keepdims=True)
     found *= y
     return [found]
 

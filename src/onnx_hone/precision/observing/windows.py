@@ -40,5 +40,5 @@ class Windows:
         for element in np.ndindex(*self._kernel):
             axes = zip(element, self._dilations, self._strides, self._positions, strict=True)
             index = [slice(at * gap, at * gap + (count - 1) * step + 1, step) for at, gap, step, count in axes]
-            views.append(padded[(..., *index)])
+            views.append(padded[(slice(None), slice(None), *index)])
         return views

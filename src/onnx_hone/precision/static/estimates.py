@@ -88,7 +88,7 @@ class Estimates:
     def _size(self, value: Value | None) -> float:
         if is_constant(value):
             return math.prod(static_shape(value))
-        return self._seen.histograms[value].size if value in self._seen.histograms else 0
+        return self._seen.histograms[value].size if value is not None and value in self._seen.histograms else 0
 
     def _cost(self, place: Place, level: Level) -> float:
         elements = sum(self._size(value) for node in (place.node, *place.followers) for value in node.outputs)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import onnx_ir as ir
 from onnx_ir import DataType, Node, Value
@@ -33,7 +33,7 @@ def exemptions(
             found.setdefault(node, "subgraphs are not quantized")
         elif is_float_operator(node) and (reason := _obstacle(node, calibration, floors)):
             found.setdefault(node, reason)
-    reasons = [(deciding_indices(graph), DECIDES_AN_INDEX)]
+    reasons: list[tuple[Iterable[Node], str]] = [(deciding_indices(graph), DECIDES_AN_INDEX)]
     if scheme.has_float:
         reasons.append(
             (_counting(graph, calibration), "it computes with positions or counts, which samples do not bound")
