@@ -103,6 +103,51 @@ def test_other_sizes_stay_free():
         assert_rows_are_equal(original, changed, 3, (tokens, 6))
 
 
+@pytest.mark.parametrize("opset", [11, 13, 21])
+def test_another_size_may_be_zero(opset):
+    text = """m (float[1,tokens,6] x, bool flag) => (float[1,twice,6] y) <int64[2] rows = {-1,6}, int64[3] back = {1,-1,6}>
+        { r = Reshape(x, rows) c = Concat<axis=0>(r, r) y = Reshape(c, back) }"""
+    original = parse(text, opset)
+    changed = rewrite(original, batch="n").model
+    for tokens in (0, 2):
+        assert_rows_are_equal(original, changed, 3, (tokens, 6))
+
+
+SEQUENCE_FIRST = {
+    "lstm": "a = Relu(x) o = LSTM<hidden_size=2>(a, rw, rr) y = Squeeze(o, i1)",
+    "attention": """q = Transpose<perm=[1,0,2]>(x) t = Transpose<perm=[1,2,0]>(x) s = MatMul(q, t) p = Softmax(s)
+        o = MatMul(p, q) y = Transpose<perm=[1,0,2]>(o)""",
+}
+
+
+@pytest.mark.parametrize("name", SEQUENCE_FIRST)
+@pytest.mark.parametrize("sizes", ["5,1", "5,2", "steps,1", "steps,rows"])
+def test_the_batch_is_second_where_the_sequence_is_first(name, sizes):
+    original = model(SEQUENCE_FIRST[name], f"float[{sizes},6] x")
+    changed = rewrite(original, batch=3).model
+    x, flag, old = RNG.standard_normal((5, 3, 6), np.float32), np.array(True), 2 if sizes == "5,2" else 1
+    alone = [run(original, {"x": x[:, [row] * old], "flag": flag})[0][:, :1] for row in range(3)]
+    np.testing.assert_allclose(run(changed, {"x": x, "flag": flag})[0], np.concatenate(alone, 1), 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = com.microsoft.SkipLayerNormalization(x, skip, gain)",
+        "y = com.microsoft.RotaryEmbedding(x, start, table, table)",
+        "y = Resize(x, , scales)",
+        """r = Reshape(x, row) s = ai.onnx.ml.Scaler<offset=[1.0], scale=[2.0]>(r)
+        n = ai.onnx.ml.Normalizer<norm="L1">(s) y = Reshape(n, back)""",
+    ],
+)
+def test_what_looks_like_a_batch_axis_and_is_none(body):
+    original = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 18, "com.microsoft": 1, "ai.onnx.ml": 3]>
+        m (float[1,2,2] x, bool flag) => (float[1,2,2] y) <float[2,2] skip = {{1,2,4,3}}, float[2] gain = {{1,2}},
+        int64[1] start = {{1}}, float[4,1] table = {{1,2,3,4}}, float[3] scales = {{1.5,1,1}}, int64[2] row = {{1,4}},
+        int64[3] back = {{1,2,2}}> {{ {body} }}""")
+    assert_rows_are_equal(original, onnx_hone.optimize(original, batch="n", verify=False).to_proto(), 3, (2, 2))
+
+
 def test_a_larger_batch_changes_too():
     original = parse("""m (float[2,4,6] x, bool flag) => (float[2,4,3] y)
         <int64[3] heads = {4,4,3}, int64[4] back = {2,2,4,3}, int64[1] a = {1}, float[2,1,1] same = {5, 5}> {
@@ -172,4 +217,6 @@ def test_bad_usage(tmp_path):
     source, out = saved("m (float[1,n] x) => (float[1,n] y) { y = Abs(x) }", tmp_path / "m.onnx"), tmp_path / "o.onnx"
     assert "--batch 4" in refused("optimize", source, out, "--input-shape", "x=4,5")
     assert "that name already" in refused("optimize", source, out, "--batch", "n")
+    free = saved("m (float[m,n] x) => (float[m,n] y) { y = Abs(x) }", tmp_path / "free.onnx")
+    assert "that name already" in refused("optimize", free, out, "--batch", "n")
     assert "1 or more" in refused("optimize", source, out, "--batch", "0")

@@ -41,8 +41,8 @@ def _change_fixed_batch(g: Editor, old: int, new: int | str, input_axes: dict[Va
     graph = g.model.graph
     if not old:
         raise HoneError("the model's batch is empty, so it has no row to go by")
-    if any(new in map(declared_size, value.shape or ()) for value in graph.inputs if isinstance(new, str)):
-        raise HoneError("another dimension has that name already. Choose a new one")
+    if isinstance(new, str):
+        _require_new_name(graph, new)
     nodes = list(g.begin_sweep())
     first, axis = next(iter(input_axes.items()))
     size = g.behind(g.behind(first, "Shape"), "Gather", g.initializer(np.array([axis], np.int64), "batch_axis"))
@@ -61,10 +61,17 @@ def _change_fixed_batch(g: Editor, old: int, new: int | str, input_axes: dict[Va
 
 def _declare_free_batch(g: Editor, old: str | None, new: int | str, input_axes: dict[Value, int]) -> None:
     """A batch that is free already only gets the new name. `fix_sizes` has given it a number."""
+    if isinstance(new, str):
+        _require_new_name(g.model.graph, new)
     for value in values(g.model.graph):
         for axis, size in enumerate(map(declared_size, value.shape or ())):
             if (old and size == old) or input_axes.get(value) == axis:
                 value.shape = _with_size(value.shape, axis, new)
+
+
+def _require_new_name(graph: ir.Graph, name: str) -> None:
+    if any(name in map(declared_size, value.shape or ()) for value in graph.inputs):
+        raise HoneError("another dimension has that name already. Choose a new one")
 
 
 def _with_size(shape: ir.Shape | None, axis: int, size: int | str) -> ir.Shape | None:

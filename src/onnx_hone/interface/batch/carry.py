@@ -111,7 +111,7 @@ class Carrier:
 
 def _handler(site: Site) -> Sequence[Tensor]:
     name = op(site.node)
-    require(name in HANDLERS, _REFUSALS.get(name, f"onnx-hone does not know how a {name} treats the rows of a batch"))
+    require(name in HANDLERS, _REFUSALS.get(name, f"onnx-hone does not know how {name} treats the rows of a batch"))
     return HANDLERS[name](site)
 
 

@@ -6,8 +6,10 @@ import onnx_ir as ir
 from onnx_ir import Value
 
 from onnx_hone.errors import HoneError
+from onnx_hone.graph import dims
 from onnx_hone.graph.declared import declared_size
-from onnx_hone.graph.nodes import DQ, Q, attribute, op, walk
+from onnx_hone.graph.facts import maybe_shape
+from onnx_hone.graph.nodes import DQ, Q, attribute, op, operand, walk
 
 _RECURRENT = ("GRU", "LSTM", "RNN")
 _KEEP_AXES = ("Cast", "Identity", "Slice", "Split", Q, DQ)
@@ -63,7 +65,28 @@ def _likely_axis(value: Value) -> int:
             return 0 if attribute(node, "layout", 0) else 1
         if op(node) in _KEEP_AXES and index == 0:
             uses.extend(use for result in node.outputs for use in result.uses())
-    return 0
+    return int(_is_sequence_first(value))
+
+
+def _is_sequence_first(value: Value) -> bool:
+    """Whether a recurrent layer or an attention steps along its first size, and has its second for the batch."""
+    sizes = maybe_shape(value)
+    if value.graph is None or sizes is None or len(sizes) not in (2, 3) or sizes[0] in (1, sizes[1]):
+        return False
+    steps, batch = sizes[:2]
+    for node in walk(value.graph):
+        seen = maybe_shape(operand(node)) if op(node) in (*_RECURRENT, "Softmax") else None
+        if seen is None or len(seen) < 3:
+            continue
+        if op(node) in _RECURRENT:
+            if seen[:2] == ((batch, steps) if attribute(node, "layout", 0) else (steps, batch)):
+                return True
+        elif seen[-2] == steps:
+            heads = dims.exact_quotient(dims.product(seen[:-2]), batch)
+            # Both sizes in front of the scores would mean windows, of which one is as long as the batch by chance.
+            if heads is not None and (dims.exact_quotient(heads, steps) is None or (batch == 1 and seen[-1] == steps)):
+                return True
+    return False
 
 
 def _settings(model: ir.Model) -> set[Value]:

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from onnx_ir import Node
+
 from onnx_hone.errors import require
 from onnx_hone.graph.edges import use_count
+from onnx_hone.graph.facts import constant, is_constant
 from onnx_hone.graph.kinds import names
 from onnx_hone.graph.nodes import attribute, maybe_input, op, positives
 from onnx_hone.graph.schemas import MICROSOFT
@@ -18,17 +21,28 @@ _LAYERS: dict[str, tuple[int, ...]] = {
         AveragePool BatchNormalization Col2Im Conv ConvInteger ConvTranspose DepthToSpace GlobalAveragePool GlobalLpPool
         GlobalMaxPool GroupNormalization InstanceNormalization LRN LpPool MaxPool QLinearConv STFT SpaceToDepth
     """), (0,)),
+    **{f"ai.onnx.ml.{name}": (0,) for name in names("""
+        Binarizer Imputer LinearClassifier LinearRegressor Normalizer SVMClassifier SVMRegressor Scaler TreeEnsemble
+        TreeEnsembleClassifier TreeEnsembleRegressor
+    """)},
     "GridSample": (0, 1),
     "Attention": (0, 1, 2, 3, 4, 5, 6),
     "RotaryEmbedding": (0, 1, 2, 3),
     **{f"{MICROSOFT}.{name}": (0,) for name in names("GroupNorm QLinearAveragePool QLinearGlobalAveragePool")},
     f"{MICROSOFT}.Attention": (0, 3, 5),
+    f"{MICROSOFT}.FusedConv": (0, 3),
     f"{MICROSOFT}.GroupQueryAttention": (0, 1, 2, 3, 4, 5, 9, 10),
     f"{MICROSOFT}.MultiHeadAttention": (0, 1, 2, 4, 5, 6, 7),
     f"{MICROSOFT}.RotaryEmbedding": (0, 1),
     f"{MICROSOFT}.SkipLayerNormalization": (0, 1),
     f"{MICROSOFT}.SkipSimplifiedLayerNormalization": (0, 1),
 }  # fmt: skip
+# Below this rank their second input has no batch axis: it is one skip for all rows, or the first position of all.
+_SECOND_INPUT_BROADCASTS = {
+    f"{MICROSOFT}.RotaryEmbedding": 2,
+    f"{MICROSOFT}.SkipLayerNormalization": 3,
+    f"{MICROSOFT}.SkipSimplifiedLayerNormalization": 3,
+}
 
 
 @handles(*_LAYERS)
@@ -36,7 +50,10 @@ def _layer(site: Site) -> Sequence[Tensor]:
     node, rows, places = site.node, site.rows, _LAYERS[op(site.node)]
     if op(node) == "RotaryEmbedding" and maybe_input(node, 3) is not None:  # Its tables are then for all positions.
         places = (0, 3)
+    if op(node) in _SECOND_INPUT_BROADCASTS and not (second := site.input(1)).has_rows:
+        places = (0,) if second.rank < min(_SECOND_INPUT_BROADCASTS[op(node)], site.input().rank) else places
     site.require_rows_only_in(places)
+    require(node.domain != "ai.onnx.ml" or site.input().rank > 1, "its input is one list of features")
     require(not attribute(node, "training_mode", 0), MIXES_ROWS)
     if op(node) in ("MaxPool", f"{MICROSOFT}.Attention"):
         require(not any(map(use_count, node.outputs[1:])), "its second output does not keep the rows apart")
@@ -67,13 +84,24 @@ def _resize(site: Site) -> Sequence[Tensor]:
     node, rows, x = site.node, site.rows, site.input()
     require(attribute(node, "coordinate_transformation_mode", "") != "tf_crop_and_resize", "it crops each axis")
     named = positives(attribute(node, "axes", range(x.rank)), x.rank)
-    untouched = [axis for axis in range(x.rank) if axis not in named or x.shape[axis] == site.result.shape[axis]]
+    sizes, factors = maybe_input(node, "sizes"), _known_scales(node)
+    # A scale of 1.5 leaves a size of 1 as it is, but not a larger one.
+    scaled = [axis for axis, factor in zip(named, factors, strict=False) if factor != 1]
+    resized = [axis for axis in named if x.shape[axis] != site.result.shape[axis]]
+    untouched = [axis for axis in range(x.rank) if axis not in (*scaled, *resized)]
     require(untouched, MIXES_ROWS)
     axis = x.axis if x.axis in untouched else untouched[0]
-    sizes = maybe_input(node, "sizes")
     if sizes is None or axis not in named:
         return site.outputs(rows.along(x, axis), rows_at=axis)
     require(attribute(node, "keep_aspect_ratio_policy", "stretch") == "stretch", "it scales the batch with the image")
-    parts = [rows.g.Gather(sizes, rows.sizes([index])) for index in range(len(named))]
+    parts = [
+        size if isinstance(size, int) else rows.g.Slice(sizes, starts=[index], ends=[index + 1])
+        for index, size in enumerate(site.result.shape[axis] for axis in named)
+    ]
     parts[named.index(axis)] = rows.grown(parts[named.index(axis)])
     return site.outputs(rows.along(x, axis), rows_at=axis, sizes=rows.sizes(parts))
+
+
+def _known_scales(node: Node) -> list[float]:
+    scales = maybe_input(node, "scales")
+    return constant(scales).tolist() if is_constant(scales) else attribute(node, "scales", [])

@@ -11,8 +11,10 @@ from onnx_hone.graph import dims
 from onnx_hone.graph.facts import dtype, elements
 from onnx_hone.graph.nodes import attribute, ints, op, permutation, positive, positives
 from onnx_hone.graph.schemas import MICROSOFT
-from onnx_hone.interface.batch.rows import MIXES_ROWS, Rows, Tensor
+from onnx_hone.interface.batch.rows import NEEDS_ONE_ROW, Rows, Tensor
 from onnx_hone.interface.batch.site import Site, handles
+
+_FIRST_OPSET_WITH_BATCH_DIMS = 12
 
 
 @handles("Shape", "Size")
@@ -64,7 +66,7 @@ def _reshape(site: Site) -> Sequence[Tensor]:
     places = [axis for axis in places if dims.exact_quotient(after[axis], rows.old_batch) is not None]
     sizes = [_asked_size(site, axis) for axis in range(len(after))]
     if not places:
-        require(rows.old_batch == 1, MIXES_ROWS)
+        require(rows.old_batch == 1, NEEDS_ONE_ROW)
         x, places = rows.along(x, 0), [0]
     return [Tensor(rows.reshaped(x.value, sizes, places[0]), after, places[0])]
 
@@ -99,6 +101,7 @@ def _gather(site: Site) -> Sequence[Tensor]:
 
 def _gather_of_each_row(site: Site, axis: int) -> Tensor:
     rows, g, count = site.rows, site.rows.g, site.input(1).rank
+    require(g.opset >= _FIRST_OPSET_WITH_BATCH_DIMS, "each row has indices of its own, which takes --opset 13")
     data, indices = rows.stacked(site.input(0)), _as_int64(rows.stacked(site.input(1)).value, rows)
     picked_first = g.Transpose(data.value, perm=[0, axis + 1, *range(1, axis + 1), *range(axis + 2, data.rank)])
     picked = g.GatherND(picked_first, g.Unsqueeze(indices, axes=[count + 1]), batch_dims=1)

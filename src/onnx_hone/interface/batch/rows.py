@@ -21,6 +21,7 @@ from onnx_hone.graph.facts import fixed
 from onnx_hone.rewrite.builder import Builder
 
 MIXES_ROWS = "it works along the batch axis, so each row's result would depend on the others"
+NEEDS_ONE_ROW = "it does not keep the rows of the old batch apart. Export the model with a batch of 1"
 _FIRST_OPSET_WITH_ALLOWZERO = 14
 
 
@@ -75,7 +76,7 @@ class Rows:
 
     def stacked(self, x: Tensor, rank: int | None = None) -> Tensor:
         """With a new first axis for the rows, and behind it further axes of size 1 until a row has this rank."""
-        require(self.old_batch == 1, f"{MIXES_ROWS}. Export the model with a batch of 1")
+        require(self.old_batch == 1, NEEDS_ONE_ROW)
         g, added = self.g, max((rank or 0) - x.rank, 0)
         if x.axis is None:
             value = self.along(Tensor(g.Unsqueeze(x.value, axes=[0]), (1, *x.shape)), 0).value
@@ -119,10 +120,13 @@ class Rows:
     def reshaped(self, value: Value, sizes: Sequence[int | Value], axis: int) -> Value:
         """In these old sizes, with the rows along this axis. One of them may be -1."""
         sizes = list(sizes)
-        if all(isinstance(size, int) and size > 0 for size in sizes):
+        free = [index for index, size in enumerate(sizes) if not isinstance(size, int) or size <= 0]
+        if not free:
             sizes[axis] = -1
         elif sizes[axis] != -1:
             sizes[axis] = self.grown(sizes[axis])
+        if len(free) == 1 and self.g.opset < _FIRST_OPSET_WITH_ALLOWZERO:
+            sizes[free[0]] = -1  # It may be 0, which there means the input's size on that axis.
         may_be_empty = not all(isinstance(size, int) and size for size in sizes) and -1 not in sizes
         allowzero = 1 if may_be_empty and self.g.opset >= _FIRST_OPSET_WITH_ALLOWZERO else None
         return self.g.Reshape(value, self.sizes(sizes), allowzero=allowzero)
