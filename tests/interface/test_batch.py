@@ -105,7 +105,8 @@ def test_other_sizes_stay_free():
 
 @pytest.mark.parametrize("opset", [11, 13, 21])
 def test_another_size_may_be_zero(opset):
-    text = """m (float[1,tokens,6] x, bool flag) => (float[1,twice,6] y) <int64[2] rows = {-1,6}, int64[3] back = {1,-1,6}>
+    text = """m (float[1,tokens,6] x, bool flag) => (float[1,twice,6] y)
+        <int64[2] rows = {-1,6}, int64[3] back = {1,-1,6}>
         { r = Reshape(x, rows) c = Concat<axis=0>(r, r) y = Reshape(c, back) }"""
     original = parse(text, opset)
     changed = rewrite(original, batch="n").model
