@@ -7,8 +7,10 @@ import math
 import numpy as np
 from onnx_ir import DataType, Node
 
+from onnx_hone.analysis.compute.runtime import run_node
 from onnx_hone.errors import require
-from onnx_hone.graph.facts import FLOAT16_MAX, Array, constant, dtype, is_constant, scalar, static_shape
+from onnx_hone.graph.facts import FLOAT16_MAX, Array, byte_size, constant, dtype, is_constant, scalar, static_shape
+from onnx_hone.graph.kinds import ELEMENTWISE
 from onnx_hone.graph.nodes import DQ, Q, attribute, axis_of, inputs, maybe_input, op, operand, walk
 from onnx_hone.options import Options
 from onnx_hone.rewrite.builder import Builder
@@ -16,6 +18,7 @@ from onnx_hone.rewrite.editor import Editor
 from onnx_hone.rewrite.passes import graph_pass
 from onnx_hone.rewrite.rule import EXACT, Replacement, group, rule
 from onnx_hone.rules import masks
+from onnx_hone.rules.qdq import qoperator
 from onnx_hone.targets.grids import reshaped_input, reshaped_output
 from onnx_hone.targets.ranks import LOWERED, highest_rank, lowered
 
@@ -81,8 +84,18 @@ def trilu_to_where(node: Node, g: Builder) -> Replacement:
     return g.Where(g.constant(kept), x, g.constant(0, x))
 
 
-EARLY_RULES = masks.FLOAT16_RULES
-RULES = group("npu", lower_rank, flatten_gather_nd, flatten_gather_elements, trilu_to_where)
+@rule(*ELEMENTWISE - {"Identity"}, exactness=EXACT)
+def fold_shared_constants(node: Node, g: Builder) -> Replacement:
+    """Arithmetic on constants that other nodes read too is folded all the same, so that no quantizer takes it up."""
+    require(all(map(is_constant, inputs(node))), "its inputs are not all constants")
+    require(g.can_afford(byte_size(node.outputs[0])), "its result would make the file too large")
+    (result,) = run_node(node, [constant(value) for value in inputs(node)])
+    require(result.dtype == dtype(node.outputs[0]).numpy(), "ONNX Runtime gives a result of another type")
+    return g.constant(result)
+
+
+EARLY_RULES = [*masks.FLOAT16_RULES, *group("qoperator", qoperator)]
+RULES = group("npu", fold_shared_constants, lower_rank, flatten_gather_nd, flatten_gather_elements, trilu_to_where)
 
 
 def unsupported(node: Node, options: Options) -> bool:

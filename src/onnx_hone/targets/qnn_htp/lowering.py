@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-from onnx_ir import DataType, Node, Value
+from onnx_ir import DataType, Node
 
 from onnx_hone.analysis.match import broadcasts_into, made_by
 from onnx_hone.analysis.ranges import grid_range
@@ -97,28 +97,6 @@ def spell_out_integer_sign(node: Node, g: Builder) -> Replacement:
     if op(node) == "Sign":
         return g.Min(g.Max(x, g.constant(-1, x)), g.constant(1, x))
     return g.Sub(g.constant(0, x), x) if op(node) == "Neg" else g.Max(x, g.constant(0, x))
-
-
-@rule("Pad", exactness=EXACT)
-def pad_to_concat(pad: Node, g: Builder) -> Replacement:
-    """A Pad of integers becomes a Concat with constants for each axis."""
-    x = operand(pad)
-    require(dtype(x) in INDEX_TYPES, "it does not work on int32 or int64")
-    require(attribute(pad, "mode") == "constant", "it is not in constant mode")
-    filler, amounts = number(pad, "constant_value", 0), [fixed(pair) for pair in padding(pad)]
-    require(np.min(amounts, initial=0) >= 0, "it crops")
-    added = np.prod(static_shape(pad.outputs[0])) - np.prod(static_shape(x))
-    require(g.can_afford(int(added * dtype(x).itemsize)), "the constants would make the file too large")
-    for axis, (before, after) in enumerate(amounts):
-        if before or after:
-            x = g.Concat(*_border(x, axis, before, filler, g), x, *_border(x, axis, after, filler, g), axis=axis)
-    return x
-
-
-def _border(x: Value, axis: int, length: int, filler: int, g: Builder) -> list[Value]:
-    sizes = list(static_shape(x))
-    sizes[axis] = length
-    return [g.constant(np.full(sizes, filler, dtype(x).numpy()))] if length else []
 
 
 @rule("Pad", exactness=EXACT)

@@ -11,7 +11,7 @@ from onnx_ir import DataType, Node, Value
 from onnx_hone.analysis.quantization import Quantization, quantized_constant, real_constant
 from onnx_hone.analysis.units import data_inputs, dequantizer, keeps_parameters, missing_qdq
 from onnx_hone.errors import Unproved, attempt, require
-from onnx_hone.graph.facts import byte_size, dtype, is_constant, is_float, size, static_shape
+from onnx_hone.graph.facts import dtype, is_constant, is_float, size, static_shape
 from onnx_hone.graph.nodes import inputs, maybe_input, op, operand
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.qdq import per_tensor, round_trip
@@ -20,7 +20,7 @@ from onnx_hone.targets.grids import bounds, grid_over, input_grid, output_grid, 
 from onnx_hone.targets.qnn_htp.accepted import NO_UNIT_FOR, NORMS, PRODUCTS
 from onnx_hone.targets.qnn_htp.chips import chip_of
 from onnx_hone.targets.qnn_htp.norms import stored_bias, stored_scale
-from onnx_hone.targets.qnn_htp.refusals import weight_fault
+from onnx_hone.targets.qnn_htp.unit_limits import weight_fault
 
 # Each result is one of the inputs' elements.
 _CHOOSING = frozenset(("Concat", "Gather", "GatherElements", "Max", "Min", "Where"))
@@ -129,27 +129,10 @@ def requantize_wide_weights(node: Node, g: Builder) -> Replacement:
     if chip.has_16_bit_weights and x.code_type.bitwidth == 16:
         scale = stored_scale(real_constant(node.inputs[1]), x, g)
         return g.like(node, operand(node), scale, bias and stored_bias(real_constant(bias), x, scale, g, of_norm=False))
-    return g.like(node, operand(node), *(_in_float(value, g) for value in inputs(node)[1:]))
+    return g.like(node, operand(node), *(in_float(value, g) for value in inputs(node)[1:]))
 
 
-@rule(*PRODUCTS, *NORMS, "BatchNormalization", exactness=LOSSY, keeps_units=False)
-def dequantize_float_weights(node: Node, g: Builder) -> Replacement:
-    """An operator that runs in float gets floats for its int32 bias, and for small weights with several scales."""
-    require(not dequantizer(node.inputs[0]) or not output_grid(node.outputs[0]), "it is between a DQ and a Q")
-    require(missing_qdq(node), "it lacks no DQ or Q")
-    new = {}
-    for value in inputs(node):
-        codes, grid = attempt(quantized_constant, value) or (None, None)
-        if grid is not None and (grid.code_type == DataType.INT32 or not grid.is_per_tensor):
-            new[value] = _in_float(value, g) if g.can_afford(byte_size(value), codes) else value
-    require(
-        any(old is not value for old, value in new.items()),
-        "it has no int32 bias and no small weight with several scales",
-    )
-    return g.copy(node, *(value and new.get(value, value) for value in node.inputs))
-
-
-def _in_float(value: Value, g: Builder) -> Value:
+def in_float(value: Value, g: Builder) -> Value:
     if is_constant(value):
         return value
     codes, grid = quantized_constant(value)

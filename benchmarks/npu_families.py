@@ -1,0 +1,87 @@
+"""The small families, as each quantizer leaves them, on each NPU target's own back end.
+
+python -m benchmarks.npu_families [FAMILY[.QUANTIZER] ...] [--target NAME] [--samples N]
+
+A result meets the goal if it is one partition, and on the back end is above 22 dB or within 3 dB of the input on ONNX
+Runtime's CPU. All dB are against the float model, on unseen samples. The back end's answers are kept on disk.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import hashlib
+import json
+import tempfile
+from pathlib import Path
+
+import onnx_hone
+from benchmarks import samples, zoo
+from onnx_hone.options import Options
+from onnx_hone.running.runner import RunError, Runner
+from onnx_hone.targets import find_target
+
+GOOD_DB, ALLOWED_LOSS_DB = 22, 3
+_SECONDS = 600
+
+
+def optimized(name: str, target: str, out: Path) -> onnx_hone.Result:
+    sizes = {key: array.shape for key, array in zoo.inputs(name).items()}
+    result = onnx_hone.optimize(zoo.path(name), target=target, input_shapes=sizes, verify=False, embed=True)
+    result.save(out)
+    return result
+
+
+def on_back_end(name: str, path: Path, result: onnx_hone.Result, count: int) -> tuple[str, float | None]:
+    """The NPU partitions + CPU nodes, by the compiler if there is one, and the dB."""
+    options = Options(target=result.report["target"])
+    target, outputs = find_target(options.target), [output["name"] for output in result.report["output"]["outputs"]]
+    predicted = result.report["placement"]["after"]
+    assert target.backend is not None and predicted is not None
+    placed = f"{len(predicted['partitions'])} + {len(predicted['cpu_nodes'])}"
+
+    def measure(folder: Path) -> None:
+        with contextlib.closing(Runner(target.backend(options))) as runner:
+            try:
+                compiled = target.compile and target.compile(runner, path, options)
+                run = lambda sample: list(map(runner.run(path, sample, _SECONDS).get, outputs))  # noqa: E731
+                decibels = float(samples.decibels(name, run, count=count))
+                answer = compiled and f"{len(compiled.partitions)} + {len(compiled.cpu_nodes)}", decibels
+            except RunError as error:
+                answer = f"fails: {error}", None
+        (folder / "answer.json").write_text(json.dumps(answer))
+
+    key = f"{options.target}-{count}-{hashlib.sha256(path.read_bytes()).hexdigest()}"
+    compiled, decibels = json.loads((zoo.cached(zoo.CACHE.parent / "npu" / key, measure) / "answer.json").read_text())
+    return compiled or placed, decibels
+
+
+def row(name: str, target: str, count: int) -> list[str]:
+    try:
+        before = samples.decibels(name, zoo.path(name), count=count)
+    except Exception:
+        return [name, "does not run", "", "", "", "", ""]
+    with tempfile.TemporaryDirectory() as scratch:
+        result = optimized(name, target, path := Path(scratch, "model.onnx"))
+        after, (placed, emulated) = samples.decibels(name, path, count=count), on_back_end(name, path, result, count)
+    is_met = placed == "1 + 0" and emulated is not None and (emulated > GOOD_DB or emulated >= before - ALLOWED_LOSS_DB)
+    growth = result.report["output"]["bytes"] / result.report["input"]["bytes"]
+    figures = ("" if figure is None else f"{figure:.1f}" for figure in (before, after, emulated))
+    return [name, *figures, placed, f"{growth:.2f}", "yes" if is_met else "NO"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*", default=zoo.SMALL_FAMILIES, metavar="FAMILY[.QUANTIZER]")
+    parser.add_argument("--target", default="qnn-htp")
+    parser.add_argument("--samples", type=int, default=2)
+    arguments = parser.parse_args()
+    print("| model | input dB | result dB | on the back end | placement | size | goal met |\n" + "|---" * 7 + "|")
+    for wanted in arguments.names:
+        for name in [wanted] if "." in wanted else [f"{wanted}.{quantizer}" for quantizer in zoo.QUANTIZERS]:
+            if name != "bert.quark":  # Quark fails on it.
+                print("|", " | ".join(row(name, arguments.target, arguments.samples)), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,68 @@
+"""Forms that the compiler takes and the emulator gets wrong. It is not the chip, so each rewrite is equal in value."""
+
+from __future__ import annotations
+
+import numpy as np
+from onnx_ir import DataType, Node
+
+from onnx_hone.errors import require
+from onnx_hone.graph.facts import dtype, static_shape
+from onnx_hone.graph.nodes import inputs, label, op, operand, walk
+from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.editor import Editor
+from onnx_hone.rewrite.passes import graph_pass
+from onnx_hone.rewrite.qdq import per_tensor
+from onnx_hone.rewrite.rule import EXACT, LOSSY, Replacement, rule
+from onnx_hone.targets.grids import input_grid, reshaped_input, reshaped_output, stored_on
+from onnx_hone.targets.qnn_htp.chips import chip_of
+from onnx_hone.targets.qnn_htp.limits import WRONG
+from onnx_hone.targets.qnn_htp.operator_limits import repeats_matrix_for_norm
+from onnx_hone.targets.qnn_htp.refusals import reason_for
+from onnx_hone.targets.qnn_htp.unit_limits import is_log_of_both_signs
+
+
+@rule("Reciprocal", exactness=EXACT, keeps_units=False)
+def reciprocal_to_div(node: Node, g: Builder) -> Replacement:
+    """A Reciprocal becomes a Div of 1, since the emulator cuts off the large results of a quantized one."""
+    x = operand(node)
+    grid = input_grid(x)
+    return g.Div(g.constant(1, x) if grid is None else stored_on(g, np.array(1.0), per_tensor(g, 1, 0, grid)), x)
+
+
+@rule("Add", "Mul", exactness=EXACT, keeps_units=False)
+def broadcast_apart_from_norm(node: Node, g: Builder) -> Replacement:
+    """An Add or Mul that repeats a matrix for a normalization gets an axis in front of the matrix, between Reshapes."""
+    require(repeats_matrix_for_norm(node), "it repeats no matrix for a normalization")
+    shapes = [(value, static_shape(value)) for value in inputs(node)]
+    spaced = [reshaped_input(g, x, [*sizes[:-2], 1, *sizes[-2:]]) if sizes[:-2] else x for x, sizes in shapes]
+    return reshaped_output(g, g.like(node, *spaced), node.outputs[0])
+
+
+@rule("Log", exactness=LOSSY, keeps_units=False)
+def log_in_float(node: Node, g: Builder) -> Replacement:
+    """A 16-bit Log whose results have both signs becomes 2 log(sqrt x), which is no unit and runs in float16."""
+    require(chip_of(g.options).has_float16 and is_log_of_both_signs(node), "its results have one sign, or 8 bits")
+    half = g.Log(g.Sqrt(operand(node)))
+    return g.Add(half, half)
+
+
+@rule("Cast", exactness=EXACT)
+def cast_in_two_steps(cast: Node, g: Builder) -> Replacement:
+    """A Cast from uint8 to float32 passes through int32, and one from float16 that the HTP lacks through float32."""
+    x, result = operand(cast), cast.outputs[0]
+    if (dtype(x), dtype(result)) == (DataType.UINT8, DataType.FLOAT):
+        return g.like(cast, g.Cast(x, to=DataType.INT32))
+    require(dtype(x) == DataType.FLOAT16 and dtype(result) in (DataType.BOOL, DataType.UINT8), "the HTP has this Cast")
+    return g.like(cast, g.Cast(x, to=DataType.FLOAT))
+
+
+@graph_pass(exactness=None)
+def warn_of_wrong_forms(g: Editor) -> None:
+    """Warn of the first node that no rule could take out of such a form."""
+    for node in walk(g.model.graph):
+        if reason := reason_for(WRONG, node, g.options):
+            g.journal.warn(
+                f"Qualcomm's emulator has computed nodes like '{label(node)}' ({op(node)}) wrongly: {reason}. "
+                "Check with --emulate."
+            )
+            return

@@ -1,0 +1,230 @@
+"""The limits of single operators that no table in `accepted.py` can hold. They apply quantized or not."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from onnx_ir import DataType, Node, Value
+
+from onnx_hone.analysis.match import made_by
+from onnx_hone.graph.edges import use_count
+from onnx_hone.graph.facts import INDEX_TYPES, dtype, fixed, is_float, rank, static_shape
+from onnx_hone.graph.nodes import DQ, Q, attribute, axis_of, inputs, maybe_input, op, operand, opset, padding, windows
+from onnx_hone.rules.forms.resizing import factors, resized_shape
+from onnx_hone.targets.qnn_htp.limits import AVOIDED, REFUSED, UNKNOWN, WRONG, Limits, when
+
+_Check = Callable[[Node], Limits]
+# A check may give up on a node whose sizes or arguments are not known. That node has another limit.
+CHECKS: dict[str, _Check] = {}
+_ROW_NORMS = ("LayerNormalization", "LpNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
+_FROM_FLOAT16 = (DataType.FLOAT, DataType.FLOAT16, DataType.INT32, DataType.INT64)
+
+
+def _limits_of(*names: str) -> Callable[[_Check], _Check]:
+    def register(check: _Check) -> _Check:
+        CHECKS.update(dict.fromkeys(names, check))
+        return check
+
+    return register
+
+
+@_limits_of("Cast")
+def _cast(node: Node) -> Limits:
+    before, after = dtype(operand(node)), dtype(node.outputs[0])
+    is_missing = before == DataType.FLOAT16 and after not in _FROM_FLOAT16
+    yield from when(is_missing, REFUSED, f"the HTP has no Cast from float16 to {after.name.lower()}")
+    yield from when((before, after) == (DataType.UINT8, DataType.FLOAT), WRONG, "it turns each uint8 into 0 or 1")
+
+
+@_limits_of("Dropout", "Identity")
+def _copy(node: Node) -> Limits:
+    is_kept = op(node) == "Dropout" and node.outputs[0].is_graph_output()
+    yield from when(is_kept, REFUSED, "the runtime keeps a Dropout that makes a graph output")
+    yield from when(maybe_input(node, 2), UNKNOWN, "it may be in training mode")
+
+
+@_limits_of("Max", "Mean", "Min", "Sum")
+def _variadic(node: Node) -> Limits:
+    yield from when(len(node.inputs) == 1, REFUSED, "it has only one operand")
+    yield from when(len(node.inputs) > 2 and rank(node.outputs[0]) > 4, UNKNOWN, "it has several operands of 5 axes")
+
+
+@_limits_of("Add", "Mul")
+def _arithmetic(node: Node) -> Limits:
+    verdict = WRONG if op(node) == "Add" else UNKNOWN
+    yield from when(repeats_matrix_for_norm(node), verdict, "it repeats a matrix, and a normalization reads it")
+
+
+def repeats_matrix_for_norm(node: Node) -> bool:
+    """The compiler fuses the two, and then fails or repeats the wrong rows."""
+    sizes = static_shape(node.outputs[0])
+    if len(sizes) < 3 or sizes[-3] == 1:
+        return False
+    sources = (operand(expand) if (expand := made_by(value, "Expand")) else value for value in inputs(node))
+    tails = ((1, 1, 1, *static_shape(value))[-3:] for value in sources)
+    return any(count == 1 and rows > 1 for count, rows, _ in tails) and _feeds_norm(node.outputs[0])
+
+
+def _feeds_norm(value: Value) -> bool:
+    return any(op(n) in _ROW_NORMS or (op(n) in (Q, DQ) and _feeds_norm(n.outputs[0])) for n in value.consumers())
+
+
+@_limits_of("Expand", "Tile")
+def _repeating(node: Node) -> Limits:
+    yield from when(not rank(node.outputs[0]), REFUSED, "its result is a scalar")
+
+
+@_limits_of("Slice")
+def _slice(node: Node) -> Limits:
+    is_strided = dtype(operand(node)) == DataType.BOOL and any(step != 1 for *_, step in windows(node).values())
+    yield from when(is_strided, UNKNOWN, "it steps through booleans")
+
+
+@_limits_of("ReduceMax")
+def _reduce_max(node: Node) -> Limits:
+    yield from when(dtype(operand(node)) == DataType.INT64, REFUSED, "the HTP has no ReduceMax on int64")
+
+
+@_limits_of("TopK")
+def _top_k(node: Node) -> Limits:
+    yield from when(axis_of(node) != rank(operand(node)) - 1, UNKNOWN, "it does not work along the last axis")
+
+
+@_limits_of("LogSoftmax")
+def _log_softmax(node: Node) -> Limits:
+    yield from when(static_shape(operand(node))[axis_of(node)] == 1, WRONG, "its axis has one element")
+
+
+@_limits_of("ScatterND")
+def _scatter(node: Node) -> Limits:
+    yield from when(rank(operand(node, 1)) < 2, UNKNOWN, "its indices have only one axis")
+
+
+@_limits_of("Pad")
+def _pad(node: Node) -> Limits:
+    yield from when(maybe_input(node, 3), REFUSED, "it names its axes")
+    mode, amounts = attribute(node, "mode"), [fixed(pair) for pair in padding(node)]
+    crops = any(min(pair) < 0 for pair in amounts)
+    yield from when(crops and mode != "constant", UNKNOWN, "it crops, and is not in constant mode")
+    yield from when(mode == "edge" and any(amounts[-1]), WRONG, "it repeats the edge of the last axis")
+    is_lopsided = amounts[-1][0] <= 0 < amounts[-1][1] and any(map(any, amounts[:-1]))
+    yield from when(mode == "constant" and is_lopsided, WRONG, "it pads another axis, and the last only at its end")
+
+
+@_limits_of("AveragePool", "LpPool", "MaxPool")
+def _pool(node: Node) -> Limits:
+    sizes, kernel = static_shape(operand(node))[2:], attribute(node, "kernel_shape")
+    strides, pads = attribute(node, "strides", [1] * len(sizes)), attribute(node, "pads", [0, 0] * len(sizes))
+    is_same = attribute(node, "auto_pad").startswith("SAME")
+    rooms = [size + pads[i] + pads[i + len(sizes)] - kernel[i] for i, size in enumerate(sizes)]
+    yield from when(min(rooms) < 0 and not is_same, REFUSED, "its window is larger than the image")
+    yield from when(len(sizes) > 2, WRONG, "it pools three axes")
+    skips = any(stride > length for stride, length in zip(strides, kernel, strict=True))
+    yield from when(is_same and skips, WRONG, "it pads by itself, and its stride exceeds its window")
+    if op(node) == "MaxPool" and len(sizes) == 2:
+        yield from when(kernel[0] > kernel[1] == 1 < strides[1], UNKNOWN, "its window is one column, and it skips some")
+    overhangs = attribute(node, "ceil_mode", 0) and any(room % step for room, step in zip(rooms, strides, strict=True))
+    yield from when(overhangs and attribute(node, "count_include_pad", 0), WRONG, "it counts what lies past the pads")
+
+
+@_limits_of("Gemm")
+def _gemm(node: Node) -> Limits:
+    yield from when(has_odd_quantized_bias(node), UNKNOWN, "its weight is quantized, and its bias is no row")
+
+
+def has_odd_quantized_bias(gemm: Node) -> bool:
+    bias, columns = maybe_input(gemm, 2), static_shape(gemm.outputs[0])[1]
+    is_row = bias is None or static_shape(bias) in ((columns,), (1, columns))
+    return not is_row and made_by(gemm.inputs[1], DQ) is not None
+
+
+@_limits_of("ConvTranspose")
+def _conv_transpose(node: Node) -> Limits:
+    groups, sizes = attribute(node, "group"), static_shape(operand(node))
+    is_odd = len(sizes) == 5 or (groups == sizes[1] and any(step > 1 for step in attribute(node, "strides", ())))
+    yield from when(groups > 1 and is_odd, WRONG, "it has groups and three axes, or is depthwise and has strides")
+
+
+@_limits_of("Resize")
+def _resize(node: Node) -> Limits:
+    before, mode = static_shape(operand(node)), attribute(node, "mode")
+    yield from when(opset(node) < 11, UNKNOWN, "it is older than opset 11")
+    after, transformation = resized_shape(node), attribute(node, "coordinate_transformation_mode")
+    yield from when(len(before) < 3, REFUSED, "the HTP resizes no tensor of fewer than 3 axes")
+    yield from when(list(before[:2]) != after[:2], REFUSED, "the HTP does not resize the first two axes")
+    yield from when(len(before) != 4, AVOIDED if mode == "linear" else UNKNOWN, "it does not have 4 axes")
+    if mode == "nearest":
+        rounding = attribute(node, "nearest_mode")
+        is_plain = (transformation, rounding) == ("asymmetric", "floor")
+        is_missing = rounding == "ceil" or (transformation == "asymmetric" and not is_plain)
+        yield from when(is_missing, UNKNOWN, f"it rounds by {rounding} after {transformation}")
+        yield from when(not is_plain, WRONG, "it may pick other pixels than the nearest")
+    elif mode == "cubic":
+        yield from when(transformation == "pytorch_half_pixel", REFUSED, "it is cubic with pytorch_half_pixel")
+        yield from when(attribute(node, "cubic_coeff_a") != -0.75, UNKNOWN, "it has a cubic coefficient of its own")
+    is_inexact = any(old * scale != new for old, scale, new in zip(before, factors(node) or (), after, strict=False))
+    yield from when(is_inexact, WRONG, "its scales do not give whole sizes")
+
+
+@_limits_of("GridSample")
+def _grid_sample(node: Node) -> Limits:
+    yield from when(rank(operand(node)) != 4, UNKNOWN, "it does not have 4 axes")
+
+
+@_limits_of("GroupNormalization")
+def _group_norm(node: Node) -> Limits:
+    yield from when(rank(operand(node)) < 3, REFUSED, "it has fewer than 3 axes")
+
+
+@_limits_of("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
+def _norm(node: Node) -> Limits:
+    sizes, axis = static_shape(operand(node)), attribute(node, "axis", -1)
+    yield from when(axis not in (-1, len(sizes) - 1), REFUSED, "it normalizes over more than the last axis")
+    is_broadcast = any(static_shape(weight) != sizes[axis:] for weight in inputs(node)[1:])
+    yield from when(is_broadcast, UNKNOWN, "its scale or bias does not have the shape of the normalized axes")
+
+
+@_limits_of("GRU", "LSTM")
+def _recurrent(node: Node) -> Limits:
+    yield from when(maybe_input(node, "sequence_lens"), UNKNOWN, "the compiler ignores the lengths of its sequences")
+    yield from when(attribute(node, "input_forget", 0), UNKNOWN, "the compiler ignores input_forget")
+
+
+@_limits_of("Attention")
+def _attention(node: Node) -> Limits:
+    mask = maybe_input(node, "attn_mask")
+    yield from when(mask is not None and not is_float(mask), REFUSED, "its mask is boolean")
+    has_more = maybe_input(node, 6) or any(map(use_count, node.outputs[3:]))
+    yield from when(has_more, UNKNOWN, "it takes the lengths of its keys, or returns its scores")
+
+
+@_limits_of("Einsum")
+def _einsum(node: Node) -> Limits:
+    terms, _, result = attribute(node, "equation").replace(" ", "").partition("->")
+    a, _, b = terms.partition(",")
+    is_batched = 2 <= len(a) == len(b) == len(result) <= 4 and a[:-2] == b[:-2] == result[:-2] and "." not in a
+    is_plain = is_batched and a[-2] == result[-2] and {a[-1], result[-1]} == set(b[-2:]) and a[-1] != result[-1]
+    yield from when(len(node.inputs) != 2, REFUSED, "it does not have two operands")
+    is_special = _in_first_letters(f"{terms}->{result}") in _SPECIAL_EQUATIONS
+    yield from when(not is_plain and not is_special, REFUSED, "its equation is none of the few that the HTP has")
+    yield from when(True, AVOIDED, "with 16-bit codes it is refused")
+
+
+def _in_first_letters(equation: str) -> str:
+    letters = list(dict.fromkeys(filter(str.isalpha, equation)))
+    return "".join(chr(ord("a") + letters.index(char)) if char in letters else char for char in equation)
+
+
+_SPECIAL_EQUATIONS = frozenset(map(_in_first_letters, ("bhwc,hkc->bhwk", "bhwc,wkc->bhwk", "bchq,bkhc->bkhq")))
+
+
+@_limits_of("Pow")
+def _power(node: Node) -> Limits:
+    yield from when(
+        node.inputs[1] is not None and node.inputs[1].dtype in INDEX_TYPES, REFUSED, "its exponent is an integer"
+    )
+
+
+@_limits_of("Reciprocal")
+def _reciprocal(node: Node) -> Limits:
+    yield from when(True, AVOIDED, "once it is quantized, the emulator cuts its large results off")
