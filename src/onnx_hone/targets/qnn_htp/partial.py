@@ -115,15 +115,16 @@ def _factored(dq: Node, g: Builder) -> Replacement:
     if grid.block_size:
         return _scaled_in_blocks(even, ratio, shift, grid, g)
     is_table = all(op(reader) == "Gather" and axis_of(reader) == 0 for reader in readers) and len(sizes) == 2
+    ratios, shifts = (g.constant(grid.spread(each, sizes), even) for each in (ratio, shift))
     if grid.is_per_tensor or not is_table or weight.is_graph_output():
-        return _scaled(even, *(g.constant(grid.spread(each, sizes), even) for each in (ratio, shift)), g)
+        return _scaled(even, ratios, shifts, g)
 
     def looked_up(gather: Node) -> Value:
         """Only the rows that are asked for are turned into floats."""
-        ratios, shifts = (g.constant(grid.spread(each, sizes), even) for each in (ratio, shift))
-        if grid.axis == 0:
-            ratios, shifts = g.like(gather, ratios), g.like(gather, shifts) if shift.any() else g.constant(0, even)
-        return _scaled(round_trip(g, g.like(gather, even), common), ratios, shifts, g)
+        rows = round_trip(g, g.like(gather, even), common)
+        if grid.axis != 0:
+            return _scaled(rows, ratios, shifts, g)
+        return _scaled(rows, g.like(gather, ratios), g.like(gather, shifts) if shift.any() else g.constant(0, even), g)
 
     return {gather.outputs[0]: looked_up(gather) for gather in readers}
 

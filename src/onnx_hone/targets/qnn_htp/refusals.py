@@ -120,7 +120,7 @@ def _type_limits(node: Node) -> Limits:
     missing = f"the HTP has no {name} on {data.dtype.name.lower()}"
     yield from when(data.dtype == DataType.BOOL and name not in accepted.ON_BOOLEANS | {"Where"}, REFUSED, missing)
     yield from when(data.dtype in INDEX_TYPES and name not in accepted.ON_INTEGERS, REFUSED, missing)
-    for narrow in sorted({value.dtype for value in (data, *results)} & accepted.CODE_TYPES):
+    for narrow in sorted(accepted.CODE_TYPES.intersection(value.dtype for value in (data, *results))):
         if narrow != DataType.UINT8 or name not in accepted.ON_UINT8:
             verdict = UNKNOWN if name in MOVEMENT | {"Concat", "MaxPool"} else REFUSED
             yield Limit(verdict, f"the HTP takes {narrow.name.lower()} only between a Q and a DQ")

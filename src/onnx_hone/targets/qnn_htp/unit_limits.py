@@ -134,9 +134,9 @@ def _channel_fault(node: Node, grid: Quantization) -> str | None:
 
 def is_log_of_both_signs(node: Node) -> bool:
     grid = output_grid(node.outputs[0]) if op(node) == "Log" and has_all_qdq(node) else None
-    return (
-        grid is not None and grid.code_type.bitwidth == 16 and grid.code_range[0] < grid.zero_point < grid.code_range[1]
-    )
+    if grid is None or grid.code_type.bitwidth != 16:
+        return False
+    return int(grid.zero_point.item()) not in grid.code_range
 
 
 def has_refused_order(node: Node) -> bool:
