@@ -10,6 +10,7 @@ import pytest
 
 import onnx_hone
 from onnx_hone.report import schema
+from tests.command import hone, saved
 from tests.support import parse
 from tests.targets import models
 
@@ -78,3 +79,10 @@ def test_every_key_that_a_pass_or_a_rule_fills_is_declared():
     sources = "".join(path.read_text(encoding="utf-8") for path in Path(onnx_hone.__file__).parent.rglob("*.py"))
     filled = set(re.findall(r'(?:\.details\[|\.details\.setdefault\(|\bg\.report\()\s*"(\w+)"', sources))
     assert filled == schema.JournalSections.__annotations__.keys()
+
+
+def test_the_summary_counts_the_nodes_that_do_work(tmp_path):
+    text = """m (float[2] x) => (float[2] y) {
+        s = Constant<value_float=0.1>()  q = QuantizeLinear(x, s)  d = DequantizeLinear(q, s)  y = Sin(d) }"""
+    ran = hone("optimize", saved(text, tmp_path / "m.onnx"), tmp_path / "out.onnx", "--no-verify")
+    assert "1 -> 1 node," in ran.out.splitlines()[-1]

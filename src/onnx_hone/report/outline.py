@@ -52,7 +52,7 @@ def headline(report: Report) -> str:
 
 def _outcome(report: Report) -> str:
     if report["command"] == "inspect":
-        return f"{report['input']['path'] or 'The model'}: {plural(report['input']['nodes'], 'node')}"
+        return f"{report['input']['path'] or 'The model'}: {plural(models.node_count(report['input']), 'node')}"
     checked, loss = verification.summary(report["verification"]), report["verification"]["loss_db"]
     if report["command"] == "verify":
         agreement = "The results are equal" if loss is None else f"The results agree to {loss:.1f} dB"
@@ -62,4 +62,5 @@ def _outcome(report: Report) -> str:
     before, after = report["input"], report["output"]
     outcome = "Not written" if not report["ok"] else f"Wrote {after['path']}" if after["path"] else "Optimized"
     sizes = f"{file_size(before['bytes'])} -> {file_size(after['bytes'])}"
-    return f"{outcome}: {before['nodes']:,} -> {plural(after['nodes'], 'node')}, {sizes}, {checked}"
+    nodes = f"{models.node_count(before):,} -> {plural(models.node_count(after), 'node')}"
+    return f"{outcome}: {nodes}, {sizes}, {checked}"

@@ -32,6 +32,12 @@ def models_in(report: Report) -> dict[str, Census]:
     return {title: model for title, model in models.items() if model is not None}
 
 
+def node_count(model: Census) -> int:
+    """The nodes that do work, as the benchmarks count them. A back end loads a Constant and absorbs a Q or a DQ."""
+    idle = model["operators"].get("Constant", 0) + model["quantize_nodes"] + model["dequantize_nodes"]
+    return model["nodes"] - idle
+
+
 def show(report: Report) -> Iterator[Section]:
     if report["command"] == "inspect":
         yield from _interface(report["input"])
@@ -58,7 +64,7 @@ def _operators(models: dict[str, Census]) -> Section:
 def _totals(models: Mapping[str, Mapping[str, Any]]) -> Section:
     each = models.values()
     rows = [
-        Row(["Nodes", *(f"{model['nodes']:,}" for model in each)]),
+        Row(["Nodes, without Constant, Q and DQ", *(f"{node_count(model):,}" for model in each)]),
         Row(["File size", *(file_size(model["bytes"]) for model in each)]),
         Row(["Opset", *(str(model["opsets"].get("", "none")) for model in each)]),
     ]
