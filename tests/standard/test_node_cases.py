@@ -12,6 +12,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from onnx_hone.io.load import load
+from onnx_hone.rules.forms.library import FORMS
 from tests.fuzz.soundness import Probe, contradiction, proved_facts
 from tests.standard.variants import VARIANTS, examples
 from tests.support import interface, is_valid, rewrite, run
@@ -32,18 +33,32 @@ def test_node_cases(share, variant):
     assert not faults, "\n".join(faults)
 
 
-def check_example(example):
+@pytest.mark.parametrize("share", [0, *(pytest.param(share, marks=pytest.mark.real) for share in range(1, SHARES))])
+def test_equal_forms(share):
+    with_forms, faults = {name for form in FORMS for name in form.ops}, []
+    for example in examples()[share::SHARES]:
+        first, *others = example.model.graph.node
+        if first.op_type in with_forms and not others:
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    check_example(example, avoid=[first.op_type])
+            except Exception as error:
+                faults.append(f"{example.name}: {str(error).strip()[:500] or repr(error)}")
+    assert not faults, "\n".join(faults)
+
+
+def check_example(example, **options):
     model = example.model
     proved = proved_facts(load(model).model)
     for arrays in real_values(example):
         assert (wrong := contradiction(proved, arrays, {})) is None, wrong
-    outcome = rewrite(model)
+    outcome = rewrite(model, **options)
     assert interface(outcome.model) == interface(model), "another interface"
     if is_valid(model):
         onnx.checker.check_model(outcome.model, full_check=True)
     if not outcome.fired:
         return
-    assert not rewrite(outcome.model).fired, "no fixed point"
+    assert not rewrite(outcome.model, **options).fired, "no fixed point"
     for runtime in (run, run_reference):
         try:
             original = runtime(model, example.feeds)

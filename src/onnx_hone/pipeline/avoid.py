@@ -54,7 +54,8 @@ def _reason(node: ir.Node, options: Options, journal: Journal) -> str:
         return "no equal form of this operator is known"
     declines = {form.name: found.reason for form in forms if (found := journal.declines[form.name].get(node))}
     if declines:
-        return "; ".join(f"{reason} ({name})" for name, reason in declines.items())
+        names = {reason: name for name, reason in declines.items()}
+        return "; ".join(f"{reason} ({name})" for reason, name in names.items())
     skipped = [name for name in options.skip if any(name in (form.name, form.group) for form in forms)]
     return f"--skip {skipped[0]} leaves its equal form out" if skipped else "no rule could be applied to it"
 

@@ -16,9 +16,9 @@ from onnx_hone.analysis.shapes.infer import infer
 from onnx_hone.errors import Unproved, require
 from onnx_hone.graph import edges
 from onnx_hone.graph.dims import LARGEST_SIZE
-from onnx_hone.graph.facts import constant, dtype, facts, is_constant, is_float, rank, static_shape
+from onnx_hone.graph.facts import constant, dtype, facts, is_constant, is_float, rank, scalar, static_shape
 from onnx_hone.graph.kinds import names
-from onnx_hone.graph.nodes import attribute, axis_of, op, operand, opset, subgraphs
+from onnx_hone.graph.nodes import attribute, axis_of, op, operand, opset
 from onnx_hone.graph.protos import positional_proto
 from onnx_hone.graph.schemas import SHAPE_HAS_BOUNDS, SOFTMAX_HAS_ONE_AXIS, signature, signature_of
 from onnx_hone.rewrite.builder import Builder
@@ -58,13 +58,13 @@ def _expanded(node: Node, g: Builder) -> list[Value | None]:
     if op(node) in _SOFTMAXES and opset(node) < SOFTMAX_HAS_ONE_AXIS:
         require(axis_of(node) == rank(operand(node)) - 1, "it works over several axes")
     function = _definition(node, g.opset)
-    given = dict.fromkeys(function.inputs) | dict(zip(function.inputs, node.inputs, strict=False))
-    body = _Body(node, function.opset_imports[""], given, g)
-    body.build(function)
-    return [body.values.get(result) for result in function.outputs[: len(node.outputs)]]
+    version = next(imported.version for imported in function.opset_import if not imported.domain)
+    body = _Body(node, version, dict(zip(function.input, node.inputs, strict=False)), g)
+    body.build(function.node)
+    return [body.values.get(name) for name in function.output[: len(node.outputs)]]
 
 
-def _definition(node: Node, wanted_opset: int) -> ir.Function:
+def _definition(node: Node, wanted_opset: int) -> onnx.FunctionProto:
     """The newest body that is not newer than the opset, or else the oldest."""
     known = signature(node.op_type, max(opset(node), _DEFINED_FROM.get(op(node), 0)))
     schema: Any = known and known.schema
@@ -82,8 +82,8 @@ def _definition(node: Node, wanted_opset: int) -> ir.Function:
             raise Unproved(f"the standard's function does not take it: {error}") from error
     else:
         text = schema.get_function_with_opset_version(version)
-    function = ir.serde.deserialize_function(onnx.FunctionProto.FromString(text))
-    require(len(function), "the standard's function has no body for these types and attributes")
+    function = onnx.FunctionProto.FromString(text)
+    require(function.node, "the standard's function has no body for these types and attributes")
     return function
 
 
@@ -99,29 +99,40 @@ def _type_of(value: Value | None) -> onnx.TypeProto:
 class _Body:
     """Builds the nodes of a function for one call. What is known of constants and sizes is worked out on the way."""
 
-    def __init__(self, call: Node, version: int, values: dict[Value, Value | None], g: Builder) -> None:
+    def __init__(self, call: Node, version: int, values: dict[str, Value | None], g: Builder) -> None:
         self._call, self._version, self.values, self._g = call, version, values, g
 
-    def build(self, nodes: Iterable[Node]) -> None:
+    def build(self, nodes: Iterable[onnx.NodeProto]) -> None:
         for formal in nodes:
-            operands = [value and self.values.get(value) for value in formal.inputs]
-            node = Node("", formal.op_type, operands, self._attributes(formal), num_outputs=len(formal.outputs))
-            node.version = self._version
+            if formal.op_type == "If":
+                self._take_branch(formal)
+                continue
+            operands, attributes = map(self.values.get, formal.input), list(self._attributes(formal))
+            node = Node("", formal.op_type, operands, attributes, num_outputs=len(formal.output), version=self._version)
             try:
-                self.values.update(zip(formal.outputs, self._built(node), strict=False))
+                self.values.update(pair for pair in zip(formal.output, self._built(node), strict=False) if pair[0])
             finally:
                 edges.detach(node)
 
-    def _attributes(self, formal: Node) -> Iterable[ir.Attr]:
-        for name, attr in formal.attributes.items():
-            value = attribute(self._call, attr.ref_attr_name, None) if attr.ref_attr_name else attr.value
-            if value is not None:
-                yield ir.Attr(name, attr.type, value)
+    def _take_branch(self, formal: onnx.NodeProto) -> None:
+        condition = self.values[formal.input[0]]
+        require(is_constant(condition), "the standard's function branches on what is not known")
+        wanted = "then_branch" if scalar(condition) else "else_branch"
+        branch = next(attr.g for attr in formal.attribute if attr.name == wanted)
+        self.build(branch.node)
+        self.values.update(zip(formal.output, [self.values[result.name] for result in branch.output], strict=True))
+
+    def _attributes(self, formal: onnx.NodeProto) -> Iterable[ir.Attr]:
+        for attr in formal.attribute:
+            require(not attr.HasField("g"), f"the standard's function holds a {formal.op_type}")
+            if not attr.ref_attr_name:
+                yield ir.serde.deserialize_attribute(attr)
+            elif (value := attribute(self._call, attr.ref_attr_name, None)) is not None:
+                yield ir.convenience.convert_attribute(attr.name, value)
 
     def _built(self, node: Node) -> Sequence[Value | None]:
         """`node` is one of the body with the call's inputs, in the body's opset. It never joins the graph."""
         g, name = self._g, op(node)
-        require(not subgraphs(node), f"the standard's function holds a {name}")
         infer(node)
         result = node.outputs[0]
         if is_constant(result):

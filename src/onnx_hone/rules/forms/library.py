@@ -10,17 +10,19 @@ from onnx_hone.rules.forms import (
     function_bodies,
     fused_attention,
     fused_layers,
+    fused_products,
     grouped_attention,
     masked,
     movement,
     normalizations,
+    quantized_products,
     reductions,
     scatters,
     unrolling,
 )
 
 _MEMBERS = (
-    *(normalizations, fused_layers, fused_attention, grouped_attention),
+    *(normalizations, fused_layers, fused_attention, grouped_attention, fused_products, quantized_products),
     *(masked, scatters, movement, unrolling),
     *(contractions, reductions, elementwise),
     function_bodies,

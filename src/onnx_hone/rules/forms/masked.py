@@ -24,7 +24,6 @@ def masked_assignment_to_where(node: Node, g: Builder) -> Replacement:
     scatters = [reader for reader in _readers_of_positions(node) if op(reader) == "ScatterND"]
     require(scatters, "no ScatterND assigns at the positions of the NonZero")
     scatter = node if op(node) == "ScatterND" else scatters[0]
-    require(scatter in scatters, "its indices are not the positions of a NonZero")
     require(attribute(scatter, "reduction", "none") == "none", "the ScatterND has a reduction")
     x, updates, mask = operand(scatter), operand(scatter, 2), _mask_of(operand(scatter, 1))
     _require_fit(mask, x)
@@ -59,8 +58,9 @@ def masked_read_to_compress(node: Node, g: Builder) -> Replacement:
 
 def _readers_of_positions(node: Node) -> list[Node]:
     """The nodes of this graph whose indices come from the NonZero that this node is, or takes its indices from."""
-    pending = [node.outputs[0] if op(node) == "NonZero" else operand(node, 1)]
-    found = []
+    is_source = op(node) == "NonZero"
+    require(is_source or attempt(_mask_of, operand(node, 1)), "its indices are not the positions of a NonZero")
+    pending, found = [node.outputs[0] if is_source else operand(node, 1)], []
     while pending:
         for reader, index in pending.pop().uses():
             if index == 0 and (op(reader) == "Transpose" or op(reader) in RESHAPES):

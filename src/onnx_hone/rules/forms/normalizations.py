@@ -69,12 +69,13 @@ def spell_out_batch_norm(node: Node, g: Builder) -> Replacement:
 @rule("MeanVarianceNormalization", exactness=ROUNDING, keeps_units=False)
 def spell_out_variance_norm(node: Node, g: Builder) -> Replacement:
     """MeanVarianceNormalization becomes means, a Sqrt and a Div."""
-    x = operand(node)
+    x = widened(operand(node), g)
     axes = positives(ints(node, "axes"), rank(x))
     require(axes, "it names no axes")
     centred = g.Sub(x, g.ReduceMean(x, axes=axes))
     deviation = g.Sqrt(g.ReduceMean(g.Mul(centred, centred), axes=axes))
-    return g.Div(centred, g.Add(deviation, g.constant(_VARIANCE_NORM_EPSILON, x)))
+    epsilon = g.constant(attribute(node, "epsilon", _VARIANCE_NORM_EPSILON), x)
+    return as_type(g.Div(centred, g.Add(deviation, epsilon)), dtype(operand(node)), g)
 
 
 @rule("LpNormalization", exactness=ROUNDING, keeps_units=False)

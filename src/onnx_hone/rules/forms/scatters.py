@@ -32,8 +32,8 @@ def scatter_to_gather(node: Node, g: Builder) -> Replacement:
     require(reduction == "none" or dtype(x) != DataType.BOOL, "it has a reduction of booleans")
     try:
         grid, block = _grid_of_coordinates(x, indices) if op(node) == "ScatterND" else _grid_along_axis(node)
-    except Unproved as irregular:
-        require(is_constant(indices), f"its indices are not known: {irregular}")
+    except Unproved:
+        require(is_constant(indices), "its indices are not known, or run along an axis of free size")
         return _assigned_flat(node, reduction, g)
     return _assigned(x, grid, resized(g, updates, block, [updates, x]), reduction, g)
 
