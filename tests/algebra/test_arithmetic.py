@@ -106,7 +106,7 @@ def test_logic(body, expected):
         ("a = Max(x, one) y = Max(a, two)", "Max"),
         ("a = Clip(x, zero, one) y = Clip(a, two, six)", "Clip"),
         ("a = Max(i, i2) y = Min(a, i3)", "Clip"),
-        ("a = Clip(x, six, one) y = Relu(a)", None),
+        ("a = Clip(x, six, one) y = Relu(a)", "Clip"),
         ("a = Relu(x) y = Min(a, deep_one)", None),
         ("a = Relu(x) y = Min(a, row)", None),
         ("a = Relu(x) y = Min(a, six, v)", None),

@@ -12,7 +12,7 @@ SIGNATURE = "(float[N,4,3] x, float[N,4,3] w, int64 k) => (float[] y)"
 CONSTANTS = {
     "row": np.float32([0.5, -1, 2]), "channels": np.float32([1, 2, 0.5, 3]), "pair": np.float32([2, 3]),
     "low": np.float32(-1), "cube": np.float32(3), "middle": [1], "repeats": [1, 2, 3], "parts": [1, 3], "two": 2,
-    "back": -3, "crop": [2, 5], "ten": 10,
+    "back": -3, "crop": [2, 5], "ten": 10, "border": [1, 0, 0, 2], "places": [[1, 2], [-1, 0]],
 }  # fmt: skip
 
 
@@ -33,6 +33,7 @@ def one(body, opset=21, signature=SIGNATURE):
         ("CenterCropPad<axes=[1,2]>(x, crop)", 18), ("ReduceL1(x, middle)", 18), ("ReduceL2<axes=[1]>(x)", 13),
         ("ReduceSumSquare<keepdims=0>(x, middle)", 18), ("Clip(x, low, cube)", 13), ("Clip(x, low)", 13),
         ("Clip<max=1.0>(x)", 9), ("Neg(x)", 13), ("Sub(x, w)", 13), ("Reciprocal(x)", 13), ("Sum(x, w, row)", 13),
+        ("ReduceLogSumExp(x, middle)", 18), ("ReduceLogSum<axes=[1]>(x)", 13),
         ("Sign(x)", 13), ("Round(x)", 13), ("LpNormalization(x)", 13), ("LpNormalization<p=1, axis=1>(x)", 13),
         ("Mean(x, w, w)", 13), ("Pow(x, cube)", 13), ("Trilu(x, k)", 14), ("Trilu<upper=0>(x)", 14),
         ("Flatten(x)", 13), ("Unsqueeze(x, middle)", 14), ("Tile(x, repeats)", 13), ("GlobalAveragePool(x)", 13),
@@ -92,6 +93,17 @@ def test_affine_grid(sizes, size, aligns):
 @pytest.mark.parametrize("call", ["SpaceToDepth<", "DepthToSpace<", 'DepthToSpace<mode="CRD", '])
 def test_pixel_shuffles(call):
     assert_goes(call[:12], one(f"{call}blocksize=2>(x)", signature="(float[N,8,2,4] x) => (float[] y)"))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "Gemm<transB=1, alpha=2.0>(x, x)", "Gemm<transA=1, beta=0.5>(x, x, row)", "Trilu(x, two)", "Pad(x, border)",
+        'Pad<mode="edge">(x, border)', "GatherND(x, places)", "GatherElements(x, places)",
+    ],
+)  # fmt: skip
+def test_forms_that_the_targets_share(call):
+    assert_goes(re.match(r"\w+", call)[0], one(call, signature="(float[4,3] x) => (float[] y)"), hard=[np.nan])
 
 
 def test_softplus_does_not_overflow():

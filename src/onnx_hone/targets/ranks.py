@@ -28,8 +28,8 @@ from onnx_hone.graph.nodes import (
 )
 from onnx_hone.graph.schemas import SOFTMAX_HAS_ONE_AXIS
 from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.grids import input_grid, on_grid, reshaped_input, reshaped_output
 from onnx_hone.rewrite.rule import Replacement
-from onnx_hone.targets.grids import input_grid, on_grid, reshaped_input, reshaped_output
 
 Groups = list[list[int]]
 

@@ -1,4 +1,4 @@
-"""Any Einsum, at free sizes too, and AffineGrid as matrix products."""
+"""Any Einsum, at free sizes too, Gemm and AffineGrid as matrix products."""
 
 from __future__ import annotations
 
@@ -11,10 +11,12 @@ from onnx_hone.errors import require
 from onnx_hone.graph import dims, nodes
 from onnx_hone.graph.dims import Dim
 from onnx_hone.graph.equations import einsum_terms
-from onnx_hone.graph.facts import dtype, fixed, shape
-from onnx_hone.graph.nodes import attribute, inputs, operand
+from onnx_hone.graph.facts import dtype, fixed, is_constant, is_float, shape
+from onnx_hone.graph.nodes import attribute, inputs, maybe_input, operand
 from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.grids import input_grid, on_grid
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
+from onnx_hone.rules.algebra import numbers
 from onnx_hone.rules.algebra.einsum import in_order
 from onnx_hone.rules.attention.sizes import resized, size_list
 
@@ -38,6 +40,27 @@ def einsum_to_products(node: Node, g: Builder) -> Replacement:
         needed = "".join(dict.fromkeys(result + "".join(terms[count:])))
         total = _product(_summed(total, needed + other.axes, g), _summed(other, needed + total.axes, g), needed, g)
     return in_order(g, *_summed(total, result, g), result)
+
+
+@rule("Gemm", exactness=ROUNDING, keeps_units=False)
+def gemm_to_matmul(gemm: Node, g: Builder) -> Replacement:
+    """A Gemm becomes a MatMul and an Add, with Muls for its alpha and beta."""
+    alpha, beta, bias = attribute(gemm, "alpha"), attribute(gemm, "beta"), maybe_input(gemm, 2)
+    require(is_float(operand(gemm)), "it does not work on floats")
+    a, b = (
+        on_grid(g, g.Transpose(x, perm=[1, 0]), input_grid(x)) if attribute(gemm, flag) else x
+        for x, flag in ((operand(gemm, 0), "transA"), (operand(gemm, 1), "transB"))
+    )
+    result = _times(g.MatMul(a, b), alpha, g)
+    if bias is None or beta == 0:
+        return result
+    if beta != 1 and is_constant(bias):
+        return g.Add(result, numbers.stored(numbers.product(numbers.finite(bias), np.array(beta), bias), bias, g))
+    return g.Add(result, _times(bias, beta, g))
+
+
+def _times(x: Value, factor: float, g: Builder) -> Value:
+    return x if factor == 1 else g.Mul(x, g.constant(factor, x))
 
 
 @rule("AffineGrid", exactness=ROUNDING, keeps_units=False)

@@ -40,7 +40,7 @@ def two_operands_at_a_time(node: Node, g: Builder) -> Replacement:
 def spell_out_log_sum_exp(node: Node, g: Builder) -> Replacement:
     """A ReduceLogSumExp becomes the operators that define it, with the maximum taken off first."""
     x, axes = operand(node), reduced_axes(node)
-    require(axes and is_float(x) and all(static_shape(x)), "it reduces no floats")
+    require(axes and is_float(x) and 0 not in shape(x), "it reduces no floats")
     largest = float(dtype(x).max)  # An infinite maximum would give NaN.
     peak = g.Clip(g.ReduceMax(x, axes=axes, keepdims=1), min=-largest, max=largest)
     result = g.Add(g.Log(g.ReduceSum(g.Exp(g.Sub(x, peak)), axes=axes, keepdims=1)), peak)

@@ -1,4 +1,4 @@
-"""An Einsum as matrix products."""
+"""An Einsum of fixed sizes as matrix products on just three axes, for back ends that take few."""
 
 from __future__ import annotations
 
@@ -8,15 +8,16 @@ from collections.abc import Callable
 from onnx_ir import Node, Value
 
 from onnx_hone.errors import require
+from onnx_hone.graph.equations import einsum_terms
 from onnx_hone.graph.facts import rank, static_shape
-from onnx_hone.graph.nodes import attribute, inputs
+from onnx_hone.graph.nodes import inputs
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rules.forms.axes import permuted, reshaped
 
 
 def spelled_out(einsum: Node, g: Builder, finish: Callable[[Value], Value] = lambda product: product) -> Value:
     """A MatMul on 3 axes for each operand after the first. `finish` is given the last of them."""
-    terms, result = _terms(einsum)
+    terms, result = einsum_terms(einsum)
     sizes: dict[str, int] = {}
     for term, x in zip(terms, inputs(einsum), strict=True):
         require(len(set(term)) == len(term) == rank(x), "its equation repeats an axis")
@@ -41,16 +42,3 @@ def spelled_out(einsum: Node, g: Builder, finish: Callable[[Value], Value] = lam
         left = batch + rows + columns
         x = reshaped(finish(product) if count == len(terms) else product, [sizes[axis] for axis in left], g)
     return arranged(x, left, *result)
-
-
-def _terms(einsum: Node) -> tuple[list[str], str]:
-    """The operands' axes and the result's. Those under an ellipsis get digits for names, counted from the last."""
-    given, arrow, result = attribute(einsum, "equation").replace(" ", "").partition("->")
-    written = given.split(",")
-    require(len(written) == len(einsum.inputs), "its equation has not one term for each operand")
-    hidden = [rank(x) - len(term) + 3 if "..." in term else 0 for term, x in zip(written, inputs(einsum), strict=True)]
-    names = ["9876543210"[10 - count :] for count in hidden]
-    if not arrow:
-        result = "..." + "".join(sorted(axis for axis in given if axis.isalpha() and given.count(axis) == 1))
-    terms = [term.replace("...", digits) for term, digits in zip(written, names, strict=True)]
-    return terms, result.replace("...", max(names, key=len))

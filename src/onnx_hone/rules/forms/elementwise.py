@@ -17,6 +17,27 @@ from onnx_hone.rewrite.rule import EXACT, ROUNDING, Replacement, rule
 _HIGHEST_POWER = 8
 
 
+@rule("Neg", "Relu", "Sign", exactness=EXACT)
+def spell_out_integer_sign(node: Node, g: Builder) -> Replacement:
+    """Neg, Relu and Sign of integers become Sub, Max and Min."""
+    x = operand(node)
+    require(dtype(x) in INDEX_TYPES, "it does not work on int32 or int64")
+    if op(node) == "Sign":
+        return g.Min(g.Max(x, g.constant(-1, x)), g.constant(1, x))
+    return g.Sub(g.constant(0, x), x) if op(node) == "Neg" else g.Max(x, g.constant(0, x))
+
+
+@rule("Celu", "Softsign", exactness=ROUNDING, keeps_units=False)
+def spell_out_activation(node: Node, g: Builder) -> Replacement:
+    """Celu and Softsign become the operators that define them."""
+    x = operand(node)
+    if op(node) == "Softsign":
+        return g.Div(x, g.Add(g.Abs(x), g.constant(1, x)))
+    alpha = attribute(node, "alpha")
+    require(alpha > 0, "its alpha is not positive")
+    return g.Elu(x) if alpha == 1 else g.Mul(g.Elu(g.Div(x, g.constant(alpha, x))), g.constant(alpha, x))
+
+
 @rule("Clip", exactness=EXACT, keeps_units=False)
 def clip_to_max_and_min(node: Node, g: Builder) -> Replacement:
     """A Clip becomes a Max and a Min."""

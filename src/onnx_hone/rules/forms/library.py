@@ -6,25 +6,32 @@ from onnx_hone.rewrite.guards import FORMS_GROUP
 from onnx_hone.rewrite.rule import Rule, group
 from onnx_hone.rules.forms import (
     contractions,
+    definitions,
     elementwise,
     function_bodies,
     fused_attention,
     fused_layers,
     fused_products,
+    gathers,
     grouped_attention,
     masked,
     movement,
     normalizations,
     quantized_products,
     reductions,
+    resizing,
     scatters,
     unrolling,
+    windows,
 )
 
 _MEMBERS = (
     *(normalizations, fused_layers, fused_attention, grouped_attention, fused_products, quantized_products),
-    *(masked, scatters, movement, unrolling),
+    *(masked, scatters, gathers, movement, unrolling),
     *(contractions, reductions, elementwise),
+    # The other rules of these files keep their operator, or are lossy.
+    *(definitions.spell_out_log_sum_exp, definitions.one_hot_to_where, resizing.resize_to_gathers),
+    *(windows.pool_to_global, windows.max_pool_to_gathers, windows.pad_to_concat, windows.pad_to_gathers),
     function_bodies,
 )
 FORMS = [form for form in group(FORMS_GROUP, *_MEMBERS) if isinstance(form, Rule)]

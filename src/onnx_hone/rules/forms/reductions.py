@@ -12,6 +12,16 @@ from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
 from onnx_hone.rules.forms.fused_layers import as_type, widened
 
 
+@rule("ReduceL1", "ReduceLogSum", "ReduceSumSquare", exactness=ROUNDING, keeps_units=False)
+def spell_out_reduction(node: Node, g: Builder) -> Replacement:
+    """ReduceL1, ReduceLogSum and ReduceSumSquare become a ReduceSum and an elementwise operator."""
+    x, axes = operand(node), reduced_axes(node)
+    require(axes, "it reduces no axis")
+    terms = g.Abs(x) if op(node) == "ReduceL1" else g.Mul(x, x) if op(node) == "ReduceSumSquare" else x
+    total = g.ReduceSum(terms, axes=axes, keepdims=attribute(node, "keepdims"))
+    return g.Log(total) if op(node) == "ReduceLogSum" else total
+
+
 @rule("ReduceL2", exactness=ROUNDING, keeps_units=False)
 def spell_out_length(node: Node, g: Builder) -> Replacement:
     """A ReduceL2 becomes the Sqrt of a sum of squares."""

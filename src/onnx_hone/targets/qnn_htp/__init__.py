@@ -11,7 +11,7 @@ from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.editor import Editor
 from onnx_hone.rewrite.passes import Pass, graph_pass
 from onnx_hone.rewrite.rule import LOSSY, Replacement, Rule, group
-from onnx_hone.rules.forms import definitions, resizing, windows
+from onnx_hone.rules.forms import definitions, elementwise, reductions, resizing, windows
 from onnx_hone.rules.masks.passes import repaired, rewrite_masks
 from onnx_hone.targets import npu
 from onnx_hone.targets.qnn_htp import codes, emulator, gelu, islands, lowering, norms, partial, products, units
@@ -55,6 +55,7 @@ _CODES = group("qnn", codes.int16_to_uint16, codes.one_scale_for_activation, cod
 _FORMS = map(_where_unfit, group("qnn", resizing, windows, definitions))
 _MENDS = [
     *group("qnn", gelu.plain_gelu, gelu.erf_to_tanh, norms.flatten_norm, lowering),
+    *group("qnn", elementwise.spell_out_integer_sign, reductions.spell_out_reduction, elementwise.spell_out_activation),
     *_FORMS,
     *group("qnn", products, emulator.reciprocal_to_div, emulator.broadcast_apart_from_norm, emulator.log_in_float),
     *group("qnn", emulator.cast_in_two_steps, codes.match_code_types, units, partial.symmetric_weight_codes),

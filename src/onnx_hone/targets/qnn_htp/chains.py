@@ -13,8 +13,8 @@ from onnx_hone.graph.edges import sole_reader, use_count
 from onnx_hone.graph.facts import Array, is_constant, is_float, size
 from onnx_hone.graph.kinds import MOVEMENT, RESHAPES
 from onnx_hone.graph.nodes import DQ, Q, inputs, op, operand
+from onnx_hone.rewrite.grids import bounds, input_grid
 from onnx_hone.rules.algebra.patterns.view import View
-from onnx_hone.targets.grids import bounds, input_grid
 
 _MOST_PAIRS = 4
 _REORDERING = RESHAPES | {"Identity", "Transpose"}

@@ -14,9 +14,9 @@ from onnx_hone.graph.facts import constant, is_constant, rank, shape, static_sha
 from onnx_hone.graph.nodes import DQ, Q, attribute, inputs, maybe_input, op, operand
 from onnx_hone.graph.schemas import MICROSOFT
 from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.grids import input_grid, output_grid
 from onnx_hone.rewrite.qdq import dequantize, per_tensor, round_trip
 from onnx_hone.rewrite.rule import EXACT, LOSSY, Replacement, rule
-from onnx_hone.targets.grids import input_grid, output_grid
 from onnx_hone.targets.qnn_htp.accepted import NORMS, PRODUCTS
 from onnx_hone.targets.qnn_htp.unit_limits import is_stored
 from onnx_hone.targets.qnn_htp.units import in_float

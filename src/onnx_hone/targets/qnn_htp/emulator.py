@@ -10,10 +10,10 @@ from onnx_hone.graph.facts import dtype, static_shape
 from onnx_hone.graph.nodes import inputs, label, op, operand, walk
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.editor import Editor
+from onnx_hone.rewrite.grids import input_grid, reshaped_input, reshaped_output, stored_on
 from onnx_hone.rewrite.passes import graph_pass
 from onnx_hone.rewrite.qdq import per_tensor
 from onnx_hone.rewrite.rule import EXACT, LOSSY, Replacement, rule
-from onnx_hone.targets.grids import input_grid, reshaped_input, reshaped_output, stored_on
 from onnx_hone.targets.qnn_htp.chips import chip_of
 from onnx_hone.targets.qnn_htp.limits import WRONG
 from onnx_hone.targets.qnn_htp.operator_limits import repeats_matrix_for_norm

@@ -13,10 +13,10 @@ from onnx_hone.graph.facts import Array, is_float
 from onnx_hone.graph.nodes import inputs, maybe_input, op, operand
 from onnx_hone.graph.schemas import MICROSOFT
 from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.grids import bounds, input_grid, output_grid
 from onnx_hone.rewrite.rule import LOSSY, ROUNDING, Replacement, rule
 from onnx_hone.rules.algebra.patterns.activations import gelu
 from onnx_hone.rules.algebra.patterns.view import PLAIN
-from onnx_hone.targets.grids import bounds, input_grid, output_grid
 from onnx_hone.targets.qnn_htp.chains import QUANTIZED, Chain, clamp_before, has_own_range
 
 _FIRST_OPSET_WITH_GELU = 20

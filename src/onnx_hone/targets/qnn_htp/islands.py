@@ -13,9 +13,9 @@ from onnx_hone.graph.facts import is_float
 from onnx_hone.graph.kinds import COMPARISONS, ELEMENTWISE, names
 from onnx_hone.graph.nodes import Q, op
 from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.grids import grid_over, input_grid, output_grid
 from onnx_hone.rewrite.qdq import round_trip
 from onnx_hone.rewrite.rule import LOSSY, Replacement, rule
-from onnx_hone.targets.grids import grid_over, input_grid, output_grid
 from onnx_hone.targets.qnn_htp.accepted import OPERATORS
 from onnx_hone.targets.qnn_htp.chips import chip_of
 from onnx_hone.targets.qnn_htp.sensitivity import require_small_effect

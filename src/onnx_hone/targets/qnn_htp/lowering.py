@@ -10,11 +10,11 @@ from onnx_hone.analysis.ranges import grid_range
 from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.facts import INDEX_TYPES, constant, dtype, fixed, is_float, static_shape
 from onnx_hone.graph.kinds import MOVEMENT, RESHAPES
-from onnx_hone.graph.nodes import attribute, maybe_input, number, op, operand, padding, reduced_axes
+from onnx_hone.graph.nodes import attribute, maybe_input, number, op, operand, padding
 from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.grids import grid_over, input_grid, on_grid, output_grid, stored_on
 from onnx_hone.rewrite.qdq import round_trip
 from onnx_hone.rewrite.rule import EXACT, LOSSY, ROUNDING, Replacement, rule
-from onnx_hone.targets.grids import grid_over, input_grid, on_grid, output_grid, stored_on
 from onnx_hone.targets.qnn_htp.chains import QUANTIZED
 from onnx_hone.targets.qnn_htp.refusals import safe_rank
 from onnx_hone.targets.ranks import LOWERED, lowered
@@ -89,16 +89,6 @@ def cube_to_products(power: Node, g: Builder) -> Replacement:
     return g.Mul(round_trip(g, g.Mul(x, x), squares), x)
 
 
-@rule("Neg", "Relu", "Sign", exactness=EXACT)
-def spell_out_integer_sign(node: Node, g: Builder) -> Replacement:
-    """Neg, Relu and Sign of integers become Sub, Max and Min."""
-    x = operand(node)
-    require(dtype(x) in INDEX_TYPES, "it does not work on int32 or int64")
-    if op(node) == "Sign":
-        return g.Min(g.Max(x, g.constant(-1, x)), g.constant(1, x))
-    return g.Sub(g.constant(0, x), x) if op(node) == "Neg" else g.Max(x, g.constant(0, x))
-
-
 @rule("Pad", exactness=EXACT)
 def pad_every_axis(pad: Node, g: Builder) -> Replacement:
     """A Pad that names its axes lists the amounts for all of them instead."""
@@ -115,27 +105,6 @@ def float_exponent(power: Node, g: Builder) -> Replacement:
     require(exponent.dtype.kind in "iu", "its exponent is not an integer")
     require((np.abs(exponent) <= _LARGEST_EXACT_FLOAT16).all(), "its exponent is too large for float16 to hold exactly")
     return g.like(power, base, g.constant(exponent, base))
-
-
-@rule("ReduceL1", "ReduceLogSum", "ReduceSumSquare", exactness=ROUNDING, keeps_units=False)
-def spell_out_reduction(node: Node, g: Builder) -> Replacement:
-    """ReduceL1, ReduceLogSum and ReduceSumSquare become a ReduceSum and an elementwise operator."""
-    x, axes = operand(node), reduced_axes(node)
-    require(axes, "it reduces no axis")
-    terms = g.Abs(x) if op(node) == "ReduceL1" else g.Mul(x, x) if op(node) == "ReduceSumSquare" else x
-    total = g.ReduceSum(terms, axes=axes, keepdims=attribute(node, "keepdims"))
-    return g.Log(total) if op(node) == "ReduceLogSum" else total
-
-
-@rule("Celu", "Softsign", exactness=ROUNDING, keeps_units=False)
-def spell_out_activation(node: Node, g: Builder) -> Replacement:
-    """Celu and Softsign become the operators that define them."""
-    x = operand(node)
-    if op(node) == "Softsign":
-        return g.Div(x, g.Add(g.Abs(x), g.constant(1, x)))
-    alpha = attribute(node, "alpha")
-    require(alpha > 0, "its alpha is not positive")
-    return g.Elu(x) if alpha == 1 else g.Mul(g.Elu(g.Div(x, g.constant(alpha, x))), g.constant(alpha, x))
 
 
 @rule("CumSum", exactness=EXACT, keeps_units=False)

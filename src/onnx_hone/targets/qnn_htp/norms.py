@@ -14,10 +14,7 @@ from onnx_hone.errors import Unproved, attempt, require
 from onnx_hone.graph.facts import Array, rank, shape, static_shape
 from onnx_hone.graph.nodes import axis_of, inputs, op, operand
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.qdq import round_trip
-from onnx_hone.rewrite.rule import EXACT, LOSSY, Replacement, rule
-from onnx_hone.rules.algebra.patterns.norms import Norm, l2_norm, norm
-from onnx_hone.targets.grids import (
+from onnx_hone.rewrite.grids import (
     bounds,
     grid_over,
     input_grid,
@@ -26,6 +23,9 @@ from onnx_hone.targets.grids import (
     stored_on,
     stored_on_own_grid,
 )
+from onnx_hone.rewrite.qdq import round_trip
+from onnx_hone.rewrite.rule import EXACT, LOSSY, Replacement, rule
+from onnx_hone.rules.algebra.patterns.norms import Norm, l2_norm, norm
 from onnx_hone.targets.qnn_htp.chains import QUANTIZED, Chain, numbers_of
 from onnx_hone.targets.qnn_htp.chips import chip_of
 from onnx_hone.targets.qnn_htp.clamps import require_no_clamp, signed_values

@@ -19,10 +19,10 @@ from onnx_hone.graph.facts import Array, constant, dtype, is_constant, rank, sta
 from onnx_hone.graph.nodes import DQ, axis_of, op, operand, walk
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.editor import Editor
+from onnx_hone.rewrite.grids import input_grid, output_grid, reshaped_input, reshaped_output
 from onnx_hone.rewrite.passes import graph_pass
 from onnx_hone.rewrite.qdq import dequantize, per_tensor, round_trip, spanning
 from onnx_hone.rewrite.rule import EXACT, LOSSY, ROUNDING, Replacement, rule
-from onnx_hone.targets.grids import input_grid, output_grid, reshaped_input, reshaped_output
 from onnx_hone.targets.qnn_htp.accepted import NORMS, OPERATORS, PRODUCTS
 from onnx_hone.targets.qnn_htp.chips import chip_of
 from onnx_hone.targets.qnn_htp.codes import retyped, with_input_codes

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import numpy as np
 from onnx_ir import Node, Value
 
 from onnx_hone.errors import attempt, require
-from onnx_hone.graph.facts import is_constant, is_float, rank
+from onnx_hone.graph.facts import is_float, rank
 from onnx_hone.graph.nodes import attribute, inputs, maybe_input, operand
 from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.grids import input_grid, on_grid, output_grid
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
-from onnx_hone.rules.algebra import numbers
+from onnx_hone.rules.forms.contractions import gemm_to_matmul
 from onnx_hone.rules.forms.einsum import spelled_out
-from onnx_hone.targets.grids import input_grid, on_grid, output_grid
 from onnx_hone.targets.qnn_htp.operator_limits import has_odd_quantized_bias
 from onnx_hone.targets.qnn_htp.unit_limits import has_refused_order
 
@@ -28,20 +27,7 @@ def spell_out_gemm(gemm: Node, g: Builder) -> Replacement:
     require(is_float(operand(gemm)), "it does not work on floats")
     if bias is None and alpha == 1:
         return g.like(gemm, beta=None)
-    a, b = (
-        on_grid(g, g.Transpose(x, perm=[1, 0]), input_grid(x)) if attribute(gemm, flag) else x
-        for x, flag in ((operand(gemm, 0), "transA"), (operand(gemm, 1), "transB"))
-    )
-    result = _times(g.MatMul(a, b), alpha, g)
-    if bias is None or beta == 0:
-        return result
-    if beta != 1 and is_constant(bias):
-        return g.Add(result, numbers.stored(numbers.product(numbers.finite(bias), np.array(beta), bias), bias, g))
-    return g.Add(result, _times(bias, beta, g))
-
-
-def _times(x: Value, factor: float, g: Builder) -> Value:
-    return x if factor == 1 else g.Mul(x, g.constant(factor, x))
+    return gemm_to_matmul.function(gemm, g)
 
 
 @rule("MatMul", exactness=ROUNDING, keeps_units=False)

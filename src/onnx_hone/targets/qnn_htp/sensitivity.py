@@ -15,7 +15,7 @@ from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.facts import byte_size, is_float
 from onnx_hone.graph.kinds import ELEMENTWISE, MOVEMENT, names
 from onnx_hone.graph.nodes import DQ, Q, inputs, op
-from onnx_hone.targets.grids import input_grid, output_grid
+from onnx_hone.rewrite.grids import input_grid, output_grid
 
 # The share of its range by which a result may move. That is four steps of 8 bits.
 _LARGEST_EFFECT = 1 / 64

@@ -19,7 +19,7 @@ from onnx_hone.errors import attempt
 from onnx_hone.graph.facts import is_constant, rank
 from onnx_hone.graph.kinds import RESHAPES
 from onnx_hone.graph.nodes import DQ, Q, attribute, maybe_input, op, operand
-from onnx_hone.targets.grids import input_grid, middle_code, output_grid
+from onnx_hone.rewrite.grids import input_grid, middle_code, output_grid
 from onnx_hone.targets.placement import is_known_at_load
 from onnx_hone.targets.qnn_htp import accepted
 from onnx_hone.targets.qnn_htp.chips import Chip

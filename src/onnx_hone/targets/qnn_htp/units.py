@@ -14,9 +14,9 @@ from onnx_hone.errors import Unproved, attempt, require
 from onnx_hone.graph.facts import dtype, is_constant, is_float, size, static_shape
 from onnx_hone.graph.nodes import inputs, maybe_input, op, operand
 from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.grids import bounds, grid_over, input_grid, output_grid, stored_on
 from onnx_hone.rewrite.qdq import per_tensor, round_trip
 from onnx_hone.rewrite.rule import EXACT, LOSSY, Replacement, rule
-from onnx_hone.targets.grids import bounds, grid_over, input_grid, output_grid, stored_on
 from onnx_hone.targets.qnn_htp.accepted import NO_UNIT_FOR, NORMS, PRODUCTS
 from onnx_hone.targets.qnn_htp.chips import chip_of
 from onnx_hone.targets.qnn_htp.norms import stored_bias, stored_scale
