@@ -12,7 +12,7 @@ from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.facts import facts, is_float, maybe_shape
 from onnx_hone.graph.kinds import CONTROL_FLOW, is_random, names
 from onnx_hone.graph.nodes import Q, attribute, inputs, op
-from onnx_hone.graph.schemas import contrib_parameters, signature_of
+from onnx_hone.graph.schemas import MICROSOFT, contrib_parameters, signature_of
 from onnx_hone.rewrite.builder import Builder
 
 FLOAT, HALF = DataType.FLOAT, DataType.FLOAT16
@@ -48,6 +48,7 @@ def slots_of(node: Node, g: Builder) -> Slots:
     known = signature_of(node) or contrib_parameters(node.op_type, node.domain)
     if known is None:
         raise Unproved("its operator is not known")
+    require(node.domain in ("", MICROSOFT), "it is no operator of neural networks")
     require(not is_random(node), "its random numbers would be others")
     require(op(node) != Q, "its codes would be others")
     require(attribute(node, "reduction", "none") in ("none", "max", "min"), "its sums have no float16 kernel")
