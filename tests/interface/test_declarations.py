@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
@@ -42,3 +43,25 @@ def test_a_formula_that_stays_free_is_named():
     assert '--dim "past_sequence_length + 1=N"' in warning and "'mask'" in warning
     assert not rewrite(model, dims=dims | {"past_sequence_length + 1": 7}).journal.warnings
     assert not rewrite(model, dims={"sequence_length": 4}).journal.warnings
+
+
+def _declared_ranks(text, **options):
+    result = onnx_hone.optimize(parse(text), outputs=["r"], **options)
+    declared = result.to_proto().graph.output[0].type.tensor_type
+    return len(declared.shape.dim) if declared.HasField("shape") else None, result.report["warnings"]
+
+
+def test_a_chosen_output_takes_its_type_and_rank_from_a_run():
+    text = """<ir_version: 10, opset_import: ["": 18, "com.microsoft": 1]> m (float[n,2] x) => (float[n,2] y)
+        <float[2,2] w = {1,2,3,4}> { r = com.microsoft.FusedGemm<activation="Relu">(x, w) y = Neg(r) }"""
+    result = onnx_hone.optimize(onnx.parser.parse_model(text), outputs=["r"], strict=True).to_proto()
+    onnx.checker.check_model(result, full_check=True)
+    assert len(result.graph.output[0].type.tensor_type.shape.dim) == 2
+
+
+def test_a_rank_that_varies_is_declared_only_once_it_is_settled():
+    text = "m (float[n,1,4] x) => (float[n,4] y) { r = Squeeze(x) y = Relu(r) }"
+    rank, (warning,) = _declared_ranks(text)
+    assert rank is None and "varies with the inputs" in warning
+    assert _declared_ranks(text, dims={"n": 2}) == (2, [])
+    assert _declared_ranks(text, samples=[{"x": np.ones((3, 1, 4), np.float32)}])[0] == 2

@@ -22,3 +22,8 @@ def proved_shape(value: Value) -> ir.Shape | None:
     """The proved sizes that a file can state: numbers, and the names of input dimensions."""
     sizes = maybe_shape(value)
     return None if sizes is None else ir.Shape([s if isinstance(s, int) else dims.name_of(s) for s in sizes])
+
+
+def lacks_rank(value: Value) -> bool:
+    """Whether it is a tensor that is declared without a shape."""
+    return type(value.type) is ir.TensorType and value.shape is None

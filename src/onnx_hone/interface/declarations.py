@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnx_ir import Value
 
 from onnx_hone.analysis.shapes.standard import fails_shape_inference
-from onnx_hone.graph.declared import proved_shape
+from onnx_hone.graph.declared import lacks_rank, proved_shape
 from onnx_hone.graph.facts import maybe_shape
 from onnx_hone.graph.nodes import attribute, graphs, op, values, walk
 from onnx_hone.rewrite.editor import Editor
@@ -31,6 +31,13 @@ def declare_shapes(g: Editor) -> None:
                 kind = "Input" if value.is_graph_input() else "Output"
                 journal.changes.append(f"{kind} '{value.name}' was declared as {value.shape}, and is now {corrected}.")
             value.shape = corrected
+    for value in filter(lacks_rank, model.graph.outputs if g.options.outputs else ()):
+        value.shape = proved_shape(value)  # Sizes that were fixed since it was chosen may have settled it.
+        if value.shape is None:
+            journal.warn(
+                f"The rank of the output '{value.name}' is not known, or varies with the inputs, so onnx.checker "
+                "rejects the model. --dim or --sample may settle it."
+            )
 
 
 def _stacked_results(model: ir.Model) -> Iterator[Value]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnx_hone.errors import HoneError, suggestion
-from onnx_hone.graph.declared import proved_shape
+from onnx_hone.graph.declared import lacks_rank, proved_shape
 from onnx_hone.graph.edges import use_count
 from onnx_hone.graph.initializers import drop_unread_initializers
 from onnx_hone.graph.nodes import values
@@ -23,12 +23,8 @@ def choose_outputs(g: Editor) -> None:
         if name not in known:
             raise HoneError(f"--outputs: {_why_unknown(name, model, everywhere)}.{suggestion(name, known)}")
         value = known[name]
-        if value.type is None:
-            raise HoneError(f"--outputs: the type of '{name}' is not known, since a custom operator makes it")
         if not value.is_graph_output() and not value.is_graph_input() and (proved := proved_shape(value)) is not None:
             value.shape = proved
-        if value.shape is None and type(value.type) is ir.TensorType and not value.is_graph_output():
-            journal.warn(f"The rank of the output '{name}' is not known, so onnx.checker rejects the model.")
     graph.outputs[:] = [known[name] for name in dict.fromkeys(names)]
     # The rest goes here and not by a rule, so that the baseline loses it too: it may be what no runtime can run.
     before = len(graph)
@@ -36,8 +32,22 @@ def choose_outputs(g: Editor) -> None:
         if not any(map(use_count, node.outputs)):
             g.remove(node)
     drop_unread_initializers(graph)
+    _declare_the_unknown(g)
     ends = ", ".join(dict.fromkeys(names))
     journal.changes.append(f"--outputs: the model ends at {ends}; {before - len(graph)} nodes went.")
+
+
+def _declare_the_unknown(g: Editor) -> None:
+    """onnx.checker wants a type and a rank for each output."""
+    if unknown := [value for value in g.model.graph.outputs if value.type is None or lacks_rank(value)]:
+        from onnx_hone.interface.observed_types import declare_as_run
+
+        declare_as_run(unknown, g.model, g.options)
+    if untyped := next((value for value in unknown if value.type is None), None):
+        raise HoneError(
+            f"--outputs: the type of '{untyped.name}' is not known, since a custom operator makes it. "
+            "With --custom-ops and --sample it is taken from a run"
+        )
 
 
 def _why_unknown(name: str, model: ir.Model, everywhere: list[ir.Value]) -> str:
