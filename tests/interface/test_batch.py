@@ -221,3 +221,15 @@ def test_bad_usage(tmp_path):
     free = saved("m (float[m,n] x) => (float[m,n] y) { y = Abs(x) }", tmp_path / "free.onnx")
     assert "that name already" in refused("optimize", free, out, "--batch", "n")
     assert "1 or more" in refused("optimize", source, out, "--batch", "0")
+
+
+@pytest.mark.parametrize(("precision", "batch"), [("int8", 3), ("int8", "n"), ("float16", "n")])
+def test_a_precision_takes_the_samples_of_the_input_model(precision, batch):
+    original = model("c = Conv(x, k) y = Resize(c, , , s128)")
+    original.graph.initializer.append(onnx.numpy_helper.from_array(np.int64([1, 2, 8]), "s128"))
+    original = onnx.shape_inference.infer_shapes(original)
+    samples = [{"x": RNG.standard_normal((1, 4, 6), np.float32), "flag": np.array(True)} for _ in range(8)]
+    changed = onnx_hone.optimize(original, batch=batch, precision=precision, samples=samples).to_proto()
+    expected = np.concatenate([run(original, sample)[0] for sample in samples[:3]])
+    (actual,) = run(changed, samples[0] | {"x": np.concatenate([sample["x"] for sample in samples[:3]])})
+    np.testing.assert_allclose(actual, expected, atol=np.abs(expected).max() / 10)

@@ -44,7 +44,7 @@ def open_study(g: Editor) -> Study:
     flag = f"--precision {options.precision}"
     if not options.samples:
         raise HoneError(f"{flag} needs real inputs to find each tensor's range. Pass --sample FOLDER, with 32 or more")
-    samples = Samples(options.samples, model, g.journal.fixed_inputs)
+    samples = Samples(options.samples, model, g.journal.fixed_inputs, g.journal.batch_axes)
     g.journal.progress("Checking the samples")
     for index, sample in enumerate(samples):
         for name, array in sample.items():

@@ -20,7 +20,7 @@ from onnx_hone.precision.accuracy import Accuracy
 from onnx_hone.precision.observing.recorder import Recorder, Recording, recorder_of, scratch_folder
 from onnx_hone.precision.observing.trace import projection
 from onnx_hone.precision.outputs import Padding, Part, parts_of
-from onnx_hone.rewrite.journal import Journal
+from onnx_hone.rewrite.journal import Bridge, Journal
 from onnx_hone.running.runner import RunError, Runner, Tensors, cpu_backend
 from onnx_hone.running.subject import Subject, match_seeds
 
@@ -48,6 +48,12 @@ class Study:
         self.calibration = [index for index in range(len(samples)) if index % ONE_IN != ONE_IN - 1]
         self.parts = parts_of(model.graph)
         self._energies: dict[Part, list[float]] = {}
+
+    @property
+    def bridges(self) -> list[Bridge]:
+        """From the form of the model and its samples, which have the new batch size already, to the present one."""
+        rows = self.journal.rows
+        return self.journal.bridges[len(rows[0]) if rows else 0 :]
 
     @contextlib.contextmanager
     def running(self, index: int, what: str = "the model") -> Iterator[None]:
@@ -79,7 +85,7 @@ class Study:
 
     def _record(self, recorder: Recorder, index: int) -> Recording:
         sample = dict(self.samples[index])
-        for bridge in self.journal.bridges:
+        for bridge in self.bridges:
             if bridge.is_input and bridge.name in sample:
                 sample[bridge.name] = np.asarray(bridge.to_new(sample[bridge.name]), order="C")
         with self.running(index):
@@ -89,7 +95,7 @@ class Study:
         """The gradients with which a walk backwards starts. Each part has the same weight, however small its values."""
         found, sample = {}, self.samples[index]
         for value in (value for value in graph.outputs if is_float(value) and value in run):
-            bridges = [bridge for bridge in self.journal.bridges if not bridge.is_input and bridge.name == value.name]
+            bridges = [bridge for bridge in self.bridges if not bridge.is_input and bridge.name == value.name]
             signal = run[value]
             for bridge in reversed(bridges):
                 signal = bridge.to_old(signal)
@@ -137,7 +143,7 @@ class Judge:
     def accuracy(self, model: ir.Model, indices: Sequence[int], title: str) -> list[Accuracy]:
         study, found = self._study, dict[Part, Accuracy]()
         self._run_reference([index for index in indices if not self._file(index).exists()])
-        subject = Subject(model, None, self._folder, study.journal.bridges).with_real_float16()
+        subject = Subject(model, None, self._folder, study.bridges).with_real_float16()
         match_seeds(self._reference, subject)
         for done, index in enumerate(indices):
             study.journal.progress(f"{title}: sample {done + 1} of {len(indices)}")

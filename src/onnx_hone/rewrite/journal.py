@@ -60,6 +60,8 @@ class Journal:
     bridges: list[Bridge] = field(default_factory=list)
     # With --batch, the bridges for each row that is compared. The first row's stand at the start of `bridges`.
     rows: list[list[Bridge]] = field(default_factory=list)
+    # With --batch, the axis of each input whose fixed batch size changed.
+    batch_axes: dict[str, int] = field(default_factory=dict)
     # The nodes that `--precision` has left in float on purpose, which no rule may then touch.
     held_in_float: set[Node] = field(default_factory=set)
     # Inputs that became constants.

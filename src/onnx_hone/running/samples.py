@@ -31,10 +31,15 @@ class Samples(Sequence[Tensors]):
     """They stay on disk: each access reads one again. A slice is as lazy, and `fixed` overrides inputs in all."""
 
     def __init__(
-        self, given: Iterable[StrPath | Mapping[str, Any]], model: ir.Model, fixed: Mapping[str, Array] | None = None
+        self,
+        given: Iterable[StrPath | Mapping[str, Any]],
+        model: ir.Model,
+        fixed: Mapping[str, Array] | None = None,
+        batch_axes: Mapping[str, int] | None = None,
     ) -> None:
+        """Along `batch_axes` the rows of an array are repeated or cut, until they fill the model's batch."""
         self._sources = [source for item in given for source in _sources(item)]
-        self._model, self._fixed = model, dict(fixed or {})
+        self._model, self._fixed, self._batch_axes = model, dict(fixed or {}), dict(batch_axes or {})
 
     def __len__(self) -> int:
         return len(self._sources)
@@ -47,10 +52,10 @@ class Samples(Sequence[Tensors]):
 
     def __getitem__(self, index: int | slice) -> Tensors | Samples:
         if isinstance(index, slice):
-            return Samples(self._sources[index], self._model, self._fixed)
+            return Samples(self._sources[index], self._model, self._fixed, self._batch_axes)
         source = self._sources[index]
         try:
-            return _checked(self._read(source) | self._fixed, self._model)
+            return _checked(self._filling_the_batch(self._read(source)) | self._fixed, self._model)
         except (HoneError, OSError) as error:
             cause = error.strerror if isinstance(error, OSError) else error
             raise HoneError(f"{source if isinstance(source, Path) else 'the sample'}: {cause}") from error
@@ -59,6 +64,15 @@ class Samples(Sequence[Tensors]):
         """What a message calls this one."""
         source = self._sources[index]
         return f"sample {index + 1}" + (f" ({source})" if isinstance(source, Path) else "")
+
+    def _filling_the_batch(self, arrays: Tensors) -> Tensors:
+        for value in self._model.graph.inputs:
+            name = value.name or ""
+            if (axis := self._batch_axes.get(name)) is not None and name in arrays and value.shape is not None:
+                array, size = np.asarray(arrays[name]), value.shape[axis]
+                if isinstance(size, int) and array.ndim > axis and array.shape[axis]:
+                    arrays[name] = array.take(range(size), axis, mode="wrap")
+        return arrays
 
     def _read(self, source: _Source) -> Tensors:
         if isinstance(source, Mapping):

@@ -55,7 +55,7 @@ def _change_fixed_batch(g: Editor, old: int, new: int | str, input_axes: dict[Va
     for value in (*carrier.outdated, *carrier.axes):
         value.shape = _with_size(value.shape, ends[value], new) if value in ends else None
     inputs, outputs = ({v.name or "": ends[v] for v in side if v in ends} for side in (graph.inputs, graph.outputs))
-    g.journal.rows = row_bridges(inputs, outputs, old, new)
+    g.journal.batch_axes, g.journal.rows = inputs, row_bridges(inputs, outputs, old, new)
     g.journal.bridges += g.journal.rows[0]
 
 

@@ -13,7 +13,7 @@ import onnx_ir as ir
 from onnx_ir import Node, Value
 
 from onnx_hone.errors import attempt
-from onnx_hone.graph.facts import Array, byte_size, constant, is_constant, static_shape
+from onnx_hone.graph.facts import Array, byte_size, constant, is_constant, maybe_shape, static_shape
 from onnx_hone.graph.nodes import inputs, walk
 from onnx_hone.io.save import Storage, write
 from onnx_hone.options import StrPath
@@ -118,6 +118,9 @@ def _model_of(nodes: list[Node], whole: ir.Model) -> ir.Model:
     given = [value for value in outer if not value.is_initializer() or value.is_graph_input()]
     view = ir.GraphView(given, [*made], nodes=nodes, initializers=stored, opset_imports=whole.opset_imports, name="s")
     graph = view.clone()
-    for value in (*graph.inputs, *(value for node in graph for value in node.outputs)):
+    for value in (value for node in graph for value in node.outputs):
         value.shape = None
+    # Without the inputs' ranks, ONNX Runtime takes the sizes that a Resize computes from them for an empty list.
+    for value, sizes in zip(graph.inputs, map(maybe_shape, given), strict=True):
+        value.shape = None if sizes is None else ir.Shape([None] * len(sizes))
     return ir.Model(graph, ir_version=max(whole.ir_version, 4), functions=list(whole.functions.values()))
