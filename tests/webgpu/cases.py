@@ -8,7 +8,7 @@ INPUTS = "float[N,8] x, int64[N,8] ids"
 CONSTANTS = """
     int64 i0 = {0}, int64 i1 = {1}, int64 i3 = {3}, int64 vast = {4294967296}, int64[1] first = {0},
     int64[1] second = {1}, int64[1] fifth = {4}, int64[1] eight = {8}, int64[2] twice = {1, 2},
-    int64[1,8] order = {7, 6, 5, 4, 3, 2, 1, 0}
+    int64[2] often = {20, 1}
 """
 
 
@@ -52,6 +52,15 @@ MENDED = {
     "an int64 result": Case(f"{_FLAGS} c = Cast<to=7>(m) s = ReduceSum(c, second) n = Neg(s) y = Mul(n, i3)"),
     "an ArgMax": Case("a = ArgMax<axis=1>(x) d = Div(a, i3) y = Cast<to=1>(d)"),
     "buckets": Case(f"{_FLAGS} u = Where(m, three, half) c = Cast<to=7>(u) a = Max(c, i0) y = Gather(gamma, a)"),
+    "a guard against NaN": Case("a = Sqrt(x) n = IsNaN(a) y = Where(n, zero, a)"),
+    "logic": Case(f"{_FLAGS} n = Less(x, one) e = Xor(m, n) k = Greater(x, half) y = Or(e, k)"),
+    "functions": Case("a = Tanh(x) b = Selu(a) c = Sum(a, b, x) y = LogSoftmax(c)"),
+    "signs": Case("a = Mul(x, three) r = Round(a) y = Sign(r)"),
+    "an operator of a new opset": Case("a = RMSNormalization(x, gamma) b = HardSigmoid(a) y = Tanh(b)", opset=23),
+    "attention": Case(
+        "t = Tanh(x) u = Tile(t, often) q = Unsqueeze(u, first) y = Attention<q_num_heads=2, kv_num_heads=2>(q, q, q)",
+        opset=25,
+    ),
     "a new opset": PLACEMENTS["a new opset"],
     "an old opset": Case("a = Sin(x) b = Clip<min=0.0, max=0.5>(a) y = Tanh(b)", opset=10),
 }

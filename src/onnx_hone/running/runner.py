@@ -46,6 +46,7 @@ class Backend:
     settings: Mapping[str, Any] = field(default_factory=dict)
     load_seconds: float = 120
     slowness: float = 1  # How many times longer than ONNX Runtime's CPU a run may take.
+    keeps_float32: bool = False  # An NPU computes in float16 whatever the model says.
     unloads: bool = False  # Whether ending a session frees all that it held, so that the process may stay.
 
 

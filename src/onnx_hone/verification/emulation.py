@@ -21,6 +21,7 @@ from onnx_hone.running.runner import RunError, Runner, Tensors
 from onnx_hone.running.subject import Subject
 
 _AGREEING_DB = 22.0
+_AGREEING_FLOAT32_DB = 50.0
 # Two runs that round independently are 3 dB further from each other than each is from the unrounded one.
 _ROUNDING_MARGIN_DB = 6.0
 _MOST_TRIALS = 3  # An emulator is a hundred times slower than the CPU.
@@ -55,7 +56,7 @@ def emulate(subject: Subject, trials: Sequence[Tensors], cpu: Runner, device: Ru
         found.node = first_at_fault(subject, lambda start: _fails(start, trials[:1], device))
         return found
     found.outputs = differences(expected, actual)
-    found.parted = _parted(subject, trials, expected, actual, cpu)
+    found.parted = _parted(subject, trials, expected, actual, cpu, device)
     if found.parted:
         found.node = first_at_fault(subject, lambda start: _parts(start, trials, cpu, device))
     elif not any(output.compared for output in found.outputs):
@@ -76,7 +77,7 @@ def _fails(start: Subject, trials: Sequence[Tensors], device: Runner) -> bool:
 def _parts(start: Subject, trials: Sequence[Tensors], cpu: Runner, device: Runner) -> bool:
     try:
         expected, actual = ([_with_finite_masks(run) for run in start.run_all(r, trials)] for r in (cpu, device))
-        return bool(_parted(start, trials, expected, actual, cpu))
+        return bool(_parted(start, trials, expected, actual, cpu, device))
     except RunError:
         return False
     finally:
@@ -91,13 +92,24 @@ def _with_finite_masks(tensors: Tensors) -> Tensors:
 
 
 def _parted(
-    subject: Subject, trials: Sequence[Tensors], expected: list[Tensors], actual: list[Tensors], cpu: Runner
+    subject: Subject,
+    trials: Sequence[Tensors],
+    expected: list[Tensors],
+    actual: list[Tensors],
+    cpu: Runner,
+    device: Runner,
 ) -> list[Difference]:
     """The outputs that are far apart, and clearly further than the model's own rounding to codes moves them.
 
     One code that rounds the other way soon makes all later ones do so, which in 8 bits can leave as little as 10 dB.
     """
-    far = [output for output in differences(expected, actual) if _agreement(output) < _AGREEING_DB]
+    is_float32 = device.backend.keeps_float32 and subject.narrowest_float >= 4 and not subject.is_quantized
+    far = [
+        output
+        for output in differences(expected, actual)
+        if _agreement(output)
+        < (_AGREEING_FLOAT32_DB if is_float32 and output.kind.is_floating_point() else _AGREEING_DB)
+    ]
     if not far or not subject.is_quantized:
         return far
     unrounded = subject.altered(_clamp_without_rounding)

@@ -14,6 +14,7 @@ from onnx_ir import DataType, Node, Value
 
 from onnx_hone.graph.facts import is_constant, maybe_shape
 from onnx_hone.graph.nodes import inputs, label, op, subgraphs, walk
+from onnx_hone.rewrite.builder import Builder
 from onnx_hone.targets.placement import CopyBack, CpuNode, Placement, place, running_nodes
 from onnx_hone.targets.webgpu.kernels import is_cpu_input, missing_kernel
 
@@ -76,6 +77,11 @@ class Assignment:
 
         is_candidate = not self._from_sizes.isdisjoint(node.inputs)
         return is_candidate and all(is_at_hand(index, value) for index, value in enumerate(node.inputs))
+
+
+def assignment(g: Builder) -> Assignment:
+    """For rules, which share one for each sweep."""
+    return g.memo("webgpu assignment", lambda: Assignment(g.model))
 
 
 def predict(model: ir.Model) -> Placement:

@@ -29,7 +29,8 @@ def browser_backend(options: Options) -> Backend:
     if importlib.util.find_spec("playwright") is None:
         raise HoneError('Playwright, which drives the browser, is not installed: pip install "onnx-hone[web]"')
     settings = {"chromium": _chromium(), "runtime": _runtime()}
-    return Backend("WebGPU in Chromium", Path(__file__).with_name("session.py"), settings, _LOAD_SECONDS, _SLOWNESS)
+    script = Path(__file__).with_name("session.py")
+    return Backend("WebGPU in Chromium", script, settings, _LOAD_SECONDS, _SLOWNESS, keeps_float32=True)
 
 
 def _chromium() -> str:

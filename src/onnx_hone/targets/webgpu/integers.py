@@ -14,7 +14,7 @@ from onnx_hone.graph.kinds import COMPARISONS, MOVEMENT, names
 from onnx_hone.graph.nodes import label, op, operand, reduced_axes
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
-from onnx_hone.targets.webgpu.assignment import Assignment
+from onnx_hone.targets.webgpu.assignment import assignment
 from onnx_hone.targets.webgpu.kernels import data_types, is_cpu_input, missing_kernel
 
 BOOL, INT32, INT64, FLOAT = DataType.BOOL, DataType.INT32, DataType.INT64, DataType.FLOAT
@@ -33,7 +33,7 @@ _LARGEST_REGION = 256
 def retype_for_gpu(node: Node, g: Builder) -> Replacement:
     """An operator on integers or booleans that would need a copy back runs in int32 or float32, if its values fit."""
     require(assignment(g).waits(node), "it reads nothing from the GPU, or has a kernel")
-    carrier = _carrier(node, g)
+    carrier = carrier_of(node, g)
     _require_lasting_gain(node, g)
     data = _data_inputs(node)
     operands = [_carried(x, carrier, g) if x and index in data else x for index, x in enumerate(node.inputs)]
@@ -41,10 +41,6 @@ def retype_for_gpu(node: Node, g: Builder) -> Replacement:
         return operands[0]
     first, *others = g.copy(node, *operands)
     return [first if op(node) in _KEEP_OWN_TYPE else g.Cast(first, to=dtype(node.outputs[0])), *others]
-
-
-def assignment(g: Builder) -> Assignment:
-    return g.memo("webgpu assignment", lambda: Assignment(g.model))
 
 
 def _data_inputs(node: Node) -> list[int]:
@@ -56,7 +52,7 @@ def _range(value: Value, g: Builder) -> Range:
     return g.memo("webgpu ranges", Ranges).of(value)
 
 
-def _carrier(node: Node, g: Builder) -> DataType:
+def carrier_of(node: Node, g: Builder) -> DataType:
     """The type in which the node has a kernel and gives the same results."""
     require(op(node) in retype_for_gpu.ops, f"{node.op_type} cannot be computed in another type")
     data = [operand(node, index) for index in _data_inputs(node)]
@@ -88,7 +84,7 @@ def _require_lasting_gain(start: Node, g: Builder) -> None:
         for reader, index in (use for value in node.outputs if op(node) != "Shape" for use in value.uses()):
             require(not is_cpu_input(reader, index), f"'{label(reader)}' needs its result on the CPU anyway")
             if reader not in seen and missing_kernel(reader) and dtype(reader.inputs[index]) == INT64:
-                _carrier(reader, g)
+                carrier_of(reader, g)
                 seen.add(reader)
                 pending.append(reader)
 
