@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 
+from onnx_hone import HoneError
 from tests.forms.support import HARD_NUMBERS, assert_goes, assert_stays, model_of
 from tests.support import check, run
 
@@ -157,7 +158,18 @@ HEADS = "(float[1,2,S,4] x, float[1,2,S,4] w) => (float[] y)"
     ],
 )
 def test_the_opset_goes_down_past_a_function(model, opset):
-    assert check(model, convert_to=opset).model.opset_import[0].version == opset
+    outcome = check(model, convert_to=opset)
+    assert outcome.model.opset_import[0].version == opset and not outcome.journal.hints
+
+
+def test_a_reshape_does_without_allowzero_if_no_size_can_be_mistaken():
+    body = "s = Shape<end=1>({})  t = Concat<axis=0>(s, parts, rest)  y = Reshape<allowzero=1>(x, t)"
+    kept, other = (
+        model_of("(float[N,6] x, float[M] w) => (float[] y)", body.format(name), parts=[2], rest=[3]) for name in "xw"
+    )
+    assert check(kept, convert_to=13).ops == {"Reshape": 1}
+    with pytest.raises(HoneError, match="may be 0"):
+        check(other, convert_to=13)
 
 
 @pytest.mark.parametrize(("before", "after"), [(21, 23), (23, 23), (21, 22)])

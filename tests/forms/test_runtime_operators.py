@@ -74,3 +74,9 @@ def test_block_weights(bits, zeros, level):
     call = f"MatMulNBits<K=40, N=2, bits={bits}, block_size=16, accuracy_level={level}>(x, w, s{zeros})"
     outcome = goes("float[3,40] x", call, min_db=30 if level else 100, **weights)
     assert outcome.ops == {"DequantizeLinear": 1, "MatMul": 1}
+
+
+@pytest.mark.parametrize(("bits", "zeros"), [(4, ""), (4, ", z"), (8, ", z")])
+def test_block_embedding(bits, zeros):
+    weights = {"w": codes(5, 6 * bits), "s": floats(5, 3), "z": codes(5, 2 if bits == 4 else 3)}
+    goes("int64[B,S] i", f"GatherBlockQuantized<bits={bits}, block_size=16>(w, i, s{zeros})", **weights)

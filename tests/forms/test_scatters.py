@@ -91,6 +91,7 @@ def masked(body, sizes="N,M", mask="N,M", kind="float", positions=POSITIONS):
     [
         masked("g = GatherND(x, i)  h = GatherND(d, i)  e = Log(g)  s = Mul(e, h)  y = ScatterND(d, i, s)"),
         masked("g = GatherND(x, i)  e = Add(g, row)  y = ScatterND(d, i, e)", "N,3", "N"),
+        masked("s = Shape(n)  y = Cast<to=1>(s)"),
         masked("s = Shape<end=1>(i)  e = Expand(zero, s)  y = ScatterND(d, i, e)"),
         masked("s = Shape<end=1>(i)  e = ConstantOfShape(s)  y = ScatterND(d, i, e)"),
         masked("g = GatherND(x, i)  y = ScatterND(d, i, g)", positions="n = NonZero(k)  i = Transpose(n)"),

@@ -13,6 +13,7 @@ from onnx_ir import Node
 
 from onnx_hone.analysis.shapes.infer import infer
 from onnx_hone.errors import HoneError, Unproved, require
+from onnx_hone.graph import nodes
 from onnx_hone.graph.dims import LARGEST_SIZE, lower
 from onnx_hone.graph.edges import use_count
 from onnx_hone.graph.facts import Array, constant, dtype, facts, fixed, maybe_shape, rank, shape
@@ -175,6 +176,17 @@ def _shape_bounds(node: Node, version: int, g: Editor) -> None:
         g.take_over_readers(sizes, part)
         g.take_over_output(sizes, part)
         sizes.shape = None
+
+
+@_adapter("Reshape", down_from=14)
+def _zero_copies(node: Node, version: int, g: Editor) -> None:
+    """A size of its target may be 0, which before opset 14 copies the input's. Fix the free sizes with --dim."""
+    if attribute(node, "allowzero"):
+        given = maybe_shape(operand(node)) or ()
+        for axis, size in enumerate(nodes.sizes(node, "shape")):
+            require(size == -1 or lower(size) > 0 or given[axis : axis + 1] == (size,), "a size may be 0")
+    node.attributes.pop("allowzero", None)
+    node.version = 13
 
 
 @_adapter("Split", down_from=18)

@@ -32,6 +32,7 @@ from onnx_hone.interface.adapters import adapt
 from onnx_hone.interface.functions import inline
 from onnx_hone.rewrite.constants import array_tensor
 from onnx_hone.rewrite.editor import Editor
+from onnx_hone.rewrite.guards import FORMS_GROUP
 from onnx_hone.rewrite.naming import hand_over
 from onnx_hone.rewrite.passes import graph_pass
 from onnx_hone.rewrite.rule import EXACT
@@ -218,6 +219,8 @@ def _keep_old_sampling(resize: Node, may_shrink: bool) -> None:
 def suggest_opsets(g: Editor) -> None:
     """Say what a later opset would gain, for the patterns that are still there."""
     model, journal = g.model, g.journal
+    if g.options.opset and any(step.author.group == FORMS_GROUP for step in journal.steps):
+        return  # The user has just had them spelled out.
     left = {label(node) for node in walk(model.graph)} if journal.wanted_ops and g.options.level else set()
     for op_type, places in sorted(journal.wanted_ops.items()):
         version = first_opset_with(op_type, model.opset_imports.get("", 0))

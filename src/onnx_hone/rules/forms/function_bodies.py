@@ -16,7 +16,7 @@ from onnx_hone.analysis.shapes.infer import infer
 from onnx_hone.errors import Unproved, require
 from onnx_hone.graph import edges
 from onnx_hone.graph.dims import LARGEST_SIZE
-from onnx_hone.graph.facts import constant, dtype, facts, is_constant, is_float, rank, scalar, static_shape
+from onnx_hone.graph.facts import constant, dtype, facts, is_constant, is_float, maybe_shape, rank, scalar, static_shape
 from onnx_hone.graph.kinds import names
 from onnx_hone.graph.nodes import attribute, axis_of, op, operand, opset
 from onnx_hone.graph.protos import positional_proto
@@ -90,10 +90,9 @@ def _definition(node: Node, wanted_opset: int) -> onnx.FunctionProto:
 def _type_of(value: Value | None) -> onnx.TypeProto:
     if value is None:
         return onnx.TypeProto()
-    sizes = facts(value).shape
-    return onnx.helper.make_tensor_type_proto(
-        dtype(value), sizes and [s if isinstance(s, int) else None for s in sizes]
-    )
+    sizes = maybe_shape(value)
+    known = None if sizes is None else [size if isinstance(size, int) else None for size in sizes]
+    return onnx.helper.make_tensor_type_proto(dtype(value), known)
 
 
 class _Body:

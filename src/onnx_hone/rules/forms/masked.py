@@ -56,6 +56,19 @@ def masked_read_to_compress(node: Node, g: Builder) -> Replacement:
     return {gather.outputs[0]: g.Compress(_rows(x, rank(mask), g), _flat(_as_booleans(mask, g), g), axis=0)}
 
 
+@rule("NonZero", exactness=EXACT, keeps_units=False)
+def count_to_sum(node: Node, g: Builder) -> Replacement:
+    """The Shape of a NonZero comes from a sum of its mask."""
+    readers = [reader for reader in node.outputs[0].consumers() if op(reader) == "Shape" and reader.graph is node.graph]
+    require(readers, "no Shape counts its positions")
+    mask, start, end = operand(node), attribute(readers[0], "start", 0), attribute(readers[0], "end", 2)
+    require(rank(mask), "the mask is a scalar")
+    count = g.ReduceSum(g.Cast(_flat(_as_booleans(mask, g), g), to=DataType.INT64))
+    sizes = [g.constant([rank(mask)], count), count][start:end]
+    require(sizes, "the Shape is empty")
+    return {readers[0].outputs[0]: g.Concat(*sizes, axis=0)}
+
+
 def _readers_of_positions(node: Node) -> list[Node]:
     """The nodes of this graph whose indices come from the NonZero that this node is, or takes its indices from."""
     is_source = op(node) == "NonZero"

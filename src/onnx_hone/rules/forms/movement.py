@@ -6,6 +6,7 @@ import itertools
 
 from onnx_ir import DataType, Node, Value
 
+from onnx_hone.analysis.shapes.reshape import constant_target
 from onnx_hone.errors import require
 from onnx_hone.graph.facts import INDEX_TYPES, constant, dtype, fixed, rank, shape
 from onnx_hone.graph.nodes import attribute, axis_of, inputs, maybe_input, op, operand
@@ -13,7 +14,6 @@ from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
 from onnx_hone.rules.algebra.einsum import in_order
 from onnx_hone.rules.attention.sizes import resized, size_list
-from onnx_hone.rules.structure.reshapes import constant_target
 from onnx_hone.rules.structure.slices import sliced
 
 _MOST_COPIES = 64

@@ -8,11 +8,12 @@ import numpy as np
 from onnx_ir import DataType, Node, Value
 
 from onnx_hone.errors import require
-from onnx_hone.graph.facts import Array, byte_size, dtype, rank, size
+from onnx_hone.graph.facts import Array, byte_size, dtype, fixed, rank, shape, size
 from onnx_hone.graph.nodes import DQ, Q, attribute, maybe_input, op, operand
 from onnx_hone.graph.schemas import MICROSOFT
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, LOSSY, ROUNDING, Replacement, rule
+from onnx_hone.rules.attention.sizes import resized
 from onnx_hone.rules.forms.fused_layers import as_type, plus
 
 _FULL_ACCURACY = (0, 1)  # At other accuracy levels a MatMulNBits may round its input to 16 or 8 bits.
@@ -53,6 +54,33 @@ def unpack_rounding_block_weights(node: Node, g: Builder) -> Replacement:
     """So does one whose accuracy level lets it round its input, which it then no longer does."""
     require(attribute(node, "accuracy_level", 0) not in _FULL_ACCURACY, "it does not round its input")
     return _matmul_of_blocks(node, g)
+
+
+@rule(f"{MICROSOFT}.GatherBlockQuantized", exactness=ROUNDING, keeps_units=False)
+def gather_then_dequantize(node: Node, g: Builder) -> Replacement:
+    """GatherBlockQuantized on rows of bytes becomes Gathers of codes and scales, and arithmetic on those rows."""
+    table, indices, scale = (operand(node, index) for index in range(3))
+    bits, block = attribute(node, "bits", 4), attribute(node, "block_size", 128)
+    require(dtype(table) == DataType.UINT8 and bits in (4, 8), "its codes are not 4 or 8 bits, stored as uint8")
+    require(rank(table) == 2 and attribute(node, "quantize_axis", 1) in (1, -1), "its blocks do not lie along rows")
+    width, blocks = fixed([shape(table)[1] * (8 // bits), shape(scale)[1]])
+    require(width == blocks * block, "its last block is not full")
+
+    def rows(packed: Value, *sizes: int) -> Value:
+        codes = g.Cast(g.Gather(packed, indices, axis=0), to=DataType.INT32)
+        if bits == 4:
+            pairs, sixteen = g.Unsqueeze(codes, axes=[rank(codes)]), g.constant(16, codes)
+            high = g.Div(pairs, sixteen)
+            halves = g.Concat(g.Sub(pairs, g.Mul(high, sixteen)), high, axis=rank(codes))
+            flat = resized(g, halves, (*shape(indices), 2 * shape(packed)[1]), [indices])
+            codes = g.Slice(flat, starts=[0], ends=[math.prod(sizes)], axes=[rank(indices)])
+        return resized(g, codes, (*shape(indices), *sizes), [indices])
+
+    zero = maybe_input(node, 3)
+    zeros = g.constant(1 << bits - 1, DataType.INT32) if zero is None else rows(zero, blocks, 1)
+    scales = g.Unsqueeze(g.Gather(scale, indices, axis=0), axes=[rank(indices) + 1])
+    numbers = g.Mul(g.Cast(g.Sub(rows(table, blocks, block), zeros), to=dtype(scale)), scales)
+    return resized(g, numbers, (*shape(indices), width), [indices])
 
 
 def _matmul_of_blocks(node: Node, g: Builder) -> Value:
