@@ -65,3 +65,15 @@ def test_a_rank_that_varies_is_declared_only_once_it_is_settled():
     assert rank is None and "varies with the inputs" in warning
     assert _declared_ranks(text, dims={"n": 2}) == (2, [])
     assert _declared_ranks(text, samples=[{"x": np.ones((3, 1, 4), np.float32)}])[0] == 2
+
+
+@pytest.mark.parametrize("false_shape", ["2,3", "6"])
+def test_the_false_input_of_a_body_is_corrected(false_shape):
+    outcome = rewrite(
+        parse(f"""m (float[3,2] x, int64 trips) => (float[?,?] y) <bool go = {{1}}> {{
+        y = Loop(trips, go, x) <body = b (int64 i, bool c, float[{false_shape}] h)
+            => (bool d, float[{false_shape}] n) {{
+            n = Tanh(h)  d = Identity(c) }}> }}""")
+    )
+    onnx.checker.check_model(outcome.model, full_check=True)
+    assert declared(outcome.model.graph.node[0].attribute[0].g.input[2]) == [3, 2]

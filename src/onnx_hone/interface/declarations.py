@@ -20,13 +20,16 @@ def declare_shapes(g: Editor) -> None:
     """The interface keeps its declarations unless they are false, and so does a value of which nothing is proved."""
     model, journal = g.model, g.journal
     outputs = {*model.graph.outputs, *_stacked_results(model)}
-    for node in () if _hides_invalid_branch(model) else walk(model.graph):
+    declares_inner = not _hides_invalid_branch(model)
+    for node in walk(model.graph) if declares_inner else ():
         for value in node.outputs:
             if value not in outputs and maybe_shape(value) is not None and value.type is not None:
                 value.shape = _without_new_names(value)
     for value in values(model.graph):
         is_interface = value.graph is model.graph and (value.is_graph_input() or value.is_graph_output())
-        if value.shape is not None and (corrected := _corrected(value, is_interface)) is not None:
+        # The input of a body must agree with what is now declared behind it.
+        may_be_false = declares_inner and not is_interface if value.is_graph_input() else is_interface
+        if value.shape is not None and (corrected := _corrected(value, may_be_false)) is not None:
             if is_interface:
                 kind = "Input" if value.is_graph_input() else "Output"
                 journal.changes.append(f"{kind} '{value.name}' was declared as {value.shape}, and is now {corrected}.")
@@ -62,13 +65,13 @@ def _without_new_names(value: Value) -> ir.Shape:
     return ir.Shape([size if isinstance(size, int) or size == declared.get(axis) else None for axis, size in sizes])
 
 
-def _corrected(value: Value, is_interface: bool) -> ir.Shape | None:
+def _corrected(value: Value, may_be_false: bool) -> ir.Shape | None:
     """The declared shape without the sizes that are negative or proved false, or None if it has none of those.
 
     onnx's checker lets them pass only until folding shows the true ones.
     """
     assert value.shape is not None
-    proved = proved_shape(value) if is_interface and not value.is_graph_input() else None
+    proved = proved_shape(value) if may_be_false else None
     if proved is not None and len(proved) != len(value.shape):
         return proved
     wrong = {}
