@@ -13,6 +13,7 @@ from onnx_hone.graph.facts import dtype
 from onnx_hone.graph.kinds import is_random
 from onnx_hone.graph.nodes import op, walk
 from onnx_hone.rewrite.editor import Editor
+from onnx_hone.running.splicing import Splicer
 
 
 def random_nodes(model: ir.Model) -> list[Node]:
@@ -55,10 +56,13 @@ def show_only(model: ir.Model, names: Iterable[str]) -> None:
 
 def show_sizes(model: ir.Model, names: Iterable[str]) -> None:
     """Give the number of elements of these tensors in place of the tensors."""
-    show_only(model, names)
-    g = Editor(model)
-    for value in list(model.graph.outputs):
-        g.take_over_output(value, g.behind(value, "Size"))
+    s, sizes = Splicer(model), []
+    for value in _named(model, names):
+        s.go_behind(value)
+        size = s.op("Size", value)
+        value.name, size.name, size.type = size.name, value.name, ir.TensorType(DataType.INT64)
+        sizes.append(size)
+    model.graph.outputs[:] = sizes
 
 
 def cut_at(model: ir.Model, names: Iterable[str]) -> None:

@@ -81,7 +81,8 @@ class Splicer:
         if value.producer() is not None:
             value.name, changed.name = changed.name, value.name
             if value.is_graph_output():
-                graph.outputs[:] = [changed if output is value else output for output in graph.outputs]
+                for index in [index for index, output in enumerate(graph.outputs) if output is value]:
+                    graph.outputs[index] = changed
         return changed
 
     def fresh_name(self) -> str:

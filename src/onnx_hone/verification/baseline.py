@@ -21,13 +21,12 @@ from onnx_hone.verification.comparison import Comparison, Outcome
 from onnx_hone.verification.coverage import Variety
 from onnx_hone.verification.inner import showing
 from onnx_hone.verification.steps import Steps
-from onnx_hone.verification.tolerance import POOR_DB, Tolerance
+from onnx_hone.verification.tolerance import MEANINGLESS_DB, POOR_DB, Tolerance
 from onnx_hone.verification.trials import Runs, Trials
 from onnx_hone.verification.twins import frontier, suppression_settings
 
 PASSED, FAILED, NOT_VERIFIED = "passed", "failed", "not verified"
 _CLOSE_DB = 60.0  # Outputs that agree this well leave no room for a fault to hide in.
-_MEANINGLESS_DB = 10.0
 
 
 class Titles(NamedTuple):
@@ -202,8 +201,7 @@ class Baseline:
             verdict.outcome.rejected = [output for output in outputs if not tolerance.accepts(output)]
             return
         verdict.steps = len(stepped.outputs) if stepped else None
-        best = max(min(map(tolerance.agreement, seen.outputs)) for seen in (verdict.outcome, stepped) if seen)
-        if best < _MEANINGLESS_DB:
+        if all(seen.agreement(tolerance) < MEANINGLESS_DB for seen in (verdict.outcome, stepped) if seen):
             name = min(outputs, key=tolerance.agreement).name
             amplifies = f"{self.titles.first} amplifies rounding so much that its output '{name}' shows nothing"
             verdict.status, verdict.reason = NOT_VERIFIED, self._erratic_reason if self._is_erratic else amplifies

@@ -28,6 +28,12 @@ class Outcome:
     # If rounding was measured: the least dB of the disturbed original against itself.
     own_decibels: float | None = None
 
+    def agreement(self, tolerance: Tolerance) -> float:
+        """In dB, of the worst output. Matching by nearness flatters one of another length, so it counts for less."""
+        least = min(map(tolerance.agreement, self.outputs))
+        is_resized = any(output.resized for output in self.outputs)
+        return min(least, self.own_decibels) if is_resized and self.own_decibels is not None else least
+
 
 class Comparison:
     def __init__(
@@ -84,7 +90,8 @@ class Comparison:
             for number, draw in enumerate(self._disturbed_runs(group, tolerance.narrowest_float)):
                 for output in (output for output in draw if output.name in own):
                     own[output.name].append(output)
-                    outcome.own_decibels = min(tolerance.agreement(output), outcome.own_decibels or math.inf)
+                    known = math.inf if outcome.own_decibels is None else outcome.own_decibels
+                    outcome.own_decibels = min(known, tolerance.agreement(output))
                 left = [output for output in left if not tolerance.explains(output, own[output.name])]
                 is_hopeless = not all(tolerance.explains(output, own[output.name], _HOPELESS) for output in left)
                 if not left or (number and is_hopeless and not self._has_ties):

@@ -12,6 +12,7 @@ from onnx_hone.running.compare import Difference
 # How far an element may be off, relative to its own size plus that of a typical one, for each width of float.
 _RELATIVE_ERROR = {EXACT: {2: 5e-3, 4: 1e-5, 8: 1e-12}, ROUNDING: {2: 2e-2, 4: 2e-4, 8: 1e-9}}
 POOR_DB = 20.0
+MEANINGLESS_DB = 10.0
 # What "about as far" means: twice the root mean square error, and three times as many errors of each size.
 _NOISE_MARGIN = 4
 _COUNT_MARGIN = 3
@@ -24,9 +25,8 @@ class Tolerance:
     quantized: bool = False  # The model rounds inner values to codes.
     narrowest_float: int = 8  # In bytes. A float32 output is no more precise than the float16 that it came from.
     min_db: float | None = None
-    # For a lossy result: whether it may be any distance away, and the outputs whose length depends on the data.
-    only_reports: bool = False
-    free_lengths: frozenset[str] = frozenset()
+    only_reports: bool = False  # Whether a lossy result may be any distance away.
+    free_lengths: frozenset[str] = frozenset()  # The outputs whose length depends on the data.
 
     @property
     def is_in_decibels(self) -> bool:
@@ -59,7 +59,11 @@ class Tolerance:
         def are_about(*names: str) -> bool:
             return all(is_about(getattr(found, name), [getattr(own, name) for own in disturbed]) for name in names)
 
-        if found.is_malformed or not disturbed or not are_about("misplaced", "resized"):
+        if found.is_malformed or not disturbed or not are_about("misplaced"):
+            return False
+        # Where rounding changes the contents beyond recognition, a few draws need not have changed the length too.
+        is_chaotic = found.name in self.free_lengths and min(map(self.agreement, disturbed)) < MEANINGLESS_DB
+        if not is_chaotic and not are_about("resized"):
             return False
         if self.is_discrete(found):
             largest = max(own.largest_error for own in disturbed)

@@ -81,9 +81,9 @@ class Trials:
                 self._try_special_values(second.model if second else None)
         self._exercise(bool(samples), second)
         ran = self.usual.shapes + self.extra.shapes
-        if failure := next(((shapes, error) for shapes, error in self._failures if shapes not in ran), None):
-            sizes = ", ".join(f"{name} {sizes}" for name, sizes in list(failure[0].items())[:3])
-            self.warnings.append(f"{self._title.capitalize()} fails at some sizes, such as {sizes}: {failure[1]}")
+        for shapes, error in [failure for failure in self._failures if failure[0] not in ran][:1]:
+            sizes = ", ".join(f"{name} {sizes}" for name, sizes in list(shapes.items())[:3])
+            self.warnings.append(f"{self._title.capitalize()} fails at some sizes, such as {sizes}: {error}")
 
     def _run(self, candidate: Tensors) -> tuple[Tensors, Tensors]:
         inputs = _representable(candidate, self._bridges)
