@@ -31,8 +31,9 @@ from onnx_hone.rewrite.rule import ROUNDING
 from onnx_hone.running.compare import least_decibels
 from onnx_hone.running.runner import RunError, Runner, cpu_backend
 from onnx_hone.running.subject import Subject
-from onnx_hone.verification.baseline import FAILED, Baseline
+from onnx_hone.verification.baseline import Baseline
 from onnx_hone.verification.dataflow import Dataflow
+from onnx_hone.verification.verdict import FAILED
 
 _ROUNDING_DB = 100
 _SWAPS = {

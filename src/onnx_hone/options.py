@@ -100,7 +100,7 @@ class Options:
     verify: bool = Heading("checking", OPTIMIZE).switch("--no-verify", "do not run the models to compare them", True)
     strict: bool = _checking.switch("--strict", "fail if the results could not be compared")
     samples: Sequence[StrPath | Mapping[str, Any]] = _checking.also_for(INSPECT).repeated(
-        "--sample", "FILE.npz", "inputs to compare on; may be repeated"
+        "--sample", "PATH", "real inputs: a .npz, a .npy or a folder; may be repeated"
     )
     min_db: float | None = _checking.value(
         "--min-db", "N", "the least signal-to-noise ratio that counts as equal", float

@@ -113,3 +113,16 @@ def test_samples_of_batch_one_are_also_stacked():
     text = FLOATS + " <int64[1] last = {1}> { m = ReduceMax(%s) y = Sub(x, m) }"
     found = compared(text, "x, last", "x", samples=samples)
     assert (found["status"], found["runs"], found["extra_runs"]) == ("failed", [{"x": [1, 8]}] * 2, 1)
+
+
+def test_a_loss_is_not_measured_on_loud_inputs():
+    text = FLOATS + " <float top = {30}, float step = {0.03}, int8 zero = {0}> { c = Min(x, top) %s }"
+    rounded = "q = QuantizeLinear(c, step, zero) y = DequantizeLinear(q, step, zero)"
+    found = compared(text, "y = Identity(c)", rounded, min_db=30)
+    assert found["status"] == "passed" and 30 < found["loss_db"] < 50
+
+
+def test_float16_may_overflow_on_loud_inputs():
+    text = FLOATS + " <float top = {1e6}> { %s s = Sqrt(p) y = Min(s, top) }"
+    half = "h = Cast<to = 10>(x) a = Mul(h, h) r = Sqrt(a) w = Cast<to = 1>(r) p = Mul(w, w)"
+    assert compared(text, "p = Mul(x, x)", half)["status"] == "passed"

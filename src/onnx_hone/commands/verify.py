@@ -29,9 +29,10 @@ from onnx_hone.running.compare import least_decibels
 from onnx_hone.running.runner import RunError, Runner, Tensors, cpu_backend
 from onnx_hone.running.subject import Subject
 from onnx_hone.verification.audit import Findings
-from onnx_hone.verification.baseline import FAILED, Baseline, Titles, Verdict
+from onnx_hone.verification.baseline import Baseline
 from onnx_hone.verification.inner import InnerTensor, Pair
 from onnx_hone.verification.interfaces import bridge_interfaces
+from onnx_hone.verification.verdict import FAILED, Titles, Verdict
 
 _LOSERS = 10
 _TRIALS_TO_LOOK_INSIDE = 3

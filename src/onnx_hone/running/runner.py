@@ -69,6 +69,10 @@ class Runner:
         self._loaded: Path | None = None
         self._crashes = 0
 
+    def start(self) -> None:
+        """Let the back end start up while the caller does other work."""
+        self._process = self._process or self._start()
+
     def run(self, model: Path, inputs: Tensors, seconds: float) -> Tensors:
         """Only one model is loaded at a time, so run each on all its inputs before the next."""
         return self.call(model, "run", inputs, seconds=seconds * self.backend.slowness)

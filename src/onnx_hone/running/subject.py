@@ -38,6 +38,7 @@ class Subject:
     rounds_float16: bool = False
     # With `rounds_float16`: the first node that overflowed, in the first run in which one did.
     overflow: Overflow | None = field(default=None, init=False)
+    _rounded: list[Subject] = field(default_factory=list, init=False)
     _watched: list[Overflow] = field(default_factory=list, init=False)
 
     @staticmethod
@@ -66,7 +67,10 @@ class Subject:
 
     def with_real_float16(self) -> Subject:
         """The same model, run with every float16 tensor really rounded. Its runs note the first `overflow`."""
-        return replace(self, rounds_float16=True) if has_float16(self.model) and not self.rounds_float16 else self
+        if self.rounds_float16 or not has_float16(self.model):
+            return self
+        self._rounded.append(replace(self, file=self.written(), rounds_float16=True))
+        return self._rounded[-1]
 
     def run_all(self, runner: Runner, trials: Iterable[Tensors]) -> list[Tensors]:
         return list(self.run_each(runner, trials))
@@ -116,7 +120,7 @@ class Subject:
     def discard(self, runner: Runner) -> None:
         """Free the disk space of a model that is not run again."""
         runner.unload()
-        for path in (self.file, self.__dict__.get("runnable")):
+        for path in (self.file, *(one.__dict__.get("runnable") for one in (self, *self._rounded))):
             if path is not None and path.parent == self.scratch:
                 for file in self.scratch.glob(f"{path.name}*"):
                     file.unlink()

@@ -26,10 +26,13 @@ _OTHER_SIZES = (2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 16, 32, 64)
 _LARGEST_COUNT = 10_000  # A lone integer may be a size or a number of trips.
 
 
-def with_other_loudness(trials: Sequence[Tensors], fixed: Collection[str], settings_too: bool) -> Iterator[Tensors]:
+def with_other_loudness(
+    trials: Sequence[Tensors], fixed: Collection[str], settings_too: bool, loudest: float
+) -> Iterator[Tensors]:
     """Each trial with its floats scaled further and further, or its integers if it has no floats. Masks stay."""
     alike = {name: _with_similar_rows(a) for name, a in trials[0].items() if name not in fixed and _is_noise(a, False)}
-    for factor, (number, trial) in itertools.product(_LOUDNESS, enumerate([trials[0] | alike, *trials])):
+    factors = (factor for factor in _LOUDNESS if factor <= loudest)
+    for factor, (number, trial) in itertools.product(factors, enumerate([trials[0] | alike, *trials])):
         chosen = {name: array for name, array in trial.items() if name not in fixed and _is_noise(array, settings_too)}
         if settings_too and not chosen and 1 < factor <= _LARGEST_INTEGER_FACTOR:
             chosen = {name: a for name, a in trial.items() if name not in fixed and _holds(a, "i")}

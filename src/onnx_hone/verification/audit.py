@@ -19,8 +19,9 @@ from onnx_hone.rewrite.rule import EXACT, LOSSY, Exactness
 from onnx_hone.running.compare import least_decibels
 from onnx_hone.running.runner import RunError, Runner, Tensors
 from onnx_hone.running.subject import Subject
-from onnx_hone.verification.baseline import FAILED, NOT_VERIFIED, PASSED, Baseline, Verdict
+from onnx_hone.verification.baseline import Baseline
 from onnx_hone.verification.tolerance import POOR_DB, Tolerance
+from onnx_hone.verification.verdict import FAILED, NOT_VERIFIED, PASSED, Verdict
 
 _FEW_TRIALS = 8  # Enough to weigh a rule by, and to see that a lowered precision runs.
 _NOTABLE_LOSS_DB, _RUINOUS_LOSS_DB = 3.0, 6.0
@@ -46,6 +47,7 @@ class Audit:
     def __init__(self, source: Source, result: Subject, options: Options, journal: Journal, runner: Runner) -> None:
         self._source, self._result, self._journal = source, result, journal
         self._runner, self._scratch = runner, result.scratch
+        runner.start()
         # With --precision, --min-db is a goal that its passes answer for.
         self._options = dataclasses.replace(options, min_db=None) if options.precision else options
         before, second = original(source, options, self._scratch), result if options.rules else None

@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+
+from onnx_ir import Value
 
 from onnx_hone.errors import HoneError
 from onnx_hone.graph.facts import Array
@@ -17,43 +17,16 @@ from onnx_hone.running.compare import Difference, differences, pooled
 from onnx_hone.running.runner import Breakdown, RunError, Runner, Tensors
 from onnx_hone.running.samples import Samples
 from onnx_hone.running.subject import Subject
-from onnx_hone.verification.comparison import Comparison, Outcome
+from onnx_hone.verification.comparison import Comparison
 from onnx_hone.verification.coverage import Variety
 from onnx_hone.verification.inner import showing
 from onnx_hone.verification.steps import Steps
 from onnx_hone.verification.tolerance import MEANINGLESS_DB, POOR_DB, Tolerance
 from onnx_hone.verification.trials import Runs, Trials
 from onnx_hone.verification.twins import frontier, suppression_settings
+from onnx_hone.verification.verdict import FAILED, NOT_VERIFIED, PASSED, Titles, Verdict
 
-PASSED, FAILED, NOT_VERIFIED = "passed", "failed", "not verified"
 _CLOSE_DB = 60.0  # Outputs that agree this well leave no room for a fault to hide in.
-
-
-class Titles(NamedTuple):
-    """What messages call the two models."""
-
-    first: str = "the input model"
-    second: str = "the result"
-
-
-@dataclass
-class Verdict:
-    status: str
-    reason: str | None = None
-    tolerance: Tolerance | None = None
-    outcome: Outcome = field(default_factory=Outcome)
-    comparison: Comparison | None = None  # Which gave that outcome.
-    steps: int | None = None  # How many tensors also agree step by step.
-
-    @property
-    def loss(self) -> float | None:
-        """The dB of a result that passes without being equal: of its amounts if it has any, else of its indices."""
-        tolerance, outputs = self.tolerance, self.outcome.outputs
-        if self.status != PASSED or tolerance is None or not tolerance.is_in_decibels:
-            return None
-        if tolerance.exactness != LOSSY and all(map(replace(tolerance, min_db=None).accepts, outputs)):
-            return None
-        return min(map(tolerance.agreement, [o for o in outputs if not tolerance.is_discrete(o)] or outputs))
 
 
 class Baseline:
@@ -73,6 +46,7 @@ class Baseline:
         chosen.choose(Samples(options.samples, subject.model, fixed), second)
         self.trials, self.warnings, self._has_samples = chosen.usual.inputs, chosen.warnings, bool(options.samples)
         self._overflow: str | None = None
+        self._rounds_float16 = True
         self._steps: dict[tuple[Comparison, int], Steps] = {}
         self.usual, self._extra = self._comparison(chosen.usual), self._comparison(chosen.extra)
         if self.trials:
@@ -85,28 +59,27 @@ class Baseline:
     def _round_float16(self) -> None:
         if (rounded := self.subject.with_real_float16()) is self.subject:
             return
+        self._rounds_float16 = False
         try:
             usual = Comparison(rounded, self.runner, self.trials)
-            overflow, extra = rounded.overflow, Comparison(rounded, self.runner, self._extra.trials)
         except RunError as error:
             self.warnings.append(f"Overflow in float16 was not checked, as a copy that shows it does not run: {error}")
             return
-        if overflow and _is_ruined(differences(self.usual.expected, usual.expected)):
-            self._overflow = f"{self.titles.first} overflows float16 at {overflow}"
+        if rounded.overflow and _is_ruined(differences(self.usual.expected, usual.expected)):
+            self._overflow = f"{self.titles.first} overflows float16 at {rounded.overflow}"
             self.warnings.append(
                 f"{self._overflow[0].upper()}{self._overflow[1:]}, which ruins its results on a GPU or an NPU. "
                 "ONNX Runtime's CPU hides that by computing in float32."
             )
         else:
-            self.subject, self.usual, self._extra = rounded, usual, extra
+            self.subject, self.usual, self._rounds_float16 = rounded, usual, True
 
     def tolerance(self, exactness: Exactness, min_db: float | None, only_reports: bool = False) -> Tolerance:
         subject, resized = self.subject, self.chosen.flow.resized
         lengths = frozenset(value.name or "" for value in subject.model.graph.outputs if value in resized)
         is_quantized = subject.is_quantized
-        return Tolerance(
-            exactness, is_quantized, subject.narrowest_float, min_db, only_reports or is_quantized, lengths
-        )
+        only_reports = only_reports or is_quantized
+        return Tolerance(exactness, is_quantized, subject.narrowest_float, min_db, only_reports, lengths)
 
     def reference_results(self, reference: Subject) -> Sequence[Tensors]:
         try:
@@ -121,32 +94,36 @@ class Baseline:
         if not self.trials:
             return Verdict(NOT_VERIFIED, self.chosen.obstacle)
         verdict = self.judge_on(self.usual, other, tolerance)
-        seen = [verdict.outcome.outputs]
+        seen, is_lossy = [verdict.outcome.outputs], verdict.loss is not None
         # A loss is measured on the usual inputs alone: the extra ones are far from what a model is meant for.
-        if verdict.status != FAILED and self._extra.trials and tolerance.exactness != LOSSY:
+        if verdict.status != FAILED and self._extra.trials and not is_lossy:
             extra = self.judge_on(self._extra, other, tolerance)
             seen.append(extra.outcome.outputs)
             verdict = extra if extra.status == FAILED else verdict
         if verdict.status == PASSED:
-            verdict.status, verdict.reason = self._blind_spot(other, pooled(seen), tolerance) or (PASSED, None)
+            verdict.reason = self._why_meaningless(pooled(seen))
+            verdict.status = NOT_VERIFIED if verdict.reason else PASSED
+        if verdict.status == PASSED and not is_lossy:
+            verdict.status, verdict.reason = self._blind_spot(other, tolerance)
         return verdict
 
     def judge_on(self, comparison: Comparison, other: Subject, tolerance: Tolerance, noun: str = "output") -> Verdict:
         """By the values alone, however little they show."""
-        rounded = self.as_run(other)
+        # The extra inputs may be loud, and it is no fault of a float16 model to overflow on those.
+        rounded = other if comparison is self._extra else self.as_run(other)
         try:
             outcome = comparison.judge(rounded, tolerance)
         except RunError as error:
-            return Verdict(
-                FAILED, f"{self.titles.second} does not run where {self.titles.first} does: {error}", tolerance
-            )
+            reason = f"{self.titles.second} does not run where {self.titles.first} does: {error}"
+            return Verdict(FAILED, reason, tolerance)
         verdict = Verdict(PASSED, None, tolerance, outcome, comparison)
-        if rounded.overflow and not comparison.subject.overflow and tolerance.exactness == LOSSY:
+        overflow = None if rounded.overflow == comparison.subject.overflow else rounded.overflow
+        if overflow and tolerance.exactness == LOSSY:
             outcome.rejected += [o for o in outcome.outputs if o not in outcome.rejected and _is_ruined([o])]
         if outcome.rejected:
             verdict.status, verdict.reason = FAILED, _complaint(noun, outcome.rejected[0])
-            if rounded.overflow and rounded.overflow != comparison.subject.overflow:
-                verdict.reason = f"{verdict.reason}, and {self.titles.second} overflows float16 at {rounded.overflow}"
+            if overflow:
+                verdict.reason = f"{verdict.reason}, and {self.titles.second} overflows float16 at {overflow}"
             if outcome.own_decibels is None and self._is_erratic:
                 return Verdict(NOT_VERIFIED, self._erratic_reason)
         elif outcome.own_decibels is not None and min(output.decibels for output in outcome.outputs) < _CLOSE_DB:
@@ -155,7 +132,7 @@ class Baseline:
 
     def as_run(self, other: Subject) -> Subject:
         """With float16 really rounded, unless that ruins the baseline itself."""
-        return other if self._overflow else other.with_real_float16()
+        return other.with_real_float16() if self._rounds_float16 else other
 
     def loading_fault(self, other: Subject) -> str | None:
         """Users load a model with ONNX Runtime's own optimizations on, and those can refuse what runs without them."""
@@ -206,55 +183,56 @@ class Baseline:
             amplifies = f"{self.titles.first} amplifies rounding so much that its output '{name}' shows nothing"
             verdict.status, verdict.reason = NOT_VERIFIED, self._erratic_reason if self._is_erratic else amplifies
 
-    def _blind_spot(
-        self, other: Subject, outputs: list[Difference], tolerance: Tolerance
-    ) -> tuple[str, str | None] | None:
-        """The status and the reason, if equal outputs do not show that the models are equal."""
+    def _why_meaningless(self, outputs: list[Difference]) -> str | None:
         first = self.titles.first
         if self._overflow:
-            return NOT_VERIFIED, f"{self._overflow}, so the results agree only when they are computed in float32"
+            return f"{self._overflow}, so the results agree only when they are computed in float32"
         if blank := next((output for output in outputs if output.is_all_nan), None):
-            return NOT_VERIFIED, f"in {first}, the output '{blank.name}' is NaN on every input tried"
+            return f"in {first}, the output '{blank.name}' is NaN on every input tried"
         if not any(output.compared for output in outputs):
-            return NOT_VERIFIED, f"the outputs of {first} are empty, NaN or infinite on every input tried"
-        if tolerance.exactness == LOSSY:
-            return None
-        if found := self._unexercised_part(other, tolerance):
-            return found
+            return f"the outputs of {first} are empty, NaN or infinite on every input tried"
+        return None
+
+    def _blind_spot(self, other: Subject, tolerance: Tolerance) -> tuple[str, str | None]:
+        """The status and its reason, once the parts that equal outputs say nothing of are considered."""
+        for end in self.chosen.unexercised:
+            if (found := self._judge_unexercised(end, other, tolerance))[0] != PASSED:
+                return found
         ours, theirs = suppression_settings(self.subject.model), suppression_settings(other.model)
         if ours and theirs - ours and not any(None in settings for settings in ours):
             return NOT_VERIFIED, "the models have other limits in a NonMaxSuppression, which no input tried has met"
         if self.chosen.stuck_sizes and not self._has_samples:
-            stuck = self.chosen.stuck_sizes[0]
+            stuck, first = self.chosen.stuck_sizes[0], self.titles.first
             return NOT_VERIFIED, f"the free size {stuck} ran only at 1, as {first} fails at the others tried"
-        return None
+        return PASSED, None
 
-    def _unexercised_part(self, other: Subject, tolerance: Tolerance) -> tuple[str, str | None] | None:
-        for end in self.chosen.unexercised:
-            noun = "output" if end.is_graph_output() else "tensor"
-            part = f"no input tried exercises all that the {noun} '{end.name}' is computed from"
-            unreached = NOT_VERIFIED, f"{part}, and the models differ in that part. Pass a --sample that does"
-            inner = frontier(end.name, self.subject.model, other.model)
-            if inner is None:
-                return unreached
-            if not inner:
-                continue
-            names = [value.name or "" for value in dict.fromkeys(inner)]
-            try:
-                comparison = Comparison(showing(self.subject, names), self.runner, self.trials)
-            except RunError:
-                return unreached
-            verdict = self.judge_on(comparison, showing(other, names), tolerance, "inner tensor")
-            if verdict.status != PASSED:
-                return verdict.status, verdict.reason
-            varying = {value.name for value in inner if value in self.chosen.flow.varying}
-            if varying - Variety(comparison.expected, self._has_samples).varied:
-                return unreached
-        return None
+    def _judge_unexercised(self, end: Value, other: Subject, tolerance: Tolerance) -> tuple[str, str | None]:
+        part = f"all that the {'output' if end.is_graph_output() else 'tensor'} '{end.name}' is computed from"
+        unreached = (
+            NOT_VERIFIED,
+            f"no input tried exercises {part}, and the models differ there. Pass a sample that does",
+        )
+        inner = frontier(end.name, self.subject.model, other.model)
+        if not inner:
+            return unreached if inner is None else (PASSED, None)
+        names = [value.name or "" for value in dict.fromkeys(inner)]
+        try:
+            comparison = Comparison(showing(self.subject, names), self.runner, self.trials)
+        except RunError:
+            return unreached
+        verdict = self.judge_on(comparison, showing(other, names), tolerance, "inner tensor")
+        varying = {value.name for value in inner if value in self.chosen.flow.varying}
+        if verdict.status == PASSED and varying - Variety(comparison.expected, self._has_samples).varied:
+            return unreached
+        return verdict.status, verdict.reason
 
 
 def _is_ruined(outputs: Sequence[Difference]) -> bool:
-    return any(o.misplaced or (o.comparable_decibels < POOR_DB and o.unequal > o.compared / 100) for o in outputs)
+    def is_far(output: Difference) -> bool:
+        is_float = output.kind.is_floating_point()
+        return output.comparable_decibels < POOR_DB if is_float else output.unmatched > output.compared / 10
+
+    return any(output.misplaced or is_far(output) for output in outputs)
 
 
 def _complaint(noun: str, difference: Difference) -> str:

@@ -77,7 +77,7 @@ class Gates:
 
     def __init__(self, subject: Subject, runner: Runner, flow: Dataflow, watches_all: bool) -> None:
         """Without `watches_all` only Ifs and selections are watched, which few large models have."""
-        self._subject, self._runner, self._flow, self._watches_all = subject, runner, flow, watches_all
+        self.subject, self._runner, self._flow, self._watches_all = subject, runner, flow, watches_all
         nodes = (node for node in subject.model.graph if watches_all or op(node) in ("If", "NonMaxSuppression"))
         self._missing = {node: states for node in nodes if (states := self._states_of(node))}
         self._variety = Variety()
@@ -119,7 +119,7 @@ class Gates:
         """The first tensors behind each stuck gate that vary again. They show nothing of what the gate holds back."""
         found: list[Value] = []
         blank: set[Value] = set()
-        for node in self._subject.model.graph:
+        for node in self.subject.model.graph:
             missing = self._missing.get(node, set())
             if missing and op(node) == "If":
                 found += node.outputs
@@ -151,12 +151,12 @@ class Gates:
     @functools.cached_property
     def _watched(self) -> dict[str | None, None]:
         needed = {value for node in self._missing for value in _evidence(node)}
-        values = (value for value in inner_values(self._subject.model) if value in self._flow.varying)
+        values = (value for value in inner_values(self.subject.model) if value in self._flow.varying)
         return dict.fromkeys(value.name for value in values if self._watches_all or value in needed)
 
     @functools.cached_property
     def _watcher(self) -> Subject:
-        return showing(self._subject, filter(None, self._watched)) if self._watched else self._subject
+        return showing(self.subject, filter(None, self._watched)) if self._watched else self.subject
 
 
 def _evidence(node: Node) -> list[Value]:

@@ -19,6 +19,7 @@ from onnx_hone.io.slots import weight_bytes
 from onnx_hone.rewrite.journal import Bridge
 from onnx_hone.running import variations
 from onnx_hone.running.compare import arrays_in, has_blown_up
+from onnx_hone.running.float16 import has_float16
 from onnx_hone.running.inputs import damped, required_inputs, rounds
 from onnx_hone.running.roles import role_of
 from onnx_hone.running.runner import Breakdown, RunError, Runner, Tensors
@@ -33,6 +34,7 @@ _LARGEST_TENSOR = 4 << 30
 _SMALL_WEIGHTS, _SMALL_INPUTS, _SMALL_GRAPH = 1 << 20, 1 << 16, 1000
 _EXTRA_TRIALS = {True: 64, False: 3}
 _TELLING_TRIALS = 4
+_LOUDEST_IN_FLOAT16 = 64
 
 
 class Runs:
@@ -73,6 +75,10 @@ class Trials:
                 self._run_rounds()
         except Breakdown as error:
             self.obstacle = f"{self._title} does not run: {error}"
+            if count := len(self.usual.shapes):
+                self.warnings.append(
+                    f"Only the first {count} of the inputs were compared. On the next, {self.obstacle}"
+                )
         if not self.usual.shapes:
             return
         with contextlib.suppress(Breakdown):
@@ -132,7 +138,10 @@ class Trials:
     def _widen_sizes(self, are_samples: bool) -> None:
         """At size 1 a wrong broadcast or reshape gives the right answer."""
         free = [value for value in required_inputs(self._subject.model) if value.name not in self._fixed]
-        pinned = {(value.name, axis) for value in free for axis in role_of(value).pinned_sizes}
+        roles = {value: role_of(value) for value in free}
+        pinned = {(value.name, axis) for value, role in roles.items() for axis in role.pinned_sizes}
+        if are_samples and any(role.cache_axis for role in roles.values()):  # A decoder's lengths depend on each other.
+            pinned |= {(value.name, axis) for value in free for axis in range(1, len(value.shape or ()))}
         stuck = variations.sizes_stuck_at_one(free, self.usual.shapes)
         stuck = {label: places for label, places in stuck.items() if pinned.isdisjoint(places)}
         if not stuck:
@@ -180,7 +189,8 @@ class Trials:
 
     def _try_other_loudness(self, gates: list[Gates], blank: list[Value], variety: Variety) -> None:
         """Keep the trials that switch a gate or stir a blank output. A first stir may be one element, so a few do."""
-        candidates = variations.with_other_loudness(self.usual.inputs[:2], self._fixed, self._is_small)
+        loudest = _LOUDEST_IN_FLOAT16 if any(has_float16(one.subject.model) for one in gates) else np.inf
+        candidates = variations.with_other_loudness(self.usual.inputs[:2], self._fixed, self._is_small, loudest)
         runs = self._sound_runs(itertools.islice(candidates, _EXTRA_TRIALS[self._is_small]))
         names = {value.name for value in blank}
         stirring = (

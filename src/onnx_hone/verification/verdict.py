@@ -1,0 +1,39 @@
+"""What a comparison of two models comes to."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from onnx_hone.rewrite.rule import LOSSY
+from onnx_hone.verification.comparison import Comparison, Outcome
+from onnx_hone.verification.tolerance import Tolerance
+
+PASSED, FAILED, NOT_VERIFIED = "passed", "failed", "not verified"
+
+
+class Titles(NamedTuple):
+    """What messages call the two models."""
+
+    first: str = "the input model"
+    second: str = "the result"
+
+
+@dataclass
+class Verdict:
+    status: str
+    reason: str | None = None
+    tolerance: Tolerance | None = None
+    outcome: Outcome = field(default_factory=Outcome)
+    comparison: Comparison | None = None  # Which gave that outcome.
+    steps: int | None = None  # How many tensors also agree step by step.
+
+    @property
+    def loss(self) -> float | None:
+        """The dB of a result that passes without being equal: of its amounts if it has any, else of its indices."""
+        tolerance, outputs = self.tolerance, self.outcome.outputs
+        if self.status != PASSED or tolerance is None or not tolerance.is_in_decibels:
+            return None
+        if tolerance.exactness != LOSSY and all(map(replace(tolerance, min_db=None).accepts, outputs)):
+            return None
+        return min(map(tolerance.agreement, [o for o in outputs if not tolerance.is_discrete(o)] or outputs))
