@@ -1,9 +1,9 @@
 """What `--precision` makes of float models for Qualcomm's NPU, beside other quantizers, scored on unseen samples.
 
-python -m benchmarks.precision [w8a16] [int8] [emulator] [families] [--only NAME ...]
+python -m benchmarks.precision [w8a16] [int8] [emulator] [families] [--only NAME ...] [--no-peers]
 
 Each result is made by the command, with verification, and judged by the real compiler. Memory is that of the command
-and its child processes together.
+and its child processes together. The models and their reports stay in the cache, under outputs/precision.
 """
 
 from __future__ import annotations
@@ -13,10 +13,10 @@ import contextlib
 import json
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +54,7 @@ def quantize(name: str, *flags: str) -> Made:
         shapes = [f"--input-shape={key}={','.join(map(str, array.shape))}" for key, array in sample.items()]
     command = [sys.executable, "-m", "onnx_hone", "optimize", zoo.path(name), out, "--target", "qnn-htp", "--json"]
     before, peak = _cpu_seconds_of_children(), 0
-    with tempfile.TemporaryFile() as printed:
+    with out.with_suffix(".json").open("w+b") as printed:
         process = psutil.Popen([*command, *shapes, "--sample", folder, "--precision", *flags], stdout=printed)
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
@@ -71,13 +71,15 @@ def _cpu_seconds_of_children() -> float:
     return times.children_user + times.children_system
 
 
-def w8a16(names: list[str]) -> Iterator[list[str]]:
-    yield ["model", *peers.FOR_NPU, "onnx-hone", "gain", "MB", "peers' MB", "placement", "CPU s", "memory MB"]
+def w8a16(names: list[str], others: Collection[str] = peers.FOR_NPU) -> Iterator[list[str]]:
+    beside = [*others, "gain", "peers' MB"] if others else []
+    yield ["model", "dB", "MB", *beside, "placement", "CPU s", "memory MB"]
     for name in names:
-        made, theirs = quantize(name, "w8a16"), [peers.result(peer, name) for peer in peers.FOR_NPU]
-        figures = [*(result.decibels for result in theirs), samples.decibels(name, made.path)]
-        figures += [figures[-1] - max(figures[:-1]), made.report["output"]["bytes"] / 1e6]
-        figures.append(min(result.megabytes for result in theirs))
+        made = quantize(name, "w8a16")
+        figures = [samples.decibels(name, made.path), made.report["output"]["bytes"] / 1e6]
+        if theirs := [peers.result(peer, name) for peer in others]:
+            rivals = [result.decibels for result in theirs]
+            figures += [*rivals, figures[0] - max(rivals), min(result.megabytes for result in theirs)]
         yield [name, *(f"{figure:.1f}" for figure in figures), npu.compiled(made.path), *made.effort]
 
 
@@ -121,11 +123,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tables", nargs="*", default=list(TABLES), metavar="TABLE")
     parser.add_argument("--only", nargs="+", metavar="NAME")
+    parser.add_argument("--no-peers", action="store_true", help="leave out the peers, which take half an hour once")
     arguments = parser.parse_args()
+    tables = TABLES | {"w8a16": partial(w8a16, others=())} if arguments.no_peers else TABLES
     print("A placement is NPU partitions + CPU nodes.")
     for title in arguments.tables:
         names = zoo.SMALL_FAMILIES if title == "families" else zoo.TRAINED
-        rows = TABLES[title]([name for name in names if name in (arguments.only or names)])
+        rows = tables[title]([name for name in names if name in (arguments.only or names)])
         heads = next(rows)
         print("\n|", " | ".join(heads), "|\n" + "|---" * len(heads) + "|")
         for row in rows:
