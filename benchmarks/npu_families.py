@@ -13,6 +13,7 @@ import contextlib
 import hashlib
 import json
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import onnx_hone
@@ -21,6 +22,7 @@ from onnx_hone.options import Options
 from onnx_hone.running.runner import RunError, Runner
 from onnx_hone.targets import find_target
 
+TARGETS = ["qnn-htp", "openvino-npu"]
 GOOD_DB, ALLOWED_LOSS_DB = 22, 3
 _SECONDS = 600
 
@@ -56,31 +58,40 @@ def on_back_end(name: str, path: Path, result: onnx_hone.Result, count: int) -> 
     return compiled or placed, decibels
 
 
-def row(name: str, target: str, count: int) -> list[str]:
+def rows(name: str, targets: list[str], count: int) -> Iterator[list[str]]:
     try:
-        before = samples.decibels(name, zoo.path(name), count=count)
+        source = zoo.path(name)
+    except Exception as error:
+        yield [name, f"the quantizer fails: {type(error).__name__}"]
+        return
+    try:
+        before = samples.decibels(name, source, count=count)
     except Exception:
-        return [name, "does not run", "", "", "", "", ""]
-    with tempfile.TemporaryDirectory() as scratch:
-        result = optimized(name, target, path := Path(scratch, "model.onnx"))
-        after, (placed, emulated) = samples.decibels(name, path, count=count), on_back_end(name, path, result, count)
-    is_met = placed == "1 + 0" and emulated is not None and (emulated > GOOD_DB or emulated >= before - ALLOWED_LOSS_DB)
-    growth = result.report["output"]["bytes"] / result.report["input"]["bytes"]
-    figures = ("" if figure is None else f"{figure:.1f}" for figure in (before, after, emulated))
-    return [name, *figures, placed, f"{growth:.2f}", "yes" if is_met else "NO"]
+        yield [name, "it does not run on the CPU"]
+        return
+    for target in targets:
+        with tempfile.TemporaryDirectory() as scratch:
+            result = optimized(name, target, path := Path(scratch, "model.onnx"))
+            after = samples.decibels(name, path, count=count)
+            placed, emulated = on_back_end(name, path, result, count)
+        is_close = emulated is not None and (emulated > GOOD_DB or emulated >= before - ALLOWED_LOSS_DB)
+        growth = result.report["output"]["bytes"] / result.report["input"]["bytes"]
+        figures = ("" if figure is None else f"{figure:.1f}" for figure in (before, after, emulated))
+        yield [name, target, *figures, placed, f"{growth:.2f}", "yes" if is_close and placed == "1 + 0" else "NO"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", default=zoo.SMALL_FAMILIES, metavar="FAMILY[.QUANTIZER]")
-    parser.add_argument("--target", default="qnn-htp")
+    parser.add_argument("--target", action="append", choices=TARGETS, help="both unless given")
     parser.add_argument("--samples", type=int, default=2)
     arguments = parser.parse_args()
-    print("| model | input dB | result dB | on the back end | placement | size | goal met |\n" + "|---" * 7 + "|")
+    print("| model | target | input dB | result dB | on the back end | placement | size | goal met |")
+    print("|---" * 8 + "|")
     for wanted in arguments.names:
         for name in [wanted] if "." in wanted else [f"{wanted}.{quantizer}" for quantizer in zoo.QUANTIZERS]:
-            if name != "bert.quark":  # Quark fails on it.
-                print("|", " | ".join(row(name, arguments.target, arguments.samples)), "|", flush=True)
+            for cells in rows(name, arguments.target or TARGETS, arguments.samples):
+                print("|", " | ".join(cells), "|", flush=True)
 
 
 if __name__ == "__main__":

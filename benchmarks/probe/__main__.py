@@ -24,6 +24,8 @@ _ROWS = {
     "falsely called split": lambda answer: answer.is_falsely_split,
     "called unknown": lambda answer: answer.predicted == UNKNOWN,
     f"whole, but under {RIGHT_DB} dB on the emulator": lambda answer: answer.is_wrong,
+    "of those, called whole without a warning": lambda answer: answer.is_silently_wrong,
+    f"under {RIGHT_DB} dB on the CPU": lambda answer: answer.is_spoiled,
 }
 
 
@@ -50,8 +52,10 @@ def describe(case: Case) -> str:
 def finding(answer: Answer) -> str | None:
     if answer.is_falsely_whole:
         return f"called whole, but {answer.compiled}"
+    if answer.is_spoiled:
+        return f"{answer.kept_db:.0f} dB on the CPU"
     if answer.is_wrong:
-        return f"{answer.emulated_db:.0f} dB on the emulator"
+        return f"{answer.emulated_db:.0f} dB on the emulator" + ", without a warning" * answer.is_silently_wrong
     return f"whole, though {answer.reason}" if answer.is_falsely_split else None
 
 

@@ -27,6 +27,8 @@ from onnx_hone.running.compare import least_decibels
 from onnx_hone.running.runner import RunError, Runner, Tensors
 from onnx_hone.targets.placement import predict
 from onnx_hone.targets.qnn_htp import TARGET
+from onnx_hone.targets.qnn_htp.limits import WRONG
+from onnx_hone.targets.qnn_htp.refusals import reason_for
 
 WHOLE, UNKNOWN, SPLIT, FAILS = "whole", "unknown", "split", "fails"
 RIGHT_DB = 20
@@ -48,6 +50,8 @@ class Answer:
     model: onnx.ModelProto
     predicted: str
     reason: str | None
+    # Whether the description says that the emulator gets a node of it wrong.
+    is_warned_of: bool
     compiled: str
     # Of the emulator against the CPU, and of the CPU against the model as it was drawn.
     emulated_db: float | None
@@ -64,6 +68,14 @@ class Answer:
     @property
     def is_wrong(self) -> bool:
         return self.emulated_db is not None and self.emulated_db < RIGHT_DB
+
+    @property
+    def is_silently_wrong(self) -> bool:
+        return self.is_wrong and self.predicted == WHOLE and not self.is_warned_of
+
+    @property
+    def is_spoiled(self) -> bool:
+        return self.kept_db < RIGHT_DB
 
 
 def names(first: int, count: int, operators: list[str] | None = None) -> list[str]:
@@ -125,7 +137,9 @@ class Prober:
             predicted = SPLIT
         on_cpu = case.expected if proto is case.model else _results(proto, case.inputs)
         emulated_db = None if emulated is None else least_decibels([on_cpu], [emulated])
-        return Answer(proto, predicted, reason, compiled, emulated_db, least_decibels([case.expected], [on_cpu]))
+        is_warned_of = any(reason_for(WRONG, node, self.options) for node in model.graph)
+        kept_db = least_decibels([case.expected], [on_cpu])
+        return Answer(proto, predicted, reason, is_warned_of, compiled, emulated_db, kept_db)
 
     def _compiled(self, proto: onnx.ModelProto, inputs: Tensors) -> tuple[str, Tensors | None]:
         data = proto.SerializeToString()

@@ -96,6 +96,8 @@ def test_the_answer_gets_reasons_and_an_order(backend):
         "cpu_nodes": [{"label": "e", "op": "Erf", "reason": "the HTP has no Erf", "behind": None, "mended": True}],
         "unknown_nodes": [],
         "segments": [{"on_npu": on_npu, "nodes": 1} for on_npu in (True, False, True)],
+        "device": "NPU",
+        "copies_back": None,
     }
 
 
@@ -127,6 +129,20 @@ def test_rounding_the_other_way_is_no_fault(backend):
     backend("data = data.replace(b'Add', b'Sub')")
     run = onnx_hone.inspect(parse(text), emulate=True, **HTP)["emulation"]
     assert run["status"] == "passed" and run["outputs"][0]["db"] < 15
+
+
+def test_an_output_that_rounding_drowns_does_not_pass(backend):
+    text = """g (float[64,64] x) => (float[64,64] y) <float s = {1}, uint8 z = {128}> {
+        a = Abs(x) q = QuantizeLinear(a, s, z) d = DequantizeLinear(q, s, z) e = Sub(d, a) y = Sin(e) }"""
+    backend("data = data.replace(b'Sin', b'Erf').replace(b'Abs', b'Neg')")
+    run = onnx_hone.inspect(parse(text), emulate=True, **HTP)["emulation"]
+    assert run["status"] == "failed" and "shows nothing" in run["reason"]
+
+
+def test_a_run_on_the_cpu_alone_is_no_emulation(backend):
+    backend("self.answer = [(False, [('y', 'Cosh')])]")
+    report = onnx_hone.inspect(model("y = Cosh(x)"), emulate=True, **HTP)
+    assert "takes no node" in report["failures"][0] and "emulation" not in report
 
 
 def test_the_context_is_written_with_the_traffic_of_all_partitions(backend, tmp_path):

@@ -40,9 +40,11 @@ def examine(
     assert target.backend is not None
     backend, found = target.backend(options), DeviceFindings()
     with contextlib.closing(Runner(backend)) as device:
-        if options.compile or context is not None:
+        if target.compile is not None:  # An emulation too needs to know that the device has a part in it.
             journal.progress("Compiling")
             _compile(subject, device, target, options, found)
+        if options.emulate and found.compiled is not None and not found.compiled.partitions:
+            found.failures.append(f"--emulate: {backend.name} takes no node of this model, so all would run on the CPU")
         if options.emulate and not found.failures:
             journal.progress(f"Running on {backend.name}")
             _emulate(subject, trials, device, options, found)

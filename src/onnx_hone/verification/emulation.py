@@ -24,6 +24,7 @@ _AGREEING_DB = 22.0
 _AGREEING_FLOAT32_DB = 50.0
 # Two runs that round independently are 3 dB further from each other than each is from the unrounded one.
 _ROUNDING_MARGIN_DB = 6.0
+_LEAST_TELLING_DB = 3.0  # A result of all zeros has 0 dB.
 _MOST_TRIALS = 3  # An emulator is a hundred times slower than the CPU.
 
 
@@ -59,6 +60,11 @@ def emulate(subject: Subject, trials: Sequence[Tensors], cpu: Runner, device: Ru
     found.parted = _parted(subject, trials, expected, actual, cpu, device)
     if found.parted:
         found.node = first_at_fault(subject, lambda start: _parts(start, trials, cpu, device))
+    elif faint := [output for output in found.outputs if _agreement(output) < _LEAST_TELLING_DB]:
+        found.error = (
+            f"output '{faint[0].name}' has {_agreement(faint[0]):.1f} dB, but the model's own rounding drowns it too, "
+            "so the comparison shows nothing. Pass real inputs with --sample, or quantize with more bits"
+        )
     elif not any(output.compared for output in found.outputs):
         found.error = "there is nothing to compare with: its outputs are empty, NaN or infinite on every input tried"
     return found

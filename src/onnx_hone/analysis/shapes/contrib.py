@@ -142,6 +142,7 @@ def _quantized_pool(node: Node) -> Sizes:
     return (x[0], *spatial, x[-1]) if attribute(node, "channels_last", 0) else (*x[:2], *spatial)
 
 
+CONTRIB_TYPES["com.microsoft.QLinearConv"] = lambda _: [7]
 CONTRIB_TYPES["com.microsoft.QGemm"] = lambda node: [FLOAT if maybe_input(node, 8) is None else 8]
 
 

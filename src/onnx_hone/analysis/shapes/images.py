@@ -17,7 +17,6 @@ from onnx_hone.graph.facts import constant, facts, is_constant, maybe_shape, sha
 from onnx_hone.graph.nodes import (
     attribute,
     maybe_input,
-    op,
     positives,
 )  # fmt: skip
 
@@ -58,11 +57,13 @@ def _slide(node: Node, x: Shape, kernel: Sequence[int]) -> list[Dim | None]:
     ]
 
 
-@shape_of("Conv", "ConvInteger", "QLinearConv")
+@shape_of("Conv", "ConvInteger", "QLinearConv", "com.microsoft.QLinearConv")
 def _conv(node: Node) -> Sizes:
-    weight = static_shape(node.inputs[3 if op(node) == "QLinearConv" else 1])
+    weight = static_shape(node.inputs[3 if node.op_type == "QLinearConv" else 1])
     require(len(weight) > 2, "the weight has no axis of an image")
     x = _input_of_rank(node, len(weight))
+    if attribute(node, "channels_last", 0):
+        return [x[0], *_slide(node, (x[0], x[-1], *x[1:-1]), weight[2:]), weight[0]]
     return [x[0], weight[0], *_slide(node, x, weight[2:])]
 
 
