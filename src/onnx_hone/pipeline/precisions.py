@@ -20,6 +20,10 @@ def recipe(options: Options, target: Target) -> Recipe:
             from onnx_hone.precision.static.passes import static_quantization
 
             return static_quantization(target.scheme(options), apply_rules_again)
+        case "int4":
+            from onnx_hone.precision.blocks.passes import block_quantization
+
+            return block_quantization(target.blocks)
         case "float16" | "float32":
             from onnx_hone.precision.floats.passes import float_conversion
 

@@ -25,7 +25,7 @@ def copy_of(model: ir.Model) -> ir.Model:
     return copy
 
 
-def require_float32_model(g: Editor) -> None:
+def require_unquantized_model(g: Editor) -> None:
     flag = f"--precision {g.options.precision}"
     for node in walk(g.model.graph):
         if node.op_type.startswith(_ON_CODES):
@@ -33,6 +33,11 @@ def require_float32_model(g: Editor) -> None:
                 f"{flag}: the model is quantized already (node '{label(node)}' is a {op(node)}). "
                 "Give the float model that it was made from, or leave out --precision"
             )
+
+
+def require_float32_model(g: Editor) -> None:
+    require_unquantized_model(g)
+    flag = f"--precision {g.options.precision}"
     kinds = {value.dtype for node in g.model.graph for value in inputs(node) if is_float(value)}
     if kinds and DataType.FLOAT not in kinds:
         raise HoneError(f"{flag}: only float32 is quantized, and this model has none. Run --precision float32 first")

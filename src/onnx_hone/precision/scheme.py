@@ -46,6 +46,8 @@ class Scheme:
 class Blocks:
     """How a target takes weights that have a scale for each block."""
 
-    is_packed: bool = False  # As ONNX Runtime's MatMulNBits and GatherBlockQuantized, and not behind a DQ.
-    bits: Sequence[int] = (4, 8)  # What `--precision int4` asks for, and then what `--min-db` may widen to.
+    packs_products: bool = False  # As ONNX Runtime's MatMulNBits, and not as a MatMul behind a DQ.
+    packs_tables: bool = False  # As its GatherBlockQuantized, and not as Gathers of bytes and arithmetic on them.
     rounds_inputs: bool = False  # Whether MatMulNBits may round its input to 8 bits, which is faster on a CPU.
+    needs_whole_blocks: bool = False  # Whether MatMulNBits needs a matrix as its input, and no last block padded.
+    opset: int = 0  # The oldest that has the operators.

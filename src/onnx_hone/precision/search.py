@@ -31,7 +31,7 @@ def search(g: Editor, study: Study, problem: Problem, goal: float, write: Callab
         trial = Pass("trial", "", lambda copy: write(copy, choice), LOSSY, keeps_units=False)
         Editor(model, g.options, target=g.target).run(trial)
         least = math.inf
-        for indices in (study.held_out, spread(study.calibration, _MOST_CROSS_CHECKED)):
+        for indices in filter(None, (study.held_out, spread(study.calibration, _MOST_CROSS_CHECKED))):
             found = worst(judge.accuracy(model, indices, f"Trial {trials} for {goal:g} dB"))
             if found is None:
                 raise HoneError("--min-db: no output is a float tensor other than 0, so none has decibels")

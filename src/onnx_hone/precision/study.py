@@ -129,7 +129,9 @@ class Study:
 
     @contextlib.contextmanager
     def judge(self) -> Iterator[Judge]:
-        with scratch_folder() as folder, contextlib.closing(Runner(cpu_backend(self.options.custom_ops))) as runner:
+        # A MatMulNBits rounds its input only if its weight is packed.
+        backend = cpu_backend(self.options.custom_ops, packs=self.options.precision == "int4")
+        with scratch_folder() as folder, contextlib.closing(Runner(backend)) as runner:
             yield Judge(self, runner, folder)
 
 

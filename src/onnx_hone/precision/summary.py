@@ -48,6 +48,23 @@ def weights_share(losses: Iterable[Loss]) -> float:
     return round(sum(own for _, own in pairs) / (sum(noise for noise, _ in pairs) or 1), 4)
 
 
+def complete(g: Editor, study: Study | None) -> None:
+    """Give the section every key. Without a study nothing is measured."""
+    counts = dict.fromkeys(("calibration_samples", "held_out_samples", "weights_share"), 0)
+    lists: dict[str, Any] = {key: [] for key in ("levels", "in_float", "costliest", "outputs")}
+    unknown = dict.fromkeys(("padding_input", "goal_db", "db"))
+    known = g.journal.details.get("precision", {})
+    g.journal.details["precision"] = {
+        "name": g.options.precision,
+        "made_up": True,
+        **unknown,
+        **counts,
+        **lists,
+    } | known
+    if study is not None:
+        measure_result(g, study)
+
+
 def measure_result(g: Editor, study: Study) -> None:
     """Measure the model as it is now on the held-out samples, and add that to the section."""
     with study.judge() as judge:

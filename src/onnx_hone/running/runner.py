@@ -50,9 +50,10 @@ class Backend:
     unloads: bool = False  # Whether ending a session frees all that it held, so that the process may stay.
 
 
-def cpu_backend(libraries: Sequence[StrPath] = ()) -> Backend:
+def cpu_backend(libraries: Sequence[StrPath] = (), packs: bool = False) -> Backend:
+    """With `packs`, kernels pack their weights as they do for a user."""
     script = Path(__file__).with_name("cpu_session.py")
-    return Backend("ONNX Runtime", script, {"libraries": library_paths(libraries)}, unloads=True)
+    return Backend("ONNX Runtime", script, {"libraries": library_paths(libraries), "packs": packs}, unloads=True)
 
 
 def library_paths(libraries: Sequence[StrPath]) -> list[str]:

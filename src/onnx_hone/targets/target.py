@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from onnx_ir import Model, Node
 
 from onnx_hone.options import Options
-from onnx_hone.precision.scheme import Scheme
+from onnx_hone.precision.scheme import Blocks, Scheme
 from onnx_hone.rewrite.passes import Pass
 from onnx_hone.rewrite.target import TargetDescription
 
@@ -35,6 +35,8 @@ class Target(TargetDescription):
     precisions: Sequence[str] = ()
     # Its integer types, for int8 and w8a16.
     scheme: Callable[[Options], Scheme] | None = None
+    # Its form of weights in blocks, for int4. The standard has one from opset 21.
+    blocks: Blocks = Blocks(opset=21)  # noqa: RUF009
     before_rules: Sequence[Pass] = ()
     after_rules: Sequence[Pass] = ()
     # Why this node would stay on the CPU, or None if the device takes it.

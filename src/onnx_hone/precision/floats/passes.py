@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from onnx_ir import Node
 
 from onnx_hone.errors import HoneError, Unproved
@@ -49,20 +47,11 @@ def float_conversion(precision: str) -> Recipe:
     @graph_pass(exactness=None)
     def measure_accuracy(g: Editor) -> None:
         if study is not None or precision == "float16":
-            g.journal.details["precision"] = _unmeasured(precision) | g.journal.details.get("precision", {})
-        if study is not None:
-            summary.measure_result(g, study)
+            summary.complete(g, study)
 
     if precision == "float16":
         return Recipe(before_rules=[open_float_study], after_rules=[convert_to_float16], at_end=[measure_accuracy])
     return Recipe(before_rules=[open_float_study, convert_to_float32], at_end=[measure_accuracy])
-
-
-def _unmeasured(precision: str) -> dict[str, Any]:
-    """The report's section before anything is known."""
-    counts = dict.fromkeys(("calibration_samples", "held_out_samples", "weights_share"), 0)
-    lists: dict[str, Any] = {key: [] for key in ("levels", "in_float", "costliest", "outputs")}
-    return {"name": precision, "made_up": True, **dict.fromkeys(("padding_input", "goal_db", "db")), **counts, **lists}
 
 
 def _require_float_activations(g: Editor) -> None:

@@ -32,8 +32,7 @@ class Plan:
         return choose(self.graph, self.slots, self.kept, self.counts)
 
     def work(self, nodes: Iterable[Node]) -> int:
-        """About how many multiply-adds they take."""
-        return sum(count_of(node.outputs[0], self.counts) * _depth(node) for node in nodes if node.op_type in HEAVY)
+        return sum(multiply_adds(node, self.counts) for node in nodes)
 
     def to_json(self, chosen: list[Node]) -> dict[str, Any]:
         """For the report's section on precision."""
@@ -53,6 +52,11 @@ class Plan:
         reasons = {node: self.kept.get(node, "in float16 it would need more Casts") for node in left}
         in_float = [{"node": label(node), "op": op(node), "reason": reason} for node, reason in reasons.items()]
         return {"levels": levels, "in_float": in_float}
+
+
+def multiply_adds(node: Node, counts: Mapping[Value, int]) -> int:
+    """About how many it takes. `counts` has the sizes of the tensors that a run has shown."""
+    return count_of(node.outputs[0], counts) * _depth(node) if node.op_type in HEAVY else 0
 
 
 def _depth(node: Node) -> int:

@@ -14,14 +14,14 @@ from onnx_hone.graph.kinds import CONTROL_FLOW, is_deterministic
 from onnx_hone.graph.nodes import attribute, inputs, maybe_input, op, operand
 from onnx_hone.graph.schemas import first_opset_with
 from onnx_hone.interface.opset import convert
-from onnx_hone.precision.scheme import Scheme
+from onnx_hone.precision.scheme import Blocks, Scheme
 from onnx_hone.rewrite.editor import Editor
 from onnx_hone.rewrite.rule import Replacement
 
 _MOST_GROWTH = 16 << 20
 
 
-def raise_opset(g: Editor, scheme: Scheme) -> None:
+def raise_opset(g: Editor, scheme: Scheme | Blocks) -> None:
     """To the first that has the types."""
     flag = f"--precision {g.options.precision}"
     if g.opset < scheme.opset:

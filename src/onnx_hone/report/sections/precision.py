@@ -26,6 +26,8 @@ def goal_failures(found: Precision | None) -> list[str]:
 
 def summary(found: Precision) -> str:
     """For the last line."""
+    if not found["calibration_samples"]:
+        return f"{found['name']}, accuracy not measured"
     figure = "no output has decibels" if found["db"] is None else decibels(found["db"])
     return f"{found['name']}, {figure} on {_measured_on(found)}"
 
@@ -59,7 +61,8 @@ def _levels(found: Precision) -> Section:
         for level in found["levels"]
     ]
     inputs = plural(found["calibration_samples"], "made-up input" if found["made_up"] else "sample")
-    line = f"{found['name']}, calibrated on {inputs}"
+    is_calibrated = found["calibration_samples"] and not (found["name"] == "int4" and found["made_up"])
+    line = f"{found['name']}, calibrated on {inputs}" if is_calibrated else f"{found['name']}, from the weights alone"
     return Section("Precision", [line], ["Precision", ">Operators", ">Multiply-adds", ">Weights"], rows)
 
 
@@ -72,7 +75,7 @@ def _in_float(found: Precision) -> Section:
 
 
 def _accuracy(found: Precision) -> Section:
-    lines = [f"Against the float model on {_measured_on(found)}, on the CPU"]
+    lines = [f"Against the float model on {_measured_on(found)}, on the CPU"] if found["calibration_samples"] else []
     if found["padding_input"]:
         lines.append(f"The tokens that '{found['padding_input']}' marks as padding are left out")
     rows = [

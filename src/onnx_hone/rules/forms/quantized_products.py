@@ -8,7 +8,7 @@ import numpy as np
 from onnx_ir import DataType, Node, Value
 
 from onnx_hone.errors import require
-from onnx_hone.graph.facts import Array, byte_size, dtype, fixed, rank, shape, size
+from onnx_hone.graph.facts import Array, byte_size, dtype, fixed, rank, shape, size, static_shape
 from onnx_hone.graph.nodes import DQ, Q, attribute, maybe_input, op, operand
 from onnx_hone.graph.schemas import MICROSOFT
 from onnx_hone.rewrite.builder import Builder
@@ -65,6 +65,14 @@ def gather_then_dequantize(node: Node, g: Builder) -> Replacement:
     require(rank(table) == 2 and attribute(node, "quantize_axis", 1) in (1, -1), "its blocks do not lie along rows")
     width, blocks = fixed([shape(table)[1] * (8 // bits), shape(scale)[1]])
     require(width == blocks * block, "its last block is not full")
+    return gathered_blocks(g, table, indices, scale, maybe_input(node, 3), bits, block)
+
+
+def gathered_blocks(
+    g: Builder, table: Value, indices: Value, scale: Value, zero: Value | None, bits: int, block: int
+) -> Value:
+    """Rows of a table that is laid out as GatherBlockQuantized takes it, in whole blocks."""
+    blocks = static_shape(scale)[1]
 
     def rows(packed: Value, *sizes: int) -> Value:
         codes = g.Cast(g.Gather(packed, indices, axis=0), to=DataType.INT32)
@@ -76,11 +84,10 @@ def gather_then_dequantize(node: Node, g: Builder) -> Replacement:
             codes = g.Slice(flat, starts=[0], ends=[math.prod(sizes)], axes=[rank(indices)])
         return resized(g, codes, (*shape(indices), *sizes), [indices])
 
-    zero = maybe_input(node, 3)
     zeros = g.constant(1 << bits - 1, DataType.INT32) if zero is None else rows(zero, blocks, 1)
     scales = g.Unsqueeze(g.Gather(scale, indices, axis=0), axes=[rank(indices) + 1])
     numbers = g.Mul(g.Cast(g.Sub(rows(table, blocks, block), zeros), to=dtype(scale)), scales)
-    return resized(g, numbers, (*shape(indices), width), [indices])
+    return resized(g, numbers, (*shape(indices), blocks * block), [indices])
 
 
 def _matmul_of_blocks(node: Node, g: Builder) -> Value:

@@ -6,7 +6,7 @@ from onnx_hone.targets.target import Target
 
 TARGET = Target(
     name="generic",
-    precisions=("int8", "w8a16", "float16", "float32"),
+    precisions=("int8", "w8a16", "int4", "float16", "float32"),
     scheme=scheme,
     preferred_forms=(Form.STANDARD_ATTENTION, Form.CONV1D_AS_CONV2D, Form.RESIZE_IN_ANY_LAYOUT),
 )

@@ -1,10 +1,12 @@
 """ONNX Runtime on x86 and Arm processors. It may use the runtime's own operators."""
 
+from onnx_hone.precision.scheme import Blocks
 from onnx_hone.rewrite.target import Form
 from onnx_hone.targets.target import Target
 
 TARGET = Target(
     name="ort-cpu",
-    precisions=("float32",),
+    precisions=("int4", "float32"),
+    blocks=Blocks(packs_products=True, packs_tables=True, rounds_inputs=True),
     preferred_forms=(Form.CONV1D_AS_CONV2D, Form.RESIZE_IN_ANY_LAYOUT),
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from onnx_hone.precision.scheme import Blocks
 from onnx_hone.rewrite.rule import group
 from onnx_hone.rewrite.target import Form
 from onnx_hone.rules.attention.deep_masks import deepen_mask
@@ -16,7 +17,9 @@ _LOWERING = group("forms", fused_attention.spell_out_attention, fused_attention.
 
 TARGET = Target(
     name="ort-gpu",
-    precisions=("float16", "float32"),
+    precisions=("int4", "float16", "float32"),
+    # DirectML has no GatherBlockQuantized, and its MatMulNBits reads the codes as if no block were padded.
+    blocks=Blocks(packs_products=True, needs_whole_blocks=True),
     early_rules=_LOWERING,
     rules=group("gpu", deepen_mask, fusions),
     preferred_forms=(Form.MICROSOFT_ATTENTION,),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from onnx_hone.precision.scheme import Blocks
 from onnx_hone.rewrite.rule import group
 from onnx_hone.rules.forms.fused_attention import spell_out_attention
 from onnx_hone.targets.target import Target
@@ -18,7 +19,8 @@ TARGET = Target(
     name="webgpu",
     early_rules=group("forms", spell_out_attention),
     rules=[*group("webgpu", retype_for_gpu, choose_gpu_opset), *forms.RULES],
-    precisions=("float16", "float32"),
+    precisions=("int4", "float16", "float32"),
+    blocks=Blocks(packs_products=True, packs_tables=True),
     unsupported=unsupported,
     after_rules=[warn_of_copies_back],
     placement=predict,

@@ -1,0 +1,1 @@
+"""`--precision int4`: weights alone, with a scale for each block of terms."""

@@ -1,0 +1,125 @@
+"""Round one weight at a time, and keep its codes on disk, so that memory holds no more than one layer."""
+
+from __future__ import annotations
+
+import functools
+import os
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnx_hone.errors import HoneError, require
+from onnx_hone.graph.facts import Array
+from onnx_hone.precision.blocks.scales import choose_scales, limits, nearest_codes, squared_errors
+from onnx_hone.precision.blocks.usage import Usage
+from onnx_hone.precision.blocks.weights import BLOCK, Weight
+from onnx_hone.precision.outputs import HIDDEN
+from onnx_hone.precision.rounding import round_weight
+from onnx_hone.precision.scheme import Blocks
+
+_QUIETEST = 0.1  # Relative to the median. A term that was quiet on the samples may not be on other inputs.
+
+
+@dataclass(frozen=True)
+class Coded:
+    """A weight in the layout of MatMulNBits. Each function reads its array from disk."""
+
+    bits: int
+    # As [output, block, byte]. The codes are raised to be unsigned, and the lower half of a byte comes first.
+    packed: Callable[[], Array]
+    scales: Callable[[], Array]  # As [output, block].
+    noise: float  # An estimate, as a share of the outputs' signal.
+
+
+class Coder:
+    def __init__(self, form: Blocks, usage: Usage, has_real_samples: bool) -> None:
+        """Made-up inputs may say what an error costs, but no code is fitted to them."""
+        self._form, self._usage, self._has_real_samples = form, usage, has_real_samples
+        self._store = _Store()
+        self._coded: dict[tuple[Weight, int], Coded] = {}
+
+    def coded(self, weight: Weight, bits: int) -> Coded:
+        """Raises Unproved, with the reason, if blocks cannot hold its numbers."""
+        if (weight, bits) not in self._coded:
+            codes, scales, noise = self._round(weight, bits)
+            packed = self._store.put(_packed(codes, bits))
+            self._coded[weight, bits] = Coded(bits, packed, self._store.put(scales.T), noise)
+        return self._coded[weight, bits]
+
+    def _round(self, weight: Weight, bits: int) -> tuple[Array, Array, float]:
+        matrix, seen = weight.read(), self._usage.rows_of(weight)
+        low, high = float(matrix.min()), float(matrix.max())
+        require(np.maximum(high, -low) < np.finfo(matrix.dtype).max / 2, "its weight holds NaN or all but infinity")
+        require(not weight.lookups or low > HIDDEN, "its table holds numbers that stand for infinity")
+        if seen:
+            rows, importance = np.concatenate([s.read() for s in seen]), np.concatenate([s.importance for s in seen])
+            energies = _energies(rows[:, 0], importance)
+        is_fitted = bool(seen) and self._has_real_samples
+        # ONNX does not forbid negative scales, but only ONNX Runtime is known to take them.
+        scales = choose_scales(matrix, bits, energies if is_fitted else None, self._form.packs_products)
+        # Error feedback would give a filter bank negative weights, and the Log behind it NaN.
+        if is_fitted and low < 0 < high:
+            steps = np.repeat(scales.astype(np.float32), BLOCK, 0)[: len(matrix)]
+            exact = np.ascontiguousarray(matrix, np.float32)[None]
+            rounded = round_weight(exact, steps, limits(bits), rows, importance, has_bias=False)
+            codes, errors = rounded.codes[0], rounded.error
+        else:
+            codes = nearest_codes(matrix, scales, bits)
+            errors = squared_errors(matrix, codes, scales, energies) if seen else np.zeros(0)
+        noise = sum(float(errors @ s.output_powers) for s in seen)
+        return codes, scales, noise + self._noise_elsewhere(weight, matrix, codes, scales)
+
+    def _noise_elsewhere(self, weight: Weight, matrix: Array, codes: Array, scales: Array) -> float:
+        """At the lookups, and at the readers that were not observed, which are taken to pass their own ratio on."""
+        usage = self._usage
+        others = [node for node in weight.readers if node not in usage.rows]
+        if not others or not usage.is_observed:
+            return 0
+        error = float(squared_errors(matrix, codes, scales, np.ones(len(matrix))).sum()) / matrix.size
+        signal = float(np.einsum("to,to->", matrix, matrix, dtype=np.float64)) / matrix.size or 1
+        return sum(error * usage.powers.get(node, 1 / signal) for node in others)
+
+
+def _energies(rows: Array, importance: Array) -> Array:
+    """Of each term, with the rows weighed as the error feedback weighs them."""
+    shares = np.sqrt(importance) / np.sqrt(importance).sum()
+    energies = np.einsum("r,rt,rt->t", shares, rows, rows)
+    floor = _QUIETEST * np.median(energies) + 1e-12 * energies.max() or 1
+    return np.minimum(energies + floor, np.finfo(np.float32).max).astype(np.float32)
+
+
+def _packed(codes: Array, bits: int) -> Array:
+    terms, outputs = codes.shape
+    raised = np.full((outputs, -(-terms // BLOCK) * BLOCK), 1 << bits - 1, np.uint8)
+    raised[:, :terms] += codes.T.view(np.uint8)
+    return (raised[:, ::2] | raised[:, 1::2] << 4 if bits == 4 else raised).reshape(outputs, -1, BLOCK * bits // 8)
+
+
+class _Store:
+    """A file without a name. It lasts as long as a tensor needs it, and never outlasts the process."""
+
+    def __init__(self) -> None:
+        self._file, self._lock = tempfile.TemporaryFile(), threading.Lock()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+
+    def put(self, array: Array) -> Callable[[], Array]:
+        try:
+            offset = self._file.seek(0, os.SEEK_END)
+            self._file.write(np.ascontiguousarray(array).data)
+            self._file.flush()
+        except OSError as error:
+            raise HoneError(
+                f"{tempfile.gettempdir()}: cannot keep the codes there: {error.strerror}. Set TMPDIR to another folder"
+            ) from error
+        return functools.partial(self._get, offset, array.dtype, array.shape)
+
+    def _get(self, offset: int, kind: np.dtype[np.generic], shape: tuple[int, ...]) -> Array:
+        array = np.empty(shape, kind)
+        with self._lock:  # A second thread reads ahead while the model is written.
+            self._file.seek(offset)
+            self._file.readinto(array.data)
+        return array
