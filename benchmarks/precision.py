@@ -52,10 +52,14 @@ def quantize(name: str, *flags: str) -> Made:
     out.parent.mkdir(parents=True, exist_ok=True)
     with np.load(next(folder.glob("*.npz"))) as sample:
         shapes = [f"--input-shape={key}={','.join(map(str, array.shape))}" for key, array in sample.items()]
-    command = [sys.executable, "-m", "onnx_hone", "optimize", zoo.path(name), out, "--target", "qnn-htp", "--json"]
+    return optimize(zoo.path(name), out, "--target", "qnn-htp", *shapes, "--sample", folder, "--precision", *flags)
+
+
+def optimize(source: Path, out: Path, *flags: str | Path) -> Made:
+    command = [sys.executable, "-m", "onnx_hone", "optimize", source, out, "--json", *flags]
     before, peak = _cpu_seconds_of_children(), 0
     with out.with_suffix(".json").open("w+b") as printed:
-        process = psutil.Popen([*command, *shapes, "--sample", folder, "--precision", *flags], stdout=printed)
+        process = psutil.Popen(command, stdout=printed)
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
                 peak = max(peak, sum(part.memory_info().rss for part in (process, *process.children(recursive=True))))

@@ -63,6 +63,14 @@ def write_large(path: Path, layers: int = 48, width: int = 4096) -> None:
     path.write_bytes(model.SerializeToString())
 
 
+def large() -> Path:
+    path = zoo.CACHE.parent / "synthetic" / "large.onnx"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_large(path)
+    return path
+
+
 def build() -> dict[str, Path]:
     folder, paths = zoo.CACHE.parent / "synthetic", {}
     folder.mkdir(parents=True, exist_ok=True)
@@ -70,10 +78,7 @@ def build() -> dict[str, Path]:
         text = f"{HEADER} m (float[n,4,8] v0) => (float[?,4,8] y) {CONSTANTS} {{ {body(size)} }}"
         paths[f"{body.__name__} {size}"] = folder / f"{body.__name__}{size}.onnx"
         onnx.save(onnx.parser.parse_model(text), paths[f"{body.__name__} {size}"])
-    paths["large"] = folder / "large.onnx"
-    if not paths["large"].exists():
-        write_large(paths["large"])
-    return paths
+    return paths | {"large": large()}
 
 
 if __name__ == "__main__":
