@@ -17,9 +17,11 @@ def recipe(options: Options, target: Target) -> Recipe:
         raise HoneError(_not_offered(options.precision, target))
     match options.precision:
         case "int8" | "w8a16" if target.scheme is not None:
+            from onnx_hone.precision.cpu.passes import cpu_quantization
             from onnx_hone.precision.static.passes import static_quantization
 
-            return static_quantization(target.scheme(options), apply_rules_again)
+            scheme = target.scheme(options)
+            return (cpu_quantization if scheme.has_cpu_kernels else static_quantization)(scheme, apply_rules_again)
         case "int4":
             from onnx_hone.precision.blocks.passes import block_quantization
 

@@ -34,7 +34,7 @@ _KEEP_A_FACTOR = names("AveragePool GlobalAveragePool LeakyRelu MaxPool Relu")
 _FURTHEST_BACK = 8
 
 # A constant input of a node, and the axis of it that has the channels, counted from the back.
-_Slot = tuple[Node, int, int]
+Slot = tuple[Node, int, int]
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ class Resolution:
     activations: float | None
     # Of what a new Mul returns. It gains the activations nothing if its own input has as few bits.
     behind_mul: float | None
+    may_add_muls: bool = True
 
 
 class _Input:
@@ -89,14 +90,14 @@ class _Input:
         if not self.peaks.any() or not np.isfinite(self.energies).all():
             return
         relative = [weight / np.maximum(weight.max(1, keepdims=True), 1e-30) for weight in weights]
-        reach = _floored(np.max([weight.max(2).ravel() for weight in relative], 0))
-        for size in (_floored(self.peaks), _floored(np.sqrt(self.energies))):
+        reach = floored(np.max([weight.max(2).ravel() for weight in relative], 0))
+        for size in (floored(self.peaks), floored(np.sqrt(self.energies))):
             for strength in _STRENGTHS:
                 factors = size**strength / reach ** (1 - strength)
                 yield (factors / np.median(factors)).astype(np.float32)
 
 
-def _floored(sizes: Array) -> Array:
+def floored(sizes: Array) -> Array:
     return np.maximum(sizes, _QUIETEST * np.median(sizes[sizes > 0]) if sizes.any() else 1)
 
 
@@ -115,13 +116,14 @@ def equalize(g: Editor, study: Study, resolution: Resolution, kept: Collection[N
     g.journal.progress("Equalizing")
     choices = []
     for tensor in found:
-        slots = attempt(_slots_that_take_it, tensor.readers, products, kept)
+        slots = attempt(slots_that_take_it, tensor.readers, products, kept)
         steps = resolution.activations if slots else resolution.behind_mul
         choices.append((tensor.readers, slots, *tensor.best_factors(resolution.weights, steps)))
     total = sum(after for *_, after in choices)
     edits = _Edits(g)
     for readers, slots, factors, before, after in choices:
-        if before - after > (0 if slots else max(_LEAST_OWN_GAIN * before, _LEAST_TOTAL_GAIN * total)):
+        least_gain = 0 if slots else max(_LEAST_OWN_GAIN * before, _LEAST_TOTAL_GAIN * total)
+        if before - after > least_gain and (slots or resolution.may_add_muls):
             edits.divide(readers, factors, slots)
     edits.apply()
 
@@ -142,7 +144,7 @@ def _observe(g: Editor, study: Study, products: Sequence[Product]) -> list[_Inpu
     return found
 
 
-def _slots_that_take_it(readers: list[Product], products: dict[Node, Product], kept: Collection[Node]) -> list[_Slot]:
+def slots_that_take_it(readers: list[Product], products: dict[Node, Product], kept: Collection[Node]) -> list[Slot]:
     """The constants that can be divided in place of the readers' input, at no cost."""
     value, axis, nodes = readers[0].x, readers[0].channel_axis, [product.node for product in readers]
     channels = shape(value)[axis]
@@ -159,7 +161,7 @@ def _slots_that_take_it(readers: list[Product], products: dict[Node, Product], k
     raise Unproved("nothing in front of it can take a factor")
 
 
-def _own_slots(node: Node, axis: int, products: dict[Node, Product]) -> list[_Slot]:
+def _own_slots(node: Node, axis: int, products: dict[Node, Product]) -> list[Slot]:
     constants = [index for index, value in enumerate(node.inputs) if is_constant(value)]
     is_rest_constant = len(constants) == len(inputs(node)) - 1
     if op(node) == "Add" and is_rest_constant:
@@ -199,7 +201,7 @@ class _Edits:
         self._factors: defaultdict[Node, defaultdict[int, list[Array]]] = defaultdict(lambda: defaultdict(list))
         self._muls: dict[Node, Array] = {}
 
-    def divide(self, readers: list[Product], factors: Array, slots: list[_Slot] | None) -> None:
+    def divide(self, readers: list[Product], factors: Array, slots: list[Slot] | None) -> None:
         for product in readers:
             if op(product.node) == "Conv":
                 by_output = np.repeat(factors.reshape(product.groups, -1), product.outputs // product.groups, 0)

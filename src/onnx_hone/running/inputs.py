@@ -15,13 +15,15 @@ from onnx_hone.graph.facts import INDEX_TYPES, SMALL_BYTES, Array, is_constant
 from onnx_hone.graph.nodes import walk
 from onnx_hone.running.roles import Role, role_of
 from onnx_hone.running.runner import Breakdown, Tensors
-from onnx_hone.running.sizes import ROUNDS, SizePlan
+from onnx_hone.running.sizes import ROUNDS, Round, Shapes, SizePlan
 
 MOST_ELEMENTS = 1 << 27
 FEW = 4  # An input of so few elements is a setting, such as a speed or a temperature, rather than data.
 _POSITIVE_ROUND = 1  # It has no negative numbers, for models that would give only NaN for them.
 _ODD_ROUND = 2  # It tries what the guesses of the other rounds leave out.
 _SWITCHES = ((True,), (False,), (True, False))  # For each round, the values that boolean scalars take in turn.
+_LONG_ROUND = Round(batch=1, first_size=64, cached_tokens=32, new_tokens=32)
+_VARIED_ELEMENTS, _FEWEST_VARIED, _MOST_VARIED = 1 << 20, 4, 32
 
 
 def required_inputs(model: ir.Model) -> list[Value]:
@@ -33,23 +35,35 @@ def rounds(
 ) -> Iterator[Iterator[Tensors]]:
     """For each round of verification, the inputs to try until the model runs on one. `at` prescribes their shapes."""
     roles = {value: role_of(value) for value in required_inputs(model) if value.name not in fixed}
-    plan = SizePlan(roles)
-    attends = any(node.op_type == "Softmax" or "Attention" in node.op_type for node in walk(model.graph))
+    plan, attends = SizePlan(roles), _attends(model)
 
     def candidates(number: int) -> Iterator[Tensors]:
         prescribed = [{value: tuple(at[value.name or ""]) for value in roles}] if at else None
         for attempt, shapes in enumerate(prescribed or plan.candidates(ROUNDS[number])):
-            if (count := sum(map(math.prod, shapes.values()))) > MOST_ELEMENTS:
-                raise Breakdown(f"its inputs have {count:,} elements, and at most {MOST_ELEMENTS:,} are made up")
-            longest = max((sizes[-1] for sizes in shapes.values() if len(sizes) > 1), default=3)
-            maker = _Maker(number, longest, attends, pads=not plan.has_cache)
-            made = {value.name or "": maker.make(value, roles[value], sizes) for value, sizes in shapes.items()}
+            made = _Maker(number, shapes, attends, not plan.has_cache, seed=number).make_all(roles)
             made |= _overrides(model) if number == _ODD_ROUND else {}
             if number == _ODD_ROUND and not attempt and (negative := _negated_lists(made, roles)):
                 yield made | negative | dict(fixed)
             yield made | dict(fixed)
 
     return map(candidates, range(len(ROUNDS)))
+
+
+def varied(model: ir.Model, fixed: Mapping[str, Array]) -> Iterator[Iterator[Tensors]]:
+    """Like `rounds`, but all of one size, and with enough rows in all to show which channels have outliers."""
+    roles = {value: role_of(value) for value in required_inputs(model) if value.name not in fixed}
+    plan, attends = SizePlan(roles), _attends(model)
+
+    def candidates(seed: int) -> Iterator[Tensors]:
+        for shapes in plan.candidates(_LONG_ROUND):
+            yield _Maker(0, shapes, attends, not plan.has_cache, seed).make_all(roles) | dict(fixed)
+
+    elements = sum(map(math.prod, next(plan.candidates(_LONG_ROUND)).values()))
+    return map(candidates, range(min(max(_VARIED_ELEMENTS // (elements or 1), _FEWEST_VARIED), _MOST_VARIED)))
+
+
+def _attends(model: ir.Model) -> bool:
+    return any(node.op_type == "Softmax" or "Attention" in node.op_type for node in walk(model.graph))
 
 
 def damped(inputs: Tensors) -> Tensors:
@@ -77,12 +91,18 @@ def _overrides(model: ir.Model) -> Tensors:
 
 
 class _Maker:
-    def __init__(self, round_: int, longest: int, attends: bool, pads: bool) -> None:
-        self._round, self._longest, self._attends, self._pads = round_, longest, attends, pads
-        self._rng = np.random.default_rng(round_)
+    def __init__(self, round_: int, shapes: Shapes, attends: bool, pads: bool, seed: int) -> None:
+        if (count := sum(map(math.prod, shapes.values()))) > MOST_ELEMENTS:
+            raise Breakdown(f"its inputs have {count:,} elements, and at most {MOST_ELEMENTS:,} are made up")
+        self._round, self._shapes, self._attends, self._pads = round_, shapes, attends, pads
+        self._longest = max((sizes[-1] for sizes in shapes.values() if len(sizes) > 1), default=3)
+        self._rng = np.random.default_rng(seed)
         self._switches = itertools.cycle(_SWITCHES[round_])
 
-    def make(self, value: Value, role: Role, sizes: tuple[int, ...]) -> Any:
+    def make_all(self, roles: Mapping[Value, Role]) -> Tensors:
+        return {value.name or "": self._make(value, roles[value], sizes) for value, sizes in self._shapes.items()}
+
+    def _make(self, value: Value, role: Role, sizes: tuple[int, ...]) -> Any:
         type_ = value.type
         if not isinstance(type_, ir.TensorType | ir.SequenceType | ir.OptionalType) or not type_.dtype:
             raise Breakdown(f"no data can be made up for the type of its input '{value.name}'")

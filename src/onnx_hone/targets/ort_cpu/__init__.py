@@ -2,11 +2,13 @@
 
 from onnx_hone.precision.scheme import Blocks
 from onnx_hone.rewrite.target import Form
+from onnx_hone.targets.ort_cpu.scheme import scheme
 from onnx_hone.targets.target import Target
 
 TARGET = Target(
     name="ort-cpu",
-    precisions=("int4", "float32"),
+    precisions=("int8", "int4", "float32"),
+    scheme=scheme,
     blocks=Blocks(packs_products=True, packs_tables=True, rounds_inputs=True),
     preferred_forms=(Form.CONV1D_AS_CONV2D, Form.RESIZE_IN_ANY_LAYOUT),
 )
