@@ -49,3 +49,10 @@ def test_the_summary_and_the_page_give_the_accuracy(tmp_path):
     ran = hone("optimize", source, tmp_path / "out.onnx", *flags)
     assert ran.status == 0 and ran.out.strip().endswith("dB on 3 held-out samples")
     assert "Places that cost the most" in ran.out and 'class="plot"' in page.read_text(encoding="utf-8")
+
+
+def test_the_last_line_does_not_hide_that_nothing_was_verified(tmp_path):
+    text = "g (float[4] x) => (float[4] y, float[4] z) { y = MatMul(x, w) a = Neg(w) b = Log(a) z = MatMul(x, b) }"
+    source = saved(model(text, w=np.ones((4, 4), np.float32)), tmp_path / "float.onnx")
+    flags = "--precision", "int8", "--sample", folder_of(noise_samples(4), tmp_path)
+    assert hone("optimize", source, tmp_path / "out.onnx", *flags).out.strip().endswith("samples, not verified")

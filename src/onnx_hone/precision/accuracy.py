@@ -8,9 +8,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from onnx_hone.graph.facts import Array
+from onnx_hone.precision.masked import unmasked
 from onnx_hone.precision.outputs import Part
-
-_MASK_MAGNITUDE = 1e9  # Such values stand for infinity, and would hide every error among the others.
 
 
 def decibels(signal: float, noise: float) -> float:
@@ -38,7 +37,7 @@ class Accuracy:
             same = expected.argmax(-1) == actual.argmax(-1) if self.is_float else expected == actual
             self._choices += same.size
             self._agreeing += int(np.count_nonzero(same))
-        counts = np.abs(expected.astype(np.float64)) < _MASK_MAGNITUDE
+        counts = unmasked(expected.astype(np.float64))
         want, have = expected[counts].astype(np.float64), actual[counts].astype(np.float64)
         self._signals.append(float(want @ want))
         self._noises.append(float((want - have) @ (want - have)) if np.isfinite(have).all() else math.inf)

@@ -108,7 +108,9 @@ def meet_goal(problem: Problem, goal: float, measure: Callable[[Choice], float])
         aim = min(estimate, aim + 20) - float(np.clip(surplus, -20, 20)) + _CLOSE_ENOUGH_DB / 2
         if not failed < aim < passed:
             aim = (failed + passed) / 2 if math.isfinite(passed - failed) else min(max(aim, failed + 1), passed - 1)
-    if max(measured.values()) < goal and (widest := problem.cheapest(math.inf)) not in measured:
-        measured[widest] = measure(widest)
+    # The estimates may be blind to a place, so the last resort does without them.
+    for widest in (problem.cheapest(math.inf), (problem.costs.shape[1] - 1,) * len(problem.costs)):
+        if max(measured.values()) < goal and widest not in measured:
+            measured[widest] = measure(widest)
     passing = [choice for choice, found in measured.items() if found >= goal]
     return max(passing, key=problem.noise) if passing else max(measured, key=measured.__getitem__)

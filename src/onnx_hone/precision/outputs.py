@@ -16,10 +16,10 @@ from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.facts import Array, fixed, is_constant, is_float, maybe_shape, shape
 from onnx_hone.graph.kinds import RESHAPES, UNARY
 from onnx_hone.graph.nodes import axis_of, inputs, op, operand, permutation
+from onnx_hone.precision.masked import HIDDEN
 from onnx_hone.precision.observing.recorder import Recording
 from onnx_hone.running.runner import Tensors
 
-HIDDEN = -1000.0  # A score below this is masked.
 _MOST_PARTS = 8
 
 

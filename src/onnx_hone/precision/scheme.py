@@ -33,6 +33,7 @@ class Scheme:
     fused: Collection[str] = ()
     symmetric_activations: bool = False
     int32_biases: bool = True
+    floats_have_16_bits: bool = False  # Whether the device computes in float16 what is left in float.
     # Whether the back end is ONNX Runtime's CPU. It has integer products with float results, which need no units, and
     # on some processors it adds products in 16 bits.
     has_cpu_kernels: bool = False

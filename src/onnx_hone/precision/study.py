@@ -17,6 +17,7 @@ from onnx_hone.errors import HoneError
 from onnx_hone.graph.facts import Array, is_float
 from onnx_hone.options import Options
 from onnx_hone.precision.accuracy import Accuracy
+from onnx_hone.precision.masked import unmasked
 from onnx_hone.precision.observing.recorder import Recorder, Recording, recorder_of, scratch_folder
 from onnx_hone.precision.observing.trace import projection
 from onnx_hone.precision.outputs import Padding, Part, parts_of
@@ -99,7 +100,7 @@ class Study:
             signal = run[value]
             for bridge in reversed(bridges):
                 signal = bridge.to_old(signal)
-            seed, counts = np.zeros(signal.shape, np.float32), self._counted(sample, signal) & np.isfinite(signal)
+            seed, counts = np.zeros(signal.shape, np.float32), self._counted(sample, signal) & unmasked(signal)
             whole, *parts = (part for part in self.parts if part.output == value.name)
             for part in parts or [whole]:
                 piece, energies = np.where(counts, signal, 0)[part.index], self._energies.setdefault(part, [])

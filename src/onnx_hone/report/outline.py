@@ -58,7 +58,8 @@ def _outcome(report: Report) -> str:
         agreement = "The results are equal" if loss is None else f"The results agree to {loss:.1f} dB"
         return agreement if report["ok"] else checked.capitalize()
     if "precision" in report and report["verification"]["status"] != "failed":
-        checked = precision.summary(report["precision"])
+        figure = precision.summary(report["precision"])
+        checked = figure if report["verification"]["status"] == "passed" else f"{figure}, {checked}"
     before, after = report["input"], report["output"]
     outcome = "Not written" if not report["ok"] else f"Wrote {after['path']}" if after["path"] else "Optimized"
     sizes = f"{file_size(before['bytes'])} -> {file_size(after['bytes'])}"

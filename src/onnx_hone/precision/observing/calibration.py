@@ -13,11 +13,11 @@ from onnx_ir import DataType, Node, Value
 
 from onnx_hone.graph.facts import is_constant
 from onnx_hone.graph.nodes import attribute, op
+from onnx_hone.precision.masked import HIDDEN
 from onnx_hone.precision.observing.histogram import Histogram
 from onnx_hone.precision.observing.recorder import Recording
 from onnx_hone.precision.observing.rows import Rows
 from onnx_hone.precision.observing.trace import Step, backwards
-from onnx_hone.precision.outputs import HIDDEN
 from onnx_hone.precision.products import products_of
 from onnx_hone.precision.study import Study, spread
 
@@ -65,7 +65,7 @@ class Calibration:
             if value is not None and value in self.histograms:
                 self.histograms[value].add_gradient(node, run[value], gradient)
             else:
-                self.constant_powers[node, index] += float(np.square(gradient).sum()) / self._traced
+                self.constant_powers[node, index] += float(np.square(gradient, dtype=np.float64).sum()) / self._traced
         if node in self.rows and step.outputs[0] is not None:
             self.rows[node].add(run[node.inputs[0]], step.outputs[0], rng)
         if op(node) in ("Gemm", "MatMul"):

@@ -56,7 +56,7 @@ def _keeping_the_ratio(node: Node, outputs: Gradients, run: Recording, rng: np.r
     def noise_like(x: Array) -> Array:
         return rng.standard_normal(x.shape, np.float32) * np.sqrt(effect / np.square(x).sum())
 
-    data = [x for x in data_inputs(node) if x in run and not is_constant(x)]
+    data = [x for x in data_inputs(node) if x in run]
     return [noise_like(run[x]) if x in data else None for x in node.inputs]
 
 
@@ -155,8 +155,8 @@ def _product(node: Node, gradient: Array, run: Recording) -> Gradients:
     require(min(a.ndim, b.ndim) >= 2, "an operand is a vector")
     scaled = gradient * attribute(node, "alpha") if op(node) == "Gemm" else gradient
     found = [
-        None if is_constant(node.inputs[0]) else _summed_to(scaled @ b.swapaxes(-1, -2), a.shape),
-        None if is_constant(node.inputs[1]) else _summed_to(a.swapaxes(-1, -2) @ scaled, b.shape),
+        _summed_to(scaled @ b.swapaxes(-1, -2), a.shape),
+        None if is_constant(node.inputs[1]) and b.ndim == 2 else _summed_to(a.swapaxes(-1, -2) @ scaled, b.shape),
     ]
     added = [_summed_to(gradient * attribute(node, "beta"), run.shape(value)) for value in inputs(node)[2:]]
     return [*(g.T if flag and g is not None else g for g, flag in zip(found, flags, strict=True)), *added]
@@ -182,6 +182,7 @@ def _attention(node: Node, gradient: Array, run: Recording) -> Gradients:
 
 @_backward("Conv")
 def _conv(node: Node, gradient: Array, run: Recording) -> Gradients:
+    require(is_constant(node.inputs[1]), "its weight needs a gradient too")
     weight, shape, groups = run[node.inputs[1]], run.shape(node.inputs[0]), attribute(node, "group")
     grouped = gradient.reshape(shape[0], groups, len(weight) // groups, -1)
     taps = np.ascontiguousarray(

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnx_hone.graph.facts import Array
+from onnx_hone.precision.masked import HIDDEN, unmasked
 
 # A bin is named by the leading bits of a float32, which makes 16 to an octave, and needs no range to be known first.
 _DROPPED_BITS = 19
@@ -27,7 +28,7 @@ _CENTRES[[0, _BINS // 2]] = 0
 class Histogram:
     def __init__(self) -> None:
         self.low, self.high, self.runs = math.inf, -math.inf, 0
-        self.has_nan = False
+        self.has_nan = self.has_masked = False
         self._counts, self._elements = np.zeros(_BINS), 0
         self._powers: dict[Hashable, Array] = {}  # For each reader, the sum of the squared gradients in each bin.
         self._traced: dict[Hashable, int] = {}
@@ -37,10 +38,16 @@ class Histogram:
         """The tensor's mean number of elements."""
         return self._elements / max(self.runs, 1)
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether it was 0 throughout, which says nothing of its range."""
+        return self.low == self.high == 0
+
     def add_extremes(self, values: Array) -> None:
         self.runs, self._elements = self.runs + 1, self._elements + values.size
         low, high = float(values.min(initial=math.inf)), float(values.max(initial=-math.inf))
         self.has_nan |= math.isnan(low)
+        self.has_masked |= low < HIDDEN and not unmasked(values).all()
         self.low, self.high = min(self.low, low), max(self.high, high)
 
     def add_gradient(self, reader: Hashable, values: Array, gradient: Array) -> None:

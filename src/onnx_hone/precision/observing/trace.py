@@ -15,11 +15,13 @@ import onnx_ir as ir
 from onnx_ir import Node, Value
 
 from onnx_hone.graph.facts import Array, is_constant, is_float
+from onnx_hone.graph.kinds import names
 from onnx_hone.graph.nodes import op
 from onnx_hone.precision.observing.gradients import Gradients, input_gradients
 from onnx_hone.precision.observing.recorder import Recording
 
-_CHOOSES_AN_INDEX = ("ArgMax", "ArgMin", "TopK")
+# What these decide has no gradient, but must be right.
+_DECIDING = names("ArgMax ArgMin Greater GreaterOrEqual Less LessOrEqual TopK")
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,9 @@ def backwards(
         found = {}
         if any(gradient is not None for gradient in outputs):
             found = input_gradients(node, outputs, run, rng)
-        elif op(node) in _CHOOSES_AN_INDEX and is_float(node.inputs[0]):  # An index has no gradient, but must be right.
-            found = {0: projection(run[node.inputs[0]], rng)}
+        elif op(node) in _DECIDING:
+            computed = {index: x for index, x in enumerate(node.inputs) if is_float(x) and not is_constant(x)}
+            found = {index: projection(run[x], rng) for index, x in computed.items()}
         for index, gradient in found.items():
             value = node.inputs[index]
             if value is not None and value.producer() is not None and not is_constant(value):

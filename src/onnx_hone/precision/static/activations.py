@@ -11,15 +11,17 @@ from onnx_hone.analysis.ranges import Ranges
 from onnx_hone.analysis.units import data_inputs
 from onnx_hone.graph.facts import constant, is_constant
 from onnx_hone.graph.nodes import op
+from onnx_hone.precision.masked import HIDDEN
 from onnx_hone.precision.observing.calibration import Calibration
-from onnx_hone.precision.outputs import HIDDEN
 from onnx_hone.precision.static.grid import Grid
-from onnx_hone.precision.static.masks import score_floors
+from onnx_hone.precision.static.masks import score_floors, unexercised_masks
 
 # With 16 bits, what other inputs lose to clipping outweighs a coarser step.
 _HEADROOM = 1.5
 # With 8 bits there is headroom only as far as few numbers were seen: this, over the root of their count.
 _DOUBT = 4
+# With 16 bits the same is added at both ends, up to so many times the span: a few numbers show little of a spread.
+_WIDE_DOUBT, _MOST_SPANS = 16, 2
 
 Readers = tuple[Node, ...] | None  # None for all of them.
 
@@ -27,8 +29,8 @@ Readers = tuple[Node, ...] | None  # None for all of them.
 class Activations:
     def __init__(self, calibration: Calibration, symmetric: bool, mask_floors: Mapping[Value, float]) -> None:
         self._histograms, self._symmetric, self._proved = calibration.histograms, symmetric, Ranges()
-        self._score_floors = score_floors(calibration)
-        self.floors = {**mask_floors, **self._score_floors}
+        self.floors = {**mask_floors, **score_floors(calibration)}
+        self._unexercised = unexercised_masks(calibration)
         self._grids: dict[Hashable, Grid] = {}
 
     def grid(self, value: Value, code_type: DataType, readers: Readers = None) -> Grid:
@@ -48,17 +50,28 @@ class Activations:
         return min(self.grid(value, DataType.UINT16).step, self.grid(value, DataType.UINT8).step / 257) / 2
 
     def _range(self, value: Value, code_type: DataType, readers: Readers) -> tuple[float, float]:
+        seen, depth = self._histograms[value], self._unexercised.get(value)
+        if seen.is_idle:  # It may be a flag or a mask, of either sign.
+            return (-1, 1) if depth is None else (depth, -depth)
+        if (seen.low, seen.high) in ((0, 1), (1, 1)) and depth is None:  # A flag, whose 1 must stay exact.
+            return 0, 1
+        low, high = self._with_headroom(value, code_type, readers)
+        chosen = _constants_chosen_from(value)
+        return min([low, depth or 0, *chosen]), max([high, *chosen])
+
+    def _with_headroom(self, value: Value, code_type: DataType, readers: Readers) -> tuple[float, float]:
         seen, floor = self._histograms[value], self.floors.get(value, -math.inf)
         low, high = min(max(seen.low, floor), 0), max(seen.high, 0)
-        headroom = _HEADROOM
+        doubt = 1 / math.sqrt(seen.size * seen.runs or 1)
+        headroom, margin = _HEADROOM, (high - low) * min(_WIDE_DOUBT * doubt, _MOST_SPANS)
         if code_type.bitwidth <= 8:
-            least, headroom = low, min(_HEADROOM, 1 + _DOUBT / math.sqrt(seen.size * seen.runs or 1))
+            least, headroom, margin = low, min(_HEADROOM, 1 + _DOUBT * doubt), 0
             low, high = seen.as_read_by(readers).best_range(low, high, 2**code_type.bitwidth - 1, self._symmetric)
             low = least if value in self.floors else low  # What is masked has no gradient, and must stay masked.
         proved = self._proved.of(value)
-        low, high = max(low * headroom, min(proved.low, low)), min(high * headroom, max(proved.high, high))
-        chosen = _constants_chosen_from(value)
-        return min([low, *chosen]), max([high, *chosen])
+        # An extreme of exactly 0 is a bound.
+        below, above = low * headroom - margin * bool(seen.low), high * headroom + margin * bool(seen.high)
+        return max(below, min(proved.low, low)), min(above, max(proved.high, high))
 
 
 def _constants_chosen_from(value: Value) -> list[float]:

@@ -17,10 +17,10 @@ from onnx_hone.precision.observing.recorder import scratch_folder
 from onnx_hone.precision.scheme import FLOAT, Level, Scheme
 from onnx_hone.precision.search import search
 from onnx_hone.precision.static.estimates import Estimates
-from onnx_hone.precision.static.exempt import exemptions
+from onnx_hone.precision.static.exempt import beyond_float16, exemptions
 from onnx_hone.precision.static.masks import mask_floors
 from onnx_hone.precision.static.places import Place, Places
-from onnx_hone.precision.static.plan import Planner
+from onnx_hone.precision.static.plan import Plan, Planner
 from onnx_hone.precision.static.write import hold_in_float, write_plan
 from onnx_hone.precision.study import Study
 from onnx_hone.rewrite.editor import Editor
@@ -31,8 +31,9 @@ def quantize(g: Editor, study: Study, scheme: Scheme) -> None:
     with scratch_folder() as folder:
         calibration = Calibration(g.model, study, folder)
         floors = mask_floors(calibration)
-        exempt = exemptions(graph, calibration, scheme, kept_in_float(g, study.model), floors)
-        planner = Planner(Places(graph, scheme, exempt), calibration, scheme, floors)
+        exempt = exemptions(g.model, calibration, scheme, kept_in_float(g, study.model), floors)
+        overflowing = beyond_float16(graph, calibration) if scheme.floats_have_16_bits else set()
+        planner = Planner(Places(graph, scheme, exempt, overflowing), calibration, scheme, floors)
         estimates = Estimates(planner)
         for done, place in enumerate(places := planner.places.all):
             g.journal.progress(f"Rounding weights: operator {done + 1} of {len(places)}")
@@ -46,6 +47,12 @@ def quantize(g: Editor, study: Study, scheme: Scheme) -> None:
         losses = list(_losses(estimates, levels))
     if not plan.operands and g.options.min_db is None:
         g.journal.warn(f"--precision {g.options.precision} found nothing to quantize.")
+    _warn_of_idle_tensors(g, calibration, plan)
+    if unsafe := [place.node for place, level in levels.items() if not level.activations and place.node in overflowing]:
+        g.journal.warn(
+            f"Node '{label(unsafe[0])}' stays in float, and on the samples its values exceed the device's float16. The "
+            "figures are the CPU's and do not show that. Scale those values down in the float model."
+        )
     g.journal.details["precision"] = {
         "levels": _shares(estimates, levels),
         "costliest": summary.costliest(losses),
@@ -55,6 +62,16 @@ def quantize(g: Editor, study: Study, scheme: Scheme) -> None:
     write_plan(g, plan, list(graph))
     widened = [place.node for place, level in levels.items() if level is FLOAT and place.has_weight]
     hold_in_float(g, {*widened, *filter(is_float_operator, exempt)})
+
+
+def _warn_of_idle_tensors(g: Editor, calibration: Calibration, plan: Plan) -> None:
+    rounded = {*plan.results, *(node.inputs[index] for node, index in plan.operands)}
+    idle = [value for value, seen in calibration.histograms.items() if seen.is_idle and value in rounded]
+    if idle:
+        g.journal.warn(
+            f"'{idle[0].name}' is 0 on every sample, so its range is a guess. If it may be anything else, add samples "
+            "in which it is, such as padded texts, or states from the middle of a stream."
+        )
 
 
 def _levels(planner: Planner, choice: Choice) -> dict[Place, Level]:

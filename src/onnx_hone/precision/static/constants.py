@@ -54,7 +54,7 @@ class Weight:
 
 
 class Constants:
-    def __init__(self, calibration: Calibration, scheme: Scheme, least_scale: Callable[[Product], Array]) -> None:
+    def __init__(self, calibration: Calibration, scheme: Scheme, least_scale: Callable[[Node], Array]) -> None:
         """`least_scale` gives, for each output channel, the finest that keeps its bias within an int32."""
         self._calibration, self._least_scale = calibration, least_scale
         self._symmetric, self._in_pairs = scheme.symmetric_activations, scheme.has_cpu_kernels
@@ -68,7 +68,7 @@ class Constants:
 
     def _round(self, layout: tuple[Value, int, int], code_type: DataType) -> Weight:
         sharing = self._sharing[layout]
-        least_scale = np.max([self._least_scale(product) for product in sharing], 0)
+        least_scale = functools.reduce(np.maximum, (self._least_scale(product.node) for product in sharing))
         return Weight(sharing, code_type, least_scale, self._calibration, self._in_pairs)
 
     def operand(self, node: Node, index: int, level: Level, floor: float = -math.inf) -> Stored:
@@ -77,7 +77,9 @@ class Constants:
         if index == 1 and op(node) in PRODUCTS:
             assert level.weights is not None
             per_channel = op(node) == "ConvTranspose" and attribute(node, "group") == 1 and level.weights.bitwidth == 8
-            return self._stored(value, level.weights, True, 1 if per_channel else None)
+            least = self._least_scale(node)
+            axis, least_scale = (1, tuple(least)) if per_channel else (None, least.max())
+            return self._stored(value, level.weights, True, axis, least_scale=least_scale)
         assert code_type is not None
         if index == 1 and op(node) in NORMS and level.gains is not None:
             return self._stored(value, level.gains, self._symmetric or level.gains.bitwidth > 8)
@@ -98,10 +100,15 @@ def _layout(product: Product) -> tuple[Value, int, int]:
 
 
 def _stored(
-    value: Value, code_type: DataType, symmetric: bool, axis: int | None = None, floor: float = -math.inf
+    value: Value,
+    code_type: DataType,
+    symmetric: bool,
+    axis: int | None = None,
+    floor: float = -math.inf,
+    least_scale: float | tuple[float, ...] = 0,
 ) -> Stored:
     numbers = constant(value) if floor == -math.inf else np.maximum(constant(value), floor)
-    return Grid.over(numbers, code_type, symmetric, axis).store(numbers)
+    return Grid.over(numbers, code_type, symmetric, axis, least_scale).store(numbers)
 
 
 def _exactly(number: Array, code_type: DataType) -> Stored:

@@ -13,27 +13,34 @@ from onnx_hone.graph.facts import FLOAT16_MAX, INDEX_TYPES, constant, is_constan
 from onnx_hone.graph.kinds import CONTROL_FLOW, is_random, names
 from onnx_hone.graph.nodes import inputs, op, operand
 from onnx_hone.graph.schemas import signature_of
+from onnx_hone.precision.masked import HIDDEN
 from onnx_hone.precision.observing.calibration import Calibration
-from onnx_hone.precision.outputs import HIDDEN
 from onnx_hone.precision.scheme import Scheme
 
 DECIDES_AN_INDEX = "a size, an index or an exact test depends on it"
+_MEETS_INFINITY = "it meets infinity, or numbers that stand for it"
 _NEED_EXACT_INPUTS = names("Ceil Equal Floor Mod NonZero OneHot Range Round")
 _PRODUCTS = names("Conv ConvTranspose Gemm MatMul")
 _GUARDS = names("Add Clip Expand Max Pow Sqrt")
 
 
 def exemptions(
-    graph: ir.Graph, calibration: Calibration, scheme: Scheme, kept: Collection[Node], floors: Mapping[Value, float]
+    model: ir.Model, calibration: Calibration, scheme: Scheme, kept: Collection[Node], floors: Mapping[Value, float]
 ) -> dict[Node, str]:
     """The first reason for each node."""
+    graph, functions = model.graph, model.functions
     found = dict.fromkeys(kept, "--keep-float names it")
     for node in graph:
         if op(node) in CONTROL_FLOW:
             found.setdefault(node, "subgraphs are not quantized")
+        elif node.op_identifier() in functions:
+            found.setdefault(node, "it calls a local function, which --inline-functions would open")
         elif is_float_operator(node) and (reason := _obstacle(node, calibration, floors)):
             found.setdefault(node, reason)
-    reasons: list[tuple[Iterable[Node], str]] = [(deciding_indices(graph), DECIDES_AN_INDEX)]
+    reasons: list[tuple[Iterable[Node], str]] = [
+        (deciding_indices(graph), DECIDES_AN_INDEX),
+        (_masking_outputs(graph, calibration), _MEETS_INFINITY),
+    ]
     if scheme.has_float:
         reasons.append(
             (_counting(graph, calibration), "it computes with positions or counts, which samples do not bound")
@@ -61,8 +68,18 @@ def _obstacle(node: Node, calibration: Calibration, floors: Mapping[Value, float
         else:
             low, high, is_mask = min(seen.low, 0), max(seen.high, 0), value in floors
         if not (high < -HIDDEN * FLOAT16_MAX and (is_mask or low > HIDDEN * FLOAT16_MAX)):
-            return "it meets infinity, or numbers that stand for it"
+            return _MEETS_INFINITY
     return None
+
+
+def _masking_outputs(graph: ir.Graph, calibration: Calibration) -> Iterator[Node]:
+    """Back from each output that has masked elements, to where they come in. No scale suits both them and the rest."""
+    wanted = set(graph.outputs)
+    for node in reversed(graph):
+        seen = (calibration.histograms.get(value) for value in node.outputs if value in wanted)
+        if any(found and found.has_masked for found in seen):
+            wanted.update(inputs(node))
+            yield node
 
 
 def deciding_indices(graph: ir.Graph) -> set[Node]:
@@ -95,14 +112,10 @@ def _counting(graph: ir.Graph, calibration: Calibration) -> Iterator[Node]:
 
 def _dividing(graph: ir.Graph, calibration: Calibration) -> Iterator[Node]:
     """Each node that magnifies the smallest values of an input, and those that keep that input from 0."""
-
-    def fits_float16(node: Node) -> bool:
-        seen = (calibration.histograms.get(value) for value in (*inputs(node), *node.outputs))
-        return all(max(found.high, -found.low) < FLOAT16_MAX for found in seen if found)
-
+    too_large = beyond_float16(graph, calibration)
     for node in graph:
         value = _magnified_input(node)
-        while value is not None and not is_constant(value) and fits_float16(node):
+        while value is not None and not is_constant(value) and node not in too_large:
             yield node
             guard = value.producer()
             if guard is None or op(guard) not in _GUARDS:
@@ -119,3 +132,10 @@ def _magnified_input(node: Node) -> Value | None:
         if node.inputs
         else None
     )
+
+
+def beyond_float16(graph: ir.Graph, calibration: Calibration) -> set[Node]:
+    """The nodes that meet a tensor which overflows it on the samples. A mask may."""
+    histograms = calibration.histograms.items()
+    large = {value for value, seen in histograms if max(seen.high, 0 if seen.has_masked else -seen.low) > FLOAT16_MAX}
+    return {node for node in graph if not large.isdisjoint((*node.inputs, *node.outputs))}

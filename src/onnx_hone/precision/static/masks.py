@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 
 from onnx_ir import Node, Value
 
-from onnx_hone.graph.facts import is_float
+from onnx_hone.graph.facts import constant, is_constant, is_float
 from onnx_hone.graph.nodes import op, operand
+from onnx_hone.precision.masked import HIDDEN
 from onnx_hone.precision.observing.calibration import Calibration
-from onnx_hone.precision.outputs import HIDDEN
 from onnx_hone.precision.study import Study, spread
 from onnx_hone.rewrite.editor import Editor
 from onnx_hone.rules.masks.passes import masked_softmaxes, shrunk_to
@@ -75,3 +75,30 @@ def mask_floors(calibration: Calibration) -> dict[Value, float]:
         if is_additive and width < -HIDDEN:
             found |= {value: min(found.get(value, 0), _level(width)) for value in filter(is_masked, values)}
     return found
+
+
+def unexercised_masks(calibration: Calibration) -> dict[Value, float]:
+    """How far down the values must reach that carry a mask to a Softmax, if that mask hid nothing on the samples."""
+    histograms, carrying, found = calibration.histograms, set[Value](), dict[Value, float]()
+    for value, seen in histograms.items():
+        sources = _summands(value)
+        chosen = [constant(source).min(initial=0) for source in sources if is_constant(source)]
+        hides = op(value.producer()) == "Where" and min(chosen, default=0) < min(seen.low, -_MARGIN)
+        if seen.is_idle or hides or not carrying.isdisjoint(sources):
+            carrying.add(value)
+    for softmax in calibration.least_peaks:
+        path = [value for value in softmax.inputs if value is not None and value in carrying]
+        for value in path:
+            path += [source for source in _summands(value) if source in carrying and source not in path]
+            scores = histograms[path[0]]
+            found[value] = min(found.get(value, 0), _level(scores.high - max(scores.low, HIDDEN)))
+    for value, floor in score_floors(calibration).items():
+        if value in found:
+            found[value] = max(histograms[value].low, floor) - _CODE_MARGIN
+    return found
+
+
+def _summands(value: Value) -> list[Value]:
+    """The inputs whose elements come out as they are, or with something added."""
+    node = value.producer()
+    return [] if node is None or op(node) in ("Div", "Mul") else followed_inputs(node)

@@ -7,6 +7,7 @@ from onnx_ir import DataType, Node
 from onnx_hone.precision.equalize import Resolution, equalize
 from onnx_hone.precision.intake import open_study, require_float32_model
 from onnx_hone.precision.keep_float import kept_in_float
+from onnx_hone.precision.observing.types import learn_types
 from onnx_hone.precision.recipe import Recipe
 from onnx_hone.precision.scheme import Scheme
 from onnx_hone.precision.static import masks, prepare
@@ -27,6 +28,7 @@ def static_quantization(scheme: Scheme, apply_rules_again: Pass) -> Recipe:
         nonlocal study
         require_float32_model(g)
         study = open_study(g)
+        learn_types(g, study)
         prepare.raise_opset(g, scheme)
 
     @graph_pass("precision", exactness=EXACT)

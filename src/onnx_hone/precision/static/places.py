@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
@@ -35,7 +35,10 @@ class Place:
 
 
 class Places:
-    def __init__(self, graph: ir.Graph, scheme: Scheme, exempt: Mapping[Node, str]) -> None:
+    def __init__(
+        self, graph: ir.Graph, scheme: Scheme, exempt: Mapping[Node, str], overflowing: Collection[Node]
+    ) -> None:
+        """Those that are `overflowing` the device's floats keep to integers, where they can."""
         self.all: list[Place] = []
         self.of_node: dict[Node, Place] = {}
         # A value that has the scale of another: that of its clamp's result, or of what it was moved from.
@@ -45,7 +48,7 @@ class Places:
                 continue
             leader = None if node in exempt else self._leader(node)
             if leader is None:
-                self.all.append(leader := Place(node, _levels(node, scheme, node in exempt)))
+                self.all.append(leader := Place(node, _levels(node, scheme, node in exempt, node in overflowing)))
             else:
                 leader.followers.append(node)
             self.of_node[node] = leader
@@ -84,12 +87,12 @@ def _has_weight(node: Node) -> bool:
     return op(node) in PRODUCTS and is_constant(maybe_input(node, 1))
 
 
-def _levels(node: Node, scheme: Scheme, is_exempt: bool) -> list[Level]:
+def _levels(node: Node, scheme: Scheme, is_exempt: bool, overflows: bool) -> list[Level]:
     """A level that the back end lacks here becomes the next wider one, and one that changes nothing the one before."""
 
     def exists(level: Level) -> bool:
         if level.activations is None:
-            return level is FLOAT or _has_weight(node)
+            return not overflows and (level is FLOAT or _has_weight(node))
         return scheme.takes(node, level.activations)
 
     usable = [] if is_exempt else [level for level in scheme.levels if exists(level)]

@@ -12,9 +12,8 @@ from onnx_ir import Node, Value
 from onnx_hone.analysis.units import data_inputs, data_outputs, keeps_parameters
 from onnx_hone.graph.facts import Array, constant, is_constant
 from onnx_hone.graph.kinds import names
-from onnx_hone.graph.nodes import op, operand
+from onnx_hone.graph.nodes import maybe_input, op, operand
 from onnx_hone.precision.observing.calibration import Calibration
-from onnx_hone.precision.products import Product
 from onnx_hone.precision.scheme import Level, Scheme
 from onnx_hone.precision.static.activations import Activations
 from onnx_hone.precision.static.constants import Constants, int32_bias
@@ -32,6 +31,8 @@ class Plan:
     results: dict[Value, Grid] = field(default_factory=dict)
     # The inputs that do not arrive as their node needs them: a new constant, or the grid to convert to.
     operands: dict[tuple[Node, int], Grid | Stored] = field(default_factory=dict)
+    # The Div nodes whose divisor is never 0 but could round to it, with the divisor's grid.
+    guarded: dict[Node, Grid] = field(default_factory=dict)
 
 
 def data_operands(node: Node) -> Iterator[tuple[int, Value]]:
@@ -66,6 +67,9 @@ class Planner:
             given = plan.results.get(value)
             if not is_constant(value) and (given is None or given.code_type != level.activations):
                 plan.operands[place.node, index] = self._conversion(value, level, plan)
+        seen = self.calibration.histograms.get(operand(place.node, 1)) if op(place.node) == "Div" else None
+        if seen and seen.low > 0:
+            plan.guarded[place.node] = _input_grid(place.node, 1, plan)
         for value in (value for node in (place.node, *place.followers) for value in data_outputs(node)):
             is_moved = keeps_parameters(place.node) and not is_constant(place.node.inputs[0])
             plan.results[value] = (
@@ -115,11 +119,11 @@ class Planner:
         """Of the node's constants, which may be masks."""
         return self._mask_floors.get(node.outputs[0], -math.inf)
 
-    def _least_weight_scale(self, product: Product) -> Array:
-        if not self.scheme.int32_biases or product.bias_input != (product.node, 2):
-            return np.zeros(product.outputs)
-        step = self.activations.finest_step(self.places.scale_owner(product.x))
-        return _BIAS_ROOM * np.abs(constant(product.node.inputs[2])) / step / LARGEST_BIAS_CODE
+    def _least_weight_scale(self, node: Node) -> Array:
+        if not self.scheme.int32_biases or not is_constant(maybe_input(node, 2)) or is_constant(node.inputs[0]):
+            return np.zeros(1)
+        step = self.activations.finest_step(self.places.scale_owner(operand(node)))
+        return _BIAS_ROOM * np.abs(constant(node.inputs[2]).ravel()) / step / LARGEST_BIAS_CODE
 
 
 def _numbers(node: Node, index: int, plan: Plan) -> Array:

@@ -54,14 +54,18 @@ def _folded(node: Node, g: Editor) -> Replacement:
 
 
 def _plain_gemm(gemm: Node, g: Editor) -> Replacement:
-    """A unit has no alpha, no beta, and for its bias a constant with one number for each column."""
+    """A unit has no alpha, no beta, a constant weight, and a constant bias with one number for each column."""
     a, b, c = operand(gemm, 0), operand(gemm, 1), maybe_input(gemm, 2)
     alpha, beta, is_turned = attribute(gemm, "alpha"), attribute(gemm, "beta"), attribute(gemm, "transA")
-    is_bias = is_constant(c) and static_shape(c) == shape(gemm.outputs[0])[1:]
-    require(is_turned or (alpha, beta) != (1, 1) or (c is not None and not is_bias), "it is plain")
+    is_bias = is_constant(b) and is_constant(c) and static_shape(c) == shape(gemm.outputs[0])[1:]
+    is_plain = not is_turned and alpha == beta == 1 and is_constant(b) and (c is None or is_bias)
+    require(not is_plain, "it is plain")
     a = g.Transpose(a, perm=[1, 0]) if is_turned else a
     b, c = _times(b, alpha, g), c and _times(c, beta, g)
-    product = g.Gemm(a, b, c if is_bias else None, transB=attribute(gemm, "transB"))
+    if is_constant(gemm.inputs[1]):
+        product = g.Gemm(a, b, c if is_bias else None, transB=attribute(gemm, "transB"))
+    else:
+        product = g.MatMul(a, g.Transpose(b, perm=[1, 0]) if attribute(gemm, "transB") else b)
     return product if is_bias or c is None else g.Add(product, c)
 
 

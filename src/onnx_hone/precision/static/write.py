@@ -59,6 +59,9 @@ class _Writer:
         for index in range(len(operands)):
             if form := self._plan.operands.get((original, index)):
                 operands[index] = self._in_form(operand(node, index), form)
+        if divisor := self._plan.guarded.get(original):
+            step = self._in_form(operand(node, 1), divisor.store(divisor.scale))
+            operands[1] = self._in_form(self._g.Max(operands[1], step), divisor)
         results = self._g.copy(node, *operands)
         grids = [self._plan.results.get(value) for value in original.outputs]
         return [self._in_form(value, grid) if grid else value for value, grid in zip(results, grids, strict=True)]

@@ -16,7 +16,9 @@ _FIRST_OPSET_PER_AXIS = 13
 def scheme(options: Options) -> Scheme:
     narrow = [Level("int8", DataType.UINT8, DataType.INT8)] * (options.precision == "int8")
     levels = [*narrow, Level("w8a16", None, DataType.INT8, cost=2), FLOAT]
-    return Scheme(levels=levels, takes=_takes, opset=_FIRST_OPSET_PER_AXIS, int32_biases=False)
+    return Scheme(
+        levels=levels, takes=_takes, opset=_FIRST_OPSET_PER_AXIS, int32_biases=False, floats_have_16_bits=True
+    )
 
 
 def _takes(node: Node, activations: DataType) -> bool:

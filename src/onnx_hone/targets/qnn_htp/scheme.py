@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from onnx_ir import DataType, Node
 
+from onnx_hone.graph.facts import is_constant
 from onnx_hone.graph.kinds import names
 from onnx_hone.graph.nodes import op
 from onnx_hone.options import Options
@@ -28,8 +29,16 @@ def scheme(options: Options) -> Scheme:
         *[Level("w16a16", DataType.UINT16, DataType.UINT16, wide_gains, cost=4)] * chip.has_16_bit_weights,
         *[FLOAT] * chip.has_float16,
     ]
-    return Scheme(levels=levels, takes=_takes, opset=_FIRST_OPSET_WITH_16_BITS, fused=("RMSNormalization",))
+    return Scheme(
+        levels=levels,
+        takes=_takes,
+        opset=_FIRST_OPSET_WITH_16_BITS,
+        fused=("RMSNormalization",),
+        floats_have_16_bits=chip.has_float16,
+    )
 
 
 def _takes(node: Node, activations: DataType) -> bool:
+    if activations.bitwidth == 16 and op(node) in ("Conv", "ConvTranspose") and not is_constant(node.inputs[1]):
+        return False  # A 16-bit kernel must be symmetric, which an activation is not.
     return op(node) in OPERATORS - _NO_UNIT and op(node) not in NO_UNIT_FOR.get(activations, ())
