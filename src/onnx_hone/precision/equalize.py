@@ -98,7 +98,7 @@ class _Input:
 
 
 def floored(sizes: Array) -> Array:
-    return np.maximum(sizes, _QUIETEST * np.median(sizes[sizes > 0]) if sizes.any() else 1)
+    return np.maximum(sizes, _QUIETEST * np.median(sizes[sizes > 0]) if (sizes > 0).any() else 1)
 
 
 def _weights_by_channel(product: Product) -> Array:

@@ -17,7 +17,7 @@ from onnx_hone.graph.facts import Array
 from onnx_hone.precision.blocks.scales import choose_scales, limits, nearest_codes, squared_errors
 from onnx_hone.precision.blocks.usage import Usage
 from onnx_hone.precision.blocks.weights import BLOCK, Weight
-from onnx_hone.precision.outputs import HIDDEN
+from onnx_hone.precision.masked import HIDDEN
 from onnx_hone.precision.rounding import round_weight
 from onnx_hone.precision.scheme import Blocks
 
