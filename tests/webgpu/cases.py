@@ -49,6 +49,10 @@ MENDED = {
     "equal flags": Case(f"{_FLAGS} n = Less(x, one) y = Equal(m, n)"),
     "gathered flags": Case(f"{_FLAGS} t = Tile(m, twice) y = GatherElements<axis=1>(t, ids)"),
     "counting": Case(f"{_FLAGS} c = Cast<to=7>(m) s = CumSum(c, i1) d = Sub(s, i1) y = Gather(gamma, d)"),
+    "positions, as RoBERTa counts them": Case(
+        f"{_FLAGS} c = Cast<to=6>(m) s = CumSum(c, i1) w = Cast<to=7>(s) d = Sub(w, i1) "
+        "y = GatherElements<axis=1>(x, d)"
+    ),
     "an int64 result": Case(f"{_FLAGS} c = Cast<to=7>(m) s = ReduceSum(c, second) n = Neg(s) y = Mul(n, i3)"),
     "an ArgMax": Case("a = ArgMax<axis=1>(x) d = Div(a, i3) y = Cast<to=1>(d)"),
     "buckets": Case(f"{_FLAGS} u = Where(m, three, half) c = Cast<to=7>(u) a = Max(c, i0) y = Gather(gamma, a)"),

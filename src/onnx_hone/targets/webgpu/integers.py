@@ -26,6 +26,7 @@ _ON_FIRST_INPUT = MOVEMENT | _EXTREMES | names("ArgMax ArgMin Cast CumSum Reduce
 _ON_ALL_INPUTS = COMPARISONS | _WRAPPING | names("Abs Clip Concat Div Max Min")
 _DATA_INPUTS = {"Pad": (0, 2), "Where": (1, 2)}
 _KEEP_OWN_TYPE = COMPARISONS | names("ArgMax ArgMin Cast Shape")
+_INDICES = (("Gather", 1), ("GatherElements", 1))
 _LARGEST_REGION = 256
 
 
@@ -73,7 +74,7 @@ def carrier_of(node: Node, g: Builder) -> DataType:
 
 
 def _is_only_an_index(value: Value) -> bool:
-    return not value.is_graph_output() and all((op(reader), index) == ("Gather", 1) for reader, index in value.uses())
+    return not value.is_graph_output() and all((op(reader), index) in _INDICES for reader, index in value.uses())
 
 
 def _require_lasting_gain(start: Node, g: Builder) -> None:
