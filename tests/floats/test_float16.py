@@ -4,11 +4,12 @@ import pytest
 
 import onnx_hone
 from tests.attention.graphs import attention, with_sizes
-from tests.floats.runs import HALF, halved, model, normal
+from tests.floats.runs import HALF, Halved, halved, model, normal
 from tests.support import decibels, parse, run
 
 W = normal(16, 16, scale=0.25)
 X = {"x": normal(4, 16, seed=1)}
+QKV = {"q": normal(2, 3, 32), "k": normal(2, 5, 32, seed=1), "v": normal(2, 5, 32, seed=2)}
 
 
 def layers(middle, constants="", inputs="", opset=21, **weights):
@@ -135,9 +136,8 @@ def test_the_float_parts_of_an_int4_model():
 def test_a_mask_is_brought_into_range_and_a_hidden_row_stays_even(target):
     masking = "wide = Unsqueeze(m, middle)  b = Where(wide, zero, lowest)  masked = Add(scores, b)"
     result = halved(parse(with_sizes(attention(masking, "bool[B, T] m"), B=2, S=3, T=5)), target=target)
-    feeds = {"q": normal(2, 3, 32), "k": normal(2, 5, 32, seed=1), "v": normal(2, 5, 32, seed=2)}
     assert result.reasons.keys().isdisjoint(["Add", "Softmax", "MultiHeadAttention"])
-    assert result.decibels(feeds | {"m": np.array([[0] * 5, [1, 1, 0, 1, 0]], bool)}) > 55
+    assert result.decibels(QKV | {"m": np.array([[0] * 5, [1, 1, 0, 1, 0]], bool)}) > 55
 
 
 @pytest.mark.parametrize("target", ["generic", "ort-gpu"])
@@ -147,6 +147,70 @@ def test_a_mask_that_is_an_input_may_hold_the_lowest_number(target):
     )
     feeds = {"q": normal(1, 2, 32), "k": normal(1, 2, 32, seed=1), "v": normal(1, 2, 32, seed=2)}
     assert result.decibels(feeds | {"m": np.array([[1, 1], [0, 1]], "f") * np.finfo("f").min}) > 55
+
+
+@pytest.mark.parametrize(
+    ("level", "target", "opset"),
+    [("-3e38", "ort-gpu", 21), ("-1e4", "generic", 21), ("-1e6", "generic", 21), ("-1e6", "generic", 23)],
+)
+def test_a_row_that_one_head_hides_gives_what_it_gave(level, target, opset):
+    """That is an even mix under a mask that absorbs the scores, and their Softmax under one that shifts them."""
+    text = attention("b = Where(m, zero, c)  masked = Add(scores, b)", "bool[4, S, T] m", f"float c = {{{level}}}")
+    mask = np.ones((4, 3, 5), bool)
+    mask[1, 1] = mask[2, :, 3] = False
+    result = halved(parse(with_sizes(text, B=2, S=3, T=5), opset), target=target)
+    assert result.reasons.keys().isdisjoint(["Softmax", "Attention", "MultiHeadAttention"])
+    assert result.decibels(QKV | {"m": mask}) > 50
+
+
+def test_a_fused_attention_is_converted_though_no_sample_has_padding():
+    masking = "f = Cast<to = 1>(m)  h = Sub(one, f)  b = Mul(h, lowest)  masked = Add(scores, b)"
+    proto = parse(with_sizes(attention(masking, "int64[T] m", "float one = {1}"), B=2, S=3, T=5))
+    result = halved(proto, [QKV | {"m": np.ones(5, np.int64)}], target="ort-gpu")
+    assert result.nodes("MultiHeadAttention") and "MultiHeadAttention" not in result.reasons
+    assert result.decibels(QKV | {"m": np.array([1, 1, 0, 1, 0])}) > 55
+
+
+def test_a_huge_fill_that_no_sample_uses_stays_finite():
+    pooling = "s = Where(m, a, c)  r = ReduceMax(s, one)  e = Sub(s, r)  b = Exp(e)"
+    proto = layers(pooling, "float c = {-1e9}, int64[1] one = {1}", ", bool[4, 16] m")
+    result = halved(proto, [X | {"m": np.ones((4, 16), bool)}])
+    assert result.decibels(X | {"m": np.zeros((4, 16), bool)}) > 55
+
+
+def test_what_overflows_inside_a_branch_of_a_loop_is_found():
+    text = """g (float[4, 16] x, bool c, int64 trips) => (float[4, 16] y) {
+        y = Loop(trips, "", x) <body = b (int64 i, bool go, float[4, 16] h) => (bool on, float[4, 16] next) {
+            on = Identity(go)
+            next = If(c) <
+                then_branch = t () => (float[4, 16] p) { a = MatMul(h, large)  p = LayerNormalization(a, g) },
+                else_branch = e () => (float[4, 16] q) { q = MatMul(h, w) }
+            >
+        }>
+    }"""
+    samples = [X | {"c": np.array(c), "trips": np.array(trips)} for c, trips in ((True, 2), (False, 1), (True, 0))]
+    result = halved(model(text, w=W, large=W * 6e4, g=np.ones(16, "f")), samples)
+    assert result.is_half("MatMul") and "overflow" in result.reasons["LayerNormalization"]
+    assert all(result.decibels(sample) > 50 for sample in samples)
+
+
+def test_the_reason_for_an_unfused_attention_is_that_of_the_float_model():
+    text = attention("t = Tanh(scores)  b = Where(m, zero, lowest)  masked = Add(t, b)", "bool[S, T] m")
+    result = halved(parse(with_sizes(text, B=2, S=3, T=5)), target="ort-gpu")
+    assert any("capped by a Tanh" in warning for warning in result.report["warnings"])
+
+
+@pytest.mark.parametrize("options", [{"target": "ort-gpu"}, {"opset": 23}, {"precision": "float32"}])
+def test_a_hidden_row_of_a_float16_model_stays_even(options):
+    text = """g (float16[2, 3, 8] q, float16[2, 8, 5] k, float16[2, 5, 8] v, bool[3, 5] m) => (float16[2, 3, 8] y) {
+        b = Where(m, zero, lowest)  s = MatMul(q, k)  a = Add(s, b)  p = Softmax(a)  y = MatMul(p, v)
+    }"""
+    proto = model(text, zero=np.array(0, np.float16), lowest=np.array(-65504, np.float16))
+    result = Halved(proto, onnx_hone.optimize(proto, verify=False, **options).to_proto(), {})
+    kind = np.float32 if "precision" in options else np.float16
+    feeds = {"q": normal(2, 3, 8), "k": normal(2, 8, 5, seed=1), "v": normal(2, 5, 8, seed=2)}
+    (y,) = result.results({name: array.astype(kind) for name, array in feeds.items()} | {"m": np.tri(3, 5, -1, bool)})
+    assert bool(result.nodes("Softmax")) == ("precision" in options) and decibels(feeds["v"].mean(1), y[:, 0]) > 50
 
 
 def cancelling():

@@ -47,6 +47,7 @@ def passes(options: Options) -> list[Pass]:
         *early_channels,
         *target.before_rules,
         apply_rules,
+        *target.before_precision,
         *precision.after_rules,
         apply_rules_again,
         quantize_io,

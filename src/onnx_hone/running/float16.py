@@ -14,7 +14,7 @@ from onnx_ir import DataType, Graph, Node, Value
 from onnx_hone.graph.facts import SMALL_BYTES, facts, is_float
 from onnx_hone.graph.kinds import CONTROL_FLOW
 from onnx_hone.graph.nodes import inputs, label, op, subgraphs, values, walk
-from onnx_hone.running.splicing import Splicer, inline_functions
+from onnx_hone.running.splicing import WITH_BODIES, Splicer, inline_functions
 
 OVERFLOW_OUTPUT = "onnx_hone.overflow"
 _FLOAT32_MAX = np.finfo(np.float32).max
@@ -75,7 +75,7 @@ class _Rounding:
         """Round the graph's tensors. Returns the least number of a node that overflowed, as a float32 [1]."""
         s, found, numbers, before, after = self._s, [self._none], [], [], []
         for node in list(graph):
-            if op(node) in ("If", "Loop", "Scan") and any(inner in self.numbers for inner in walk([node])):
+            if op(node) in WITH_BODIES and any(inner in self.numbers for inner in walk([node])):
                 found.append(self._watch_bodies(node))
             elif op(node) == "SequenceMap":  # It returns only sequences, so it is rounded but not watched.
                 self.watch(*subgraphs(node))
@@ -121,16 +121,9 @@ class _Rounding:
         return s.op("Add", s.constant(numbers), penalty)
 
     def _watch_bodies(self, node: Node) -> Value:
-        """Each body returns one more output, which a loop stacks."""
         for body in subgraphs(node):
             body.outputs.append(self.watch(body))
-        for name in ("scan_output_axes", "scan_output_directions"):
-            if name in node.attributes:
-                node.attributes.add(ir.AttrInt64s(name, [*node.attributes[name].value, 0]))
-        node.resize_outputs(len(node.outputs) + 1)
-        node.outputs[-1].name = self._s.fresh_name()
-        self._s.go_behind(node.outputs[-1])
-        return self._s.op("Reshape", node.outputs[-1], self._flat)
+        return self._s.op("Reshape", self._s.added_output(node), self._flat)
 
 
 def _may_be_infinite(value: Value) -> bool:

@@ -15,6 +15,8 @@ from onnx_hone.graph import edges
 from onnx_hone.graph.names import value_names
 from onnx_hone.graph.nodes import walk
 
+WITH_BODIES = ("If", "Loop", "Scan")  # Their bodies can return one more tensor.
+
 
 def inline_functions(model: ir.Model) -> None:
     """Types are known only outside functions."""
@@ -84,6 +86,16 @@ class Splicer:
                 for index in [index for index, output in enumerate(graph.outputs) if output is value]:
                     graph.outputs[index] = changed
         return changed
+
+    def added_output(self, node: Node) -> Value:
+        """The output for one more result of each of the node's bodies, which a loop stacks. Goes behind it."""
+        for name in ("scan_output_axes", "scan_output_directions"):
+            if name in node.attributes:
+                node.attributes.add(ir.AttrInt64s(name, [*node.attributes[name].value, 0]))
+        node.resize_outputs(len(node.outputs) + 1)
+        node.outputs[-1].name = self.fresh_name()
+        self.go_behind(node.outputs[-1])
+        return node.outputs[-1]
 
     def fresh_name(self) -> str:
         return self._names.fresh("onnx_hone.added")

@@ -38,6 +38,8 @@ class Target(TargetDescription):
     # Its form of weights in blocks, for int4. The standard has one from opset 21.
     blocks: Blocks = Blocks(opset=21)  # noqa: RUF009
     before_rules: Sequence[Pass] = ()
+    # These see the optimized model before `--precision` changes it.
+    before_precision: Sequence[Pass] = ()
     after_rules: Sequence[Pass] = ()
     # Why this node would stay on the CPU, or None if the device takes it.
     refusal: Callable[[Node, Options], str | None] | None = None

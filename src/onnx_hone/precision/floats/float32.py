@@ -9,14 +9,18 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import AttributeType, DataType, Node, TensorProtocol
 
+from onnx_hone.analysis.shapes.infer import infer_model
 from onnx_hone.errors import HoneError
-from onnx_hone.graph.facts import Array
-from onnx_hone.graph.nodes import label, op, values, walk
+from onnx_hone.graph.facts import FLOAT16_MAX, Array
+from onnx_hone.graph.nodes import label, op, operand, values, walk
 from onnx_hone.graph.tensors import ComputedTensor
+from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.editor import Editor
 from onnx_hone.rewrite.journal import Bridge
 from onnx_hone.rewrite.passes import graph_pass
-from onnx_hone.rewrite.rule import LOSSY
+from onnx_hone.rewrite.rule import LOSSY, Replacement
+from onnx_hone.rules.masks.passes import masked_softmaxes, rewrite_masks, shrunk_to
+from onnx_hone.rules.masks.spans import trace
 
 FLOAT = DataType.FLOAT
 _OTHER_FLOATS = (DataType.DOUBLE, DataType.FLOAT16, DataType.BFLOAT16)
@@ -48,8 +52,19 @@ def convert_to_float32(g: Editor) -> None:
             value.type = _as_float32(value.type)
     for node in nodes:
         _convert_attributes(node, g)
+    if "float16" in kinds:
+        infer_model(model)
+        rewrite_masks(g, _with_absorbing_masks)
     became = f"{' and '.join(sorted(kinds))} became float32, inputs and outputs included"
     g.journal.changes.append(f"--precision float32: {became if kinds else 'the model has no other float type'}")
+
+
+def _with_absorbing_masks(graph: ir.Graph, g: Builder) -> Replacement:
+    """The lowest float16 absorbed the scores of a row that it hid entirely. Only the lowest float32 still does."""
+    softmaxes = masked_softmaxes(graph)
+    spans = trace(softmaxes)
+    levels = {node: float(FLOAT.min) for node in softmaxes if spans[operand(node)].hidden == -FLOAT16_MAX}
+    return shrunk_to(graph, levels, g) if levels else None
 
 
 def _bridges(graph: ir.Graph) -> Iterator[Bridge]:

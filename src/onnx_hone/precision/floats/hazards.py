@@ -65,14 +65,19 @@ class _Search:
                     yield node, "it is part of a spelled-out normalization, whose squares may overflow or vanish"
 
     def out_of_range(self) -> _Found:
-        unbounded = set(self._masks)
+        unbounded, unseen = set(self._masks), set[Value]()
         for node in self._nodes:
+            if self._is_idle_mask(node) or (op(node) in _KEEP_SIZE and not unseen.isdisjoint(node.inputs)):
+                unseen.update(value for value in node.outputs if self._proved.of(value).magnitude > LARGEST)
             if (
                 op(node) in _GROWING
                 or _is_square(node)
                 or (op(node) in _KEEP_SIZE and self._passes_on(node, unbounded))
             ):
                 unbounded.update(value for value in node.outputs if self._trusted.of(value).magnitude > LARGEST)
+            if not self._extremes.fitted.isdisjoint(node.outputs):
+                unbounded.difference_update(node.outputs)
+                unseen.difference_update(node.outputs)
             if node not in self._slots:
                 continue
             if self._extremes.inner_peaks.get(node, 0) > LARGEST:
@@ -82,7 +87,7 @@ class _Search:
             for value in self._slots[node].values(node):
                 if reason := self._constant_hazard(value, node) if is_constant(value) else self._hazard(value):
                     yield node, reason
-                elif value in unbounded:
+                elif value in unbounded or value in unseen:
                     yield node, "a tensor may overflow, and no sample or proof says that it does not"
 
     def steps(self) -> _Found:
@@ -125,6 +130,13 @@ class _Search:
             sources = [value.producer() for value in (divisor, *(v for node in passing for v in inputs(node)))]
             for node in (reader, *passing, *(source for source in sources if source and op(source) not in _PRODUCTS)):
                 yield node, "a divisor, or the argument of a logarithm, might vanish"
+
+    def _is_idle_mask(self, node: Node) -> bool:
+        """Whether it puts in a huge constant, as for padding, though it did so on no sample."""
+        seen = self._extremes.ranges.get(node.outputs[0])
+        if seen is None or op(node) not in ("Mul", "Where") or not self._passes_on(node, set()):
+            return False
+        return seen.magnitude <= (LARGEST if op(node) == "Where" else 0)
 
     def _passes_on(self, node: Node, unbounded: set[Value]) -> bool:
         """Whether it reads a tensor that may be too large, or a constant that is."""

@@ -8,11 +8,12 @@ from onnx_hone.errors import HoneError, Unproved
 from onnx_hone.graph.facts import is_constant
 from onnx_hone.graph.nodes import Q, label, op, walk
 from onnx_hone.precision import summary
+from onnx_hone.precision.floats.bodies import WatchedBodies
 from onnx_hone.precision.floats.convert import convert
 from onnx_hone.precision.floats.extremes import Extremes
 from onnx_hone.precision.floats.float32 import convert_to_float32
 from onnx_hone.precision.floats.hazards import hazards
-from onnx_hone.precision.floats.masks import fit_masks
+from onnx_hone.precision.floats.masks import fit_masks, level_shifted_rows
 from onnx_hone.precision.floats.plan import Plan
 from onnx_hone.precision.floats.rescale import rescale_products
 from onnx_hone.precision.floats.slots import Slots, computes_in_float32, slots_of
@@ -64,6 +65,7 @@ def _require_float_activations(g: Editor) -> None:
 
 
 def _to_float16(g: Editor, study: Study | None) -> None:
+    level_shifted_rows(g)
     extremes, original = _observed(g, study), study.model if study else None
     masks = fit_masks(extremes, g)
     g.settle()
@@ -96,6 +98,8 @@ def _observed(g: Editor, study: Study | None) -> Extremes:
         basis = "made-up inputs" if study else "its constants alone"
         g.journal.warn(f"What fits float16 was judged on {basis}, and real inputs may overflow. Pass --sample FOLDER.")
     if study is not None:
-        for _, run in study.recordings(g.model, spread(study.calibration, _MOST_OBSERVED), "Finding the ranges"):
+        bodies, indices = WatchedBodies(g.model), spread(study.calibration, _MOST_OBSERVED)
+        for _, run in study.recordings(bodies.model, indices, "Finding the ranges"):
             extremes.add(g.model.graph, run)
+            extremes.add_inner(bodies.ranges(run))
     return extremes

@@ -11,6 +11,7 @@ from onnx_hone.analysis.ranges import Range
 from onnx_hone.errors import require
 from onnx_hone.graph.facts import constant, is_constant, static_shape
 from onnx_hone.graph.nodes import inputs, label, op, operand
+from onnx_hone.precision.floats.borders import count_of
 from onnx_hone.precision.floats.extremes import Extremes
 from onnx_hone.precision.floats.hazards import LARGEST, SMALLEST
 from onnx_hone.precision.floats.slots import FLOAT, is_float32
@@ -49,7 +50,7 @@ def _rescaled(node: Node, extremes: Extremes, undoing: list[Node], g: Editor) ->
     product = g.like(node, x, *scaled)
     restored = g.Mul(product, g.constant(1 / factor, FLOAT))
     extremes.ranges |= {product: seen * Range(factor, factor), restored: seen}
-    extremes.counts |= dict.fromkeys((product, restored), extremes.counts[result])
+    extremes.counts |= dict.fromkeys((product, restored), count_of(result, extremes.counts))
     undoing.extend(filter(None, [restored.producer()]))
     g.report("float16_rescaled", [{"node": label(node), "op": op(node), "exponent": exponent}])
     return restored

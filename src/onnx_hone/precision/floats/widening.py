@@ -25,6 +25,7 @@ from onnx_hone.rewrite.passes import Pass
 from onnx_hone.rewrite.rule import LOSSY
 
 _USUAL_DB = 40  # What real samples are held to without --min-db.
+_USABLE_DB = 20  # Below it, no share of the work is too much to leave in float32.
 _MOST_TRACED, _MOST_MEASURED = 4, 8
 _LARGEST_MARGIN_DB = 1.5
 _MULTIPLY_ADDS_PER_ELEMENT = 64  # So many take about as long on a GPU as moving one element.
@@ -49,7 +50,7 @@ def widen(plan: Plan, study: Study, g: Editor) -> list[Loss]:
             return _measured(widened(choice), study, judge, goal, g) if any(choice) else first
 
         best = widened(meet_goal(_problem(places, losses, plan), goal, measure)) if places else plan
-    if g.options.min_db is None and 2 * plan.work(best.chosen()) < plan.work(plan.chosen()):
+    if g.options.min_db is None and first >= _USABLE_DB and 2 * plan.work(best.chosen()) < plan.work(plan.chosen()):
         g.journal.warn(f"Reaching {goal} dB would leave most of the work in float32. --min-db {goal} asks for that.")
     else:
         plan.kept.update(best.kept)

@@ -5,19 +5,16 @@ from __future__ import annotations
 from onnx_ir import Node, Value
 
 from onnx_hone.errors import require
+from onnx_hone.graph.equations import einsum_terms
 from onnx_hone.graph.facts import is_constant, rank, shape
-from onnx_hone.graph.nodes import attribute, inputs
+from onnx_hone.graph.nodes import inputs
 from onnx_hone.rewrite.builder import Builder
 
 
 def as_matmul(einsum: Node, g: Builder) -> Value:
     operands = inputs(einsum)
     require(len(operands) == 2 and not any(map(is_constant, operands)), "it is no product of two computed tensors")
-    terms, arrow, result = attribute(einsum, "equation").replace(" ", "").partition("->")
-    require(arrow and rank(operands[0]) == rank(operands[1]), "it has no arrow, or its operands differ in rank")
-    # Digits stand for the axes of an ellipsis.
-    unnamed = "".join(map(str, range(rank(operands[0]) - len(terms.split(",")[0].replace("...", "")))))
-    first, second, result = (term.replace("...", unnamed) for term in (*terms.split(","), result))
+    (first, second), result = einsum_terms(einsum)
     is_plain = all(len(set(term)) == len(term) == rank(operands[0]) for term in (first, second, result))
     free = [axis for axis in result if (axis in first) != (axis in second)]
     inner = [axis for axis in first if axis not in result]

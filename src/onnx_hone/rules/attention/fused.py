@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnx_ir import Value
+from onnx_ir import DataType, Value
 
 from onnx_hone.errors import require
 from onnx_hone.graph import dims
-from onnx_hone.graph.facts import shape
+from onnx_hone.graph.facts import dtype, shape
 from onnx_hone.graph.schemas import MICROSOFT
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rules.attention.bias import (
@@ -17,10 +17,13 @@ from onnx_hone.rules.attention.bias import (
     is_causal,
     may_mask_whole_rows,
     off_the_floor,
+    range_of,
     tensors_of,
 )
 from onnx_hone.rules.attention.description import Attention, Cache, Heads
+from onnx_hone.rules.attention.hidden_rows import may_hide_a_row, without_hidden_queries
 from onnx_hone.rules.attention.sizes import resized
+from onnx_hone.rules.masks.hidden_rows import absorbing_level
 
 
 def as_multi_head_attention(attention: Attention, g: Builder) -> dict[Value, Value]:
@@ -32,11 +35,15 @@ def as_multi_head_attention(attention: Attention, g: Builder) -> dict[Value, Val
     caches = attention.caches if attention.key.repeats == 1 else None
     bias = bias_of(attention, g)
     needs_guard = attention.zeroes_masked_rows and bias is not None and may_mask_whole_rows(bias, g)
+    query, key, value = (_as_rows(heads, attention, g, repeats=heads.repeats) for heads in _operands(attention, caches))
     if bias is not None:
+        query = _evened(query, bias, attention, g)
         bias = in_four_axes(off_the_floor(bias, g), attention, g, is_full=True)
     rows, *presents = g.ops(
         "MultiHeadAttention",
-        *(_as_rows(heads, attention, g, repeats=heads.repeats) for heads in _operands(attention, caches)),
+        query,
+        key,
+        value,
         None,
         None,
         bias,
@@ -59,13 +66,17 @@ def as_standard_attention(attention: Attention, g: Builder) -> dict[Value, Value
     require(all(dims.lower(size) > 0 for size in sizes), reason)
     bias = bias_of(attention, g)
     hides_later_keys = bias is not None and caches is None and is_causal(bias, attention)
+    query, key, value = (_as_rows(heads, attention, g) for heads in operands)
     if bias is not None and not hides_later_keys:
         is_safe = attention.zeroes_masked_rows or not may_mask_whole_rows(bias, g)
         require(is_safe, "its mask may be -infinity along a row, which gives NaN here and zeros in the operator")
+        query = _evened(query, bias, attention, g)
         bias = in_four_axes(off_the_floor(bias, g), attention, g, is_full=False)
     rows, *presents = g.ops(
         "Attention",
-        *(_as_rows(heads, attention, g) for heads in operands),
+        query,
+        key,
+        value,
         None if hides_later_keys else bias,
         *(cache.past for cache in caches or ()),
         count=3 if caches else 1,
@@ -79,6 +90,15 @@ def as_standard_attention(attention: Attention, g: Builder) -> dict[Value, Value
 
 def _operands(attention: Attention, caches: Sequence[Cache] | None) -> list[Heads]:
     return [attention.query, *([cache.new for cache in caches] if caches else [attention.key, attention.value])]
+
+
+def _evened(query: Value, bias: Value, attention: Attention, g: Builder) -> Value:
+    """The kernels add a float16 mask in float32, where it does not absorb the scores as it did."""
+    level = absorbing_level(DataType.FLOAT16)
+    if dtype(bias) != DataType.FLOAT16 or range_of(bias, g).low > level or not may_hide_a_row(bias, level):
+        return query
+    small = in_four_axes(bias, attention, g, is_full=False)
+    return without_hidden_queries(query, g.constant(0, query), small, attention.heads, g)
 
 
 def _as_rows(heads: Heads, attention: Attention, g: Builder, repeats: int = 1) -> Value:

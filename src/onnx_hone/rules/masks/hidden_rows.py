@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-from onnx_ir import Graph, Node, Value
+from onnx_ir import DataType, Graph, Node, Value
 
 from onnx_hone.analysis.match import made_by, with_constant
 from onnx_hone.errors import attempt, require
@@ -22,6 +22,11 @@ from onnx_hone.rules.masks.spans import HUGE, stored_numbers
 
 # Where neighbouring floats lie this far apart, usual scores round to one of them.
 _ABSORBING_GAP = 8
+
+
+def absorbing_level(kind: DataType) -> float:
+    """From here down a mask absorbs the scores that it is added to."""
+    return -_ABSORBING_GAP / float(kind.eps)
 
 
 def before_pairs(value: Value) -> Value:
@@ -48,7 +53,7 @@ def needs_floor(softmax: Node, spans: dict[Value, Span]) -> bool:
     """Whether the constant absorbs the scores of a row that may be hidden entirely."""
     scores = masked_scores(softmax)
     span = spans[scores]
-    absorbs = span.has_scores and _ABSORBING_GAP <= -span.hidden * float(dtype(scores).eps) < math.inf
+    absorbs = span.has_scores and -math.inf < span.hidden <= absorbing_level(dtype(scores))
     return absorbs and not attempt(_shows_part_of_each_row, softmax, spans)
 
 

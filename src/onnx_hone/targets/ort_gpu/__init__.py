@@ -26,5 +26,6 @@ TARGET = Target(
     # A bias is free in the fused operator behind a MatMul, while CUDA's Gemm first copies it into the result.
     skips=("flatten_rows",),
     unsupported=unsupported,
-    after_rules=[warn_of_unfused_attention, warn_of_cpu_nodes],
+    before_precision=[warn_of_unfused_attention],
+    after_rules=[warn_of_cpu_nodes],
 )
