@@ -18,11 +18,10 @@ from onnx_hone.errors import attempt, require
 from onnx_hone.graph.facts import Array, is_constant, is_float
 from onnx_hone.graph.kinds import MOVEMENT, RESHAPES, UNARY
 from onnx_hone.graph.nodes import attribute, inputs, maybe_input, op
+from onnx_hone.precision.observing.fused_gradients import FUSED, Gradients, attention_gradients
 from onnx_hone.precision.observing.recorder import Recording
 from onnx_hone.precision.observing.windows import Windows
 
-# For the first inputs. None for one that needs none, as a product's weight.
-Gradients = list[Array | None]
 _Backward = Callable[[Node, Array, Recording], Gradients]
 
 _BACKWARD: dict[str, _Backward] = {}
@@ -36,6 +35,8 @@ def input_gradients(node: Node, outputs: Gradients, run: Recording, rng: np.rand
     with np.errstate(all="ignore"):
         if op(node) == "Split":
             found = _split(node, outputs, run)
+        elif op(node) in FUSED:
+            found = attempt(FUSED[op(node)], node, outputs, run)
         elif op(node) in _BACKWARD and outputs[0] is not None and outputs[0].size:
             found = attempt(_BACKWARD[op(node)], node, outputs[0], run)
         if found is None:
@@ -168,15 +169,7 @@ def _attention(node: Node, gradient: Array, run: Recording) -> Gradients:
     rows, heads = [*(run[value] for value in inputs(node)), gradient], attribute(node, "num_heads")
     require(all(part.ndim == 3 for part in rows), "its heads are apart already")
     query, key, value, of_result = (part.reshape(*part.shape[:2], heads, -1).swapaxes(1, 2) for part in rows)
-    scale = np.float32(attribute(node, "scale", 0) or query.shape[-1] ** -0.5)
-    weights = (query * scale) @ key.mT
-    weights -= weights.max(-1, keepdims=True)
-    np.exp(weights, out=weights)
-    weights /= weights.sum(-1, keepdims=True)
-    of_scores = of_result @ value.mT
-    of_scores -= np.vecdot(of_scores, weights)[..., None]
-    of_scores *= weights
-    found = of_scores @ key * scale, of_scores.mT @ query * scale, weights.mT @ of_result
+    found = attention_gradients(query, key, value, of_result, attribute(node, "scale", 0) or query.shape[-1] ** -0.5)
     return [part.swapaxes(1, 2).reshape(like.shape) for part, like in zip(found, rows, strict=False)]
 
 
