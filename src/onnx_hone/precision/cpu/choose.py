@@ -87,7 +87,7 @@ class _Places:
                 watchers[step.node].add(step, run)
 
         self._seen = seen = Calibration(g.model, study, folder, watch)
-        self._exempt = exempt = exemptions(graph, seen, scheme, kept_in_float(g, study.model), {})
+        self._exempt = exempt = exemptions(g.model, seen, scheme, kept_in_float(g, study.model), {})
         exempt |= {node: "its sums could overflow 32 bits" for node, p in seen.products.items() if p.depth > MOST_TERMS}
         if not g.options.samples:
             exempt |= {node: "its ranges need --sample" for node in graph if op(node) == "Conv" and node not in exempt}

@@ -36,7 +36,7 @@ class Place:
 
 class Places:
     def __init__(
-        self, graph: ir.Graph, scheme: Scheme, exempt: Mapping[Node, str], overflowing: Collection[Node]
+        self, graph: ir.Graph, scheme: Scheme, exempt: Mapping[Node, str], overflowing: Collection[Node] = ()
     ) -> None:
         """Those that are `overflowing` the device's floats keep to integers, where they can."""
         self.all: list[Place] = []
