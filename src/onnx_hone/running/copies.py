@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -75,6 +75,14 @@ def cut_at(model: ir.Model, names: Iterable[str]) -> None:
         if not value.is_graph_output():
             value.shape = None
             model.graph.outputs.append(value)
+
+
+def feed_in(model: ir.Model, given: Mapping[str, str]) -> None:
+    """Let the readers of these tensors take new inputs, of the names that they map to."""
+    g, new = Editor(model), dict[str, Value]()
+    for value, name in zip(_named(model, given), given.values(), strict=True):
+        g.take_over_readers(value, new.setdefault(name, Value(name=name, type=value.type)))
+    model.graph.inputs.extend(new.values())
 
 
 def given_name(name: str) -> str:

@@ -38,7 +38,7 @@ _CATEGORY_LISTS = sorted(names("""
     stopwords
 """))  # fmt: skip
 _KEEP_SHAPE = ("Cast", "Identity", Q, DQ)
-_LOOKUPS = ("Gather", "GatherElements", "com.microsoft.GatherBlockQuantized")
+LOOKUPS = ("Gather", "GatherElements", "com.microsoft.GatherBlockQuantized")
 # For each attention operator, the inputs that take cached keys and values, whose length is the last axis but one.
 _CACHE_INPUTS = {
     "Attention": (4, 5),
@@ -65,16 +65,16 @@ def role_of(value: Value, *twins: Value) -> Role:
     """Its twins are the same input of other models."""
     role = Role()
     for one in (value, *twins):
-        for node, index in itertools.islice(_uses(one, _KEEP_VALUES), _MOST_USES):
+        for node, index in itertools.islice(uses_through(one, _KEEP_VALUES), _MOST_USES):
             with contextlib.suppress(Unproved, IndexError):
                 _note_values(role, node, index)
-    for node, index in itertools.islice(_uses(value, _KEEP_SHAPE), _MOST_USES):
+    for node, index in itertools.islice(uses_through(value, _KEEP_SHAPE), _MOST_USES):
         with contextlib.suppress(Unproved, IndexError):
             _note_sizes(role, node, index, rank(value))
     return role
 
 
-def _uses(value: Value, through: Container[str]) -> Iterator[tuple[Node, int]]:
+def uses_through(value: Value, through: Container[str]) -> Iterator[tuple[Node, int]]:
     uses = list(value.uses())
     for node, index in uses:
         yield node, index
@@ -83,7 +83,7 @@ def _uses(value: Value, through: Container[str]) -> Iterator[tuple[Node, int]]:
 
 
 def _note_values(role: Role, node: Node, index: int) -> None:
-    if op(node) in _LOOKUPS and index == 1:
+    if op(node) in LOOKUPS and index == 1:
         table = shape(node.inputs[0])
         (rows,) = fixed([table[positive(attribute(node, "axis", attribute(node, "gather_axis", 0)), len(table))]])
         role.rows = min(rows, role.rows or rows)

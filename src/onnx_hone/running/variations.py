@@ -52,14 +52,14 @@ def _with_similar_rows(array: Array) -> Array:
 
 
 def _is_noise(array: Any, settings_too: bool) -> bool:
-    return _holds(array, "f") and (settings_too or array.size > FEW) and not _is_mask(array)
+    return _holds(array, "f") and (settings_too or array.size > FEW) and not is_mask(array)
 
 
 def _holds(array: Any, kind: str) -> bool:
     return isinstance(array, np.ndarray) and array.dtype.kind == kind and array.size > 0
 
 
-def _is_mask(array: Array) -> bool:
+def is_mask(array: Array) -> bool:
     return bool(((array == 0) | (array == 1)).all())
 
 
@@ -106,7 +106,7 @@ def _in_range(numbers: list[Any], role: Role, arrays: list[Array]) -> list[Any]:
         low, high = max(low, -role.rows), min(high, role.rows - 1)
     elif arrays[0].ndim < 2 and not role.categories:
         high = min(high, max([_LARGEST_COUNT, *role.special_values]))
-    elif all(map(_is_mask, arrays)) and all(abs(number) <= 2 for number in numbers):
+    elif all(map(is_mask, arrays)) and all(abs(number) <= 2 for number in numbers):
         return []
     return [int(number) for number in numbers if low <= number <= high]
 

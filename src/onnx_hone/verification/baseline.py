@@ -24,7 +24,7 @@ from onnx_hone.verification.steps import Steps
 from onnx_hone.verification.tolerance import MEANINGLESS_DB, POOR_DB, Tolerance
 from onnx_hone.verification.trials import Runs, Trials
 from onnx_hone.verification.twins import frontier, suppression_settings
-from onnx_hone.verification.verdict import FAILED, NOT_VERIFIED, PASSED, Titles, Verdict
+from onnx_hone.verification.verdict import FAILED, NOT_VERIFIED, PASSED, Titles, Verdict, complaint
 
 _CLOSE_DB = 60.0  # Outputs that agree this well leave no room for a fault to hide in.
 
@@ -45,6 +45,7 @@ class Baseline:
         self.chosen = chosen = Trials(subject, runner, fixed, bridges, self.titles.first)
         chosen.choose(Samples(options.samples, subject.model, fixed), second)
         self.trials, self.warnings, self._has_samples = chosen.usual.inputs, chosen.warnings, bool(options.samples)
+        self._probes = second is not None and not options.samples
         self._overflow: str | None = None
         self._rounds_float16 = True
         self._steps: dict[tuple[Comparison, int], Steps] = {}
@@ -105,6 +106,8 @@ class Baseline:
             verdict.status = NOT_VERIFIED if verdict.reason else PASSED
         if verdict.status == PASSED and not is_lossy:
             verdict.status, verdict.reason = self._blind_spot(other, tolerance)
+        if verdict.status == PASSED and self._probes and not tolerance.is_in_decibels:
+            return self._probe(other, tolerance) or verdict
         return verdict
 
     def judge_on(self, comparison: Comparison, other: Subject, tolerance: Tolerance, noun: str = "output") -> Verdict:
@@ -121,7 +124,7 @@ class Baseline:
         if overflow and tolerance.exactness == LOSSY:
             outcome.rejected += [o for o in outcome.outputs if o not in outcome.rejected and _is_ruined([o])]
         if outcome.rejected:
-            verdict.status, verdict.reason = FAILED, _complaint(noun, outcome.rejected[0])
+            verdict.status, verdict.reason = FAILED, complaint(noun, outcome.rejected[0])
             if overflow:
                 verdict.reason = f"{verdict.reason}, and {self.titles.second} overflows float16 at {overflow}"
             if outcome.own_decibels is None and self._is_erratic:
@@ -173,7 +176,7 @@ class Baseline:
         if stepped is not None and stepped.rejected:
             verdict.status, verdict.reason = (
                 FAILED,
-                _complaint("computed from equal values, tensor", stepped.rejected[0]),
+                complaint("computed from equal values, tensor", stepped.rejected[0]),
             )
             verdict.outcome.rejected = [output for output in outputs if not tolerance.accepts(output)]
             return
@@ -201,10 +204,18 @@ class Baseline:
         ours, theirs = suppression_settings(self.subject.model), suppression_settings(other.model)
         if ours and theirs - ours and not any(None in settings for settings in ours):
             return NOT_VERIFIED, "the models have other limits in a NonMaxSuppression, which no input tried has met"
+        if self.chosen.unreached_size:
+            return NOT_VERIFIED, f"the models may differ once {self.chosen.unreached_size}, which is too large to try"
         if self.chosen.stuck_sizes and not self._has_samples:
             stuck, first = self.chosen.stuck_sizes[0], self.titles.first
             return NOT_VERIFIED, f"the free size {stuck} ran only at 1, as {first} fails at the others tried"
         return PASSED, None
+
+    def _probe(self, other: Subject, tolerance: Tolerance) -> Verdict | None:
+        from onnx_hone.verification.probing import Prober
+
+        unrounded = Comparison(self._extra.subject, self.runner, self.trials, self.usual.expected)
+        return Prober(unrounded, other, tolerance, self.chosen).objection()
 
     def _judge_unexercised(self, end: Value, other: Subject, tolerance: Tolerance) -> tuple[str, str | None]:
         part = f"all that the {'output' if end.is_graph_output() else 'tensor'} '{end.name}' is computed from"
@@ -233,8 +244,3 @@ def _is_ruined(outputs: Sequence[Difference]) -> bool:
         return output.comparable_decibels < POOR_DB if is_float else output.unmatched > output.compared / 10
 
     return any(output.misplaced or is_far(output) for output in outputs)
-
-
-def _complaint(noun: str, difference: Difference) -> str:
-    cause = difference.mismatch or f"it is off by up to {difference.largest_error:.3g} ({difference.decibels:.1f} dB)"
-    return f"{noun} '{difference.name}' differs: {cause}"

@@ -49,7 +49,7 @@ class Comparison:
         if self.subject.is_random:
             return self
         part = Comparison(self.subject, self.runner, *([runs[i] for i in indices] for runs in self._runs))
-        part._disturbed, part._typical = self._disturbed, self._typical
+        part._disturbed, part.typical = self._disturbed, self.typical
         return part
 
     def results_of(self, other: Subject) -> Sequence[Tensors]:
@@ -59,7 +59,7 @@ class Comparison:
     def judge(self, other: Subject, tolerance: Tolerance) -> Outcome:
         """Raises `RunError` if the other model does not run."""
         results = self.results_of(other)
-        each = [differences_in_run(*pair, self._typical) for pair in zip(self.expected, results, strict=True)]
+        each = [differences_in_run(*pair, self.typical) for pair in zip(self.expected, results, strict=True)]
         outcome = Outcome(results, pooled(each))
         outcome.rejected = [output for output in outcome.outputs if not tolerance.accepts(output)]
         if outcome.rejected:
@@ -74,7 +74,7 @@ class Comparison:
         return self.trials, self.expected
 
     @functools.cached_property
-    def _typical(self) -> dict[str, float]:
+    def typical(self) -> dict[str, float]:
         return typical_sizes(self.expected)
 
     @functools.cached_property
@@ -111,7 +111,7 @@ class Comparison:
                 runs = self._disturbed[widest_float].run_each(self.runner, (self.trials[i] | draw for i in group))
                 try:
                     pairs = zip((self.expected[index] for index in group), runs, strict=True)
-                    self._draws[key] = pooled(differences_in_run(*pair, self._typical) for pair in pairs)
+                    self._draws[key] = pooled(differences_in_run(*pair, self.typical) for pair in pairs)
                 except Breakdown:
                     return
                 except RunError:

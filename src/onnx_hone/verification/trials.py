@@ -24,6 +24,7 @@ from onnx_hone.running.inputs import damped, required_inputs, rounds
 from onnx_hone.running.roles import role_of
 from onnx_hone.running.runner import Breakdown, RunError, Runner, Tensors
 from onnx_hone.running.samples import Samples
+from onnx_hone.running.size_limits import SizeLimits
 from onnx_hone.running.spool import Spool
 from onnx_hone.running.subject import Subject
 from onnx_hone.verification.coverage import Gates, Variety
@@ -33,6 +34,7 @@ _LARGEST_TENSOR = 4 << 30
 # A small model runs in no time, so it gets many extra trials.
 _SMALL_WEIGHTS, _SMALL_INPUTS, _SMALL_GRAPH = 1 << 20, 1 << 16, 1000
 _EXTRA_TRIALS = {True: 64, False: 3}
+_SIZE_LIMITS = {True: 8, False: 2}
 _TELLING_TRIALS = 4
 _LOUDEST_IN_FLOAT16 = 64
 
@@ -63,6 +65,7 @@ class Trials:
         # Tensors that never varied, or that show nothing of a part of the model, and the free sizes that stayed at 1.
         self.unexercised: list[Value] = []
         self.stuck_sizes: list[str] = []
+        self.unreached_size: str | None = None  # A size at which only one of two models changes what it does.
         self._failures: list[tuple[dict[str, list[int]], RunError]] = []
 
     def choose(self, samples: Samples, second: Subject | None) -> None:
@@ -85,11 +88,12 @@ class Trials:
             self._widen_sizes(bool(samples))
             if not samples:
                 self._try_special_values(second.model if second else None)
+                self._try_size_limits(second.model if second else None)
         self._exercise(bool(samples), second)
         ran = self.usual.shapes + self.extra.shapes
-        for shapes, error in [failure for failure in self._failures if failure[0] not in ran][:1]:
+        for shapes, cause in [failure for failure in self._failures if failure[0] not in ran][:1]:
             sizes = ", ".join(f"{name} {sizes}" for name, sizes in list(shapes.items())[:3])
-            self.warnings.append(f"{self._title.capitalize()} fails at some sizes, such as {sizes}: {error}")
+            self.warnings.append(f"{self._title.capitalize()} fails at some sizes, such as {sizes}: {cause}")
 
     def _run(self, candidate: Tensors) -> tuple[Tensors, Tensors]:
         inputs = _representable(candidate, self._bridges)
@@ -130,7 +134,7 @@ class Trials:
         return bool(run)
 
     @functools.cached_property
-    def _is_small(self) -> bool:
+    def is_small(self) -> bool:
         model, elements = self._subject.model, (sum(map(np.prod, run.values())) for run in self.usual.shapes)
         is_light = len(model.graph) <= _SMALL_GRAPH and weight_bytes(model) <= _SMALL_WEIGHTS
         return is_light and max(elements) <= _SMALL_INPUTS
@@ -146,7 +150,7 @@ class Trials:
         stuck = {label: places for label, places in stuck.items() if pinned.isdisjoint(places)}
         if not stuck:
             return
-        lengths = variations.other_sizes(self._subject.model) if self._is_small and not are_samples else [2]
+        lengths = variations.other_sizes(self._subject.model) if self.is_small and not are_samples else [2]
         groups = dict.fromkeys([tuple(stuck), *((label,) for label in stuck)])
         for labels, length in itertools.product(groups, lengths):
             if stuck.keys() >= set(labels):
@@ -161,8 +165,31 @@ class Trials:
         free = (value for value in required_inputs(self._subject.model) if value.name not in self._fixed)
         roles = {value.name or "": role_of(value, *twins.get(value.name, ())) for value in free}
         candidates = variations.with_special_values(self.usual.inputs, roles)
-        for run in self._sound_runs(itertools.islice(candidates, _EXTRA_TRIALS[self._is_small])):
+        for run in self._sound_runs(itertools.islice(candidates, _EXTRA_TRIALS[self.is_small])):
             self.extra.add(*run)
+
+    def _try_size_limits(self, second: ir.Model | None) -> None:
+        """A large model is only run at those that the second one does not share."""
+        if not self.is_small and second is None:
+            return
+        model, start = self._subject.model, self.usual.shapes[0]
+        ours = SizeLimits(model, start)
+        theirs = SizeLimits(second, start) if second and not self._bridges else ours
+        unshared = ours.limits.keys() ^ theirs.limits.keys()
+        limits = (ours.limits | theirs.limits).items()
+        wanted = sorted(((key not in unshared, limit) for key, limit in limits), key=lambda pair: pair[0])
+        tried, known_failures = [*self.usual.shapes], len(self._failures)
+        for is_shared, limit in wanted[: _SIZE_LIMITS[self.is_small]]:
+            for choices in ours.shapes_at(limit) if self.is_small or not is_shared else ():
+                if not ours.are_affordable(choices[0]):
+                    self.unreached_size = self.unreached_size or (None if is_shared else str(limit))
+                elif choices[0] not in tried:
+                    tried.append(choices[0])
+                    affordable = filter(ours.are_affordable, choices)
+                    candidates = (next(next(rounds(model, self._fixed, shapes))) for shapes in affordable)
+                    if run := next(filter(None, map(self._attempt, candidates)), None):
+                        self.extra.add(*run)
+        del self._failures[known_failures:]  # Many a limit is where a model is meant to end.
 
     def _sound_runs(self, candidates: Iterable[Tensors]) -> list[tuple[Tensors, Tensors]]:
         """Beyond the inputs for which a model is finite, a rewrite that overflows later is no fault."""
@@ -171,7 +198,7 @@ class Trials:
         return [run for run in runs if not (is_finite and has_blown_up(run[1], np.inf))]
 
     def _exercise(self, are_samples: bool, second: Subject | None) -> None:
-        model, is_small = self._subject.model, self._is_small
+        model, is_small = self._subject.model, self.is_small
         variety = Variety(itertools.chain(self.usual.outputs, self.extra.outputs), are_samples)
         blank = [v for v in model.graph.outputs if v in self.flow.varying and v.name not in variety.varied]
         ours = Gates(self._subject, self._runner, self.flow, is_small)
@@ -190,8 +217,8 @@ class Trials:
     def _try_other_loudness(self, gates: list[Gates], blank: list[Value], variety: Variety) -> None:
         """Keep the trials that switch a gate or stir a blank output. A first stir may be one element, so a few do."""
         loudest = _LOUDEST_IN_FLOAT16 if any(has_float16(one.subject.model) for one in gates) else np.inf
-        candidates = variations.with_other_loudness(self.usual.inputs[:2], self._fixed, self._is_small, loudest)
-        runs = self._sound_runs(itertools.islice(candidates, _EXTRA_TRIALS[self._is_small]))
+        candidates = variations.with_other_loudness(self.usual.inputs[:2], self._fixed, self.is_small, loudest)
+        runs = self._sound_runs(itertools.islice(candidates, _EXTRA_TRIALS[self.is_small]))
         names = {value.name for value in blank}
         stirring = (
             n for n, (_, outputs) in enumerate(runs) if names & Variety([self.usual.outputs[0], outputs]).varied

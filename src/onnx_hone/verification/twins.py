@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 import onnx_ir as ir
 from onnx_ir import Node, Value
@@ -65,16 +65,16 @@ def _operand_pairs(ours: Value, theirs: Value) -> list[tuple[Value, Value]] | No
     first, second = ours.producer(), theirs.producer()
     if first is None or second is None:
         return [] if first is second and ours.name == theirs.name else None
-    if ours.index() != theirs.index() or _form(first) != _form(second):
+    if ours.index() != theirs.index() or form_of(first) != form_of(second):
         return None
     pairs = list(zip(reads(first), reads(second), strict=True))
     outer = [(a, b) for a, b in pairs if a.graph is first.graph or b.graph is second.graph]
     return None if any(_are_constants(a, b) and not _are_equal_constants(a, b) for a, b in outer) else outer
 
 
-def _form(node: Node) -> object:
-    attributes = {name: ir.serde.serialize_attribute(attribute) for name, attribute in node.attributes.items()}
-    return node.op_identifier(), [value is None for value in node.inputs], attributes
+def form_of(node: Node) -> Hashable:
+    attributes = (ir.serde.serialize_attribute(node.attributes[name]) for name in sorted(node.attributes))
+    return node.op_identifier(), *(value is None for value in node.inputs), *(a.SerializeToString() for a in attributes)
 
 
 def _are_constants(*values: Value) -> bool:

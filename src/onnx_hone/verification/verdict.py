@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from onnx_hone.rewrite.rule import LOSSY
+from onnx_hone.running.compare import Difference
 from onnx_hone.verification.comparison import Comparison, Outcome
 from onnx_hone.verification.tolerance import Tolerance
 
@@ -37,3 +38,8 @@ class Verdict:
         if tolerance.exactness != LOSSY and all(map(replace(tolerance, min_db=None).accepts, outputs)):
             return None
         return min(map(tolerance.agreement, [o for o in outputs if not tolerance.is_discrete(o)] or outputs))
+
+
+def complaint(noun: str, difference: Difference) -> str:
+    cause = difference.mismatch or f"it is off by up to {difference.largest_error:.3g} ({difference.decibels:.1f} dB)"
+    return f"{noun} '{difference.name}' differs: {cause}"

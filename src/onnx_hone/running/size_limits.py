@@ -1,0 +1,141 @@
+"""Find the sizes at which a model changes what it does: where a Slice begins to cut, or a size meets a threshold."""
+
+from __future__ import annotations
+
+import bisect
+import math
+import zlib
+from collections.abc import Hashable, Iterator, Mapping
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir import Node
+
+from onnx_hone.errors import Unproved, attempt, require
+from onnx_hone.graph import dims
+from onnx_hone.graph.dims import Atom, Dim
+from onnx_hone.graph.facts import constant, elements, facts, is_constant, maybe_shape
+from onnx_hone.graph.kinds import COMPARISONS
+from onnx_hone.graph.nodes import inputs, op, operand, walk
+from onnx_hone.running.inputs import required_inputs
+
+Shapes: TypeAlias = dict[str, list[int]]
+
+_LONGEST = 1 << 20  # A larger number stands for "to the end".
+_SMALLEST_LIMIT = 3  # The usual rounds are on both sides of the ones below.
+_MOST_ELEMENTS = 1 << 25
+_STRIDE = 32
+
+
+class Limit(NamedTuple):
+    """The least lengths of some free axes at which a size reaches a number, and at which it passes it."""
+
+    axes: tuple[tuple[str, int], ...]
+    lengths: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return "axis {1} of '{0}' reaches {2:,}".format(*self.axes[0], self.lengths[0])
+
+
+class SizeLimits:
+    def __init__(self, model: ir.Model, start: Shapes) -> None:
+        """The other axes keep their sizes in `start`."""
+        self._start, self._nodes = start, list(walk(model.graph))
+        self._axes: dict[Atom, list[tuple[str, int]]] = {}
+        for value in required_inputs(model):
+            for axis, size in enumerate((maybe_shape(value) or ())[: len(start.get(value.name or "", ()))]):
+                for atom in dims.atoms_in(size):
+                    self._axes.setdefault(atom, []).append((value.name or "", axis))
+        # Two models have the same key where they treat a limit alike.
+        self.limits: dict[Hashable, Limit] = {}
+        known: dict[Dim, Limit | None] = {}
+        for node in self._nodes if self._axes else ():
+            for gap in attempt(_gaps, node) or ():
+                if gap not in known:
+                    known[gap] = attempt(self._limit, gap)
+                if limit := known[gap]:
+                    self.limits[limit, _treatment(node)] = limit
+
+    def shapes_at(self, limit: Limit) -> Iterator[list[Shapes]]:
+        """For each length, shapes to try until the model runs. Strides may need a round one, and axes may be tied."""
+        tied = {axis for axes in self._axes.values() if any(index for _, index in axes) for axis in axes}
+        for length in limit.lengths:
+            lengths = dict.fromkeys((length, length + -length % _STRIDE))
+            yield [self._with(axes, n) for axes in ({*limit.axes}, {*limit.axes, *tied}) for n in lengths]
+
+    def are_affordable(self, shapes: Shapes) -> bool:
+        sizes = self._sizes(shapes)
+        tensors = {maybe_shape(value) or () for node in self._nodes for value in (*inputs(node), *node.outputs)}
+        free = (shape for shape in tensors if dims.atoms_in(*shape))
+        return all(math.prod(attempt(_evaluate, d, sizes) or 1 for d in shape) <= _MOST_ELEMENTS for shape in free)
+
+    def _with(self, axes: set[tuple[str, int]], length: int) -> Shapes:
+        shapes = self._start.items()
+        return {name: [length if (name, i) in axes else n for i, n in enumerate(sizes)] for name, sizes in shapes}
+
+    def _sizes(self, shapes: Shapes) -> dict[Atom, int]:
+        return {atom: shapes[axes[0][0]][axes[0][1]] for atom, axes in self._axes.items()}
+
+    def _limit(self, gap: Dim) -> Limit:
+        """The last free axis that the gap depends on grows, since the first is most often the batch."""
+        start = self._sizes(self._start)
+        for atom in reversed(self._axes):
+
+            def sign(length: int, atom: Atom = atom) -> int:
+                return int(np.sign(_evaluate(gap, start | {atom: length})))
+
+            if (last := sign(_LONGEST)) and sign(_SMALLEST_LIMIT - 1) == -last:
+                reaches, passes = (
+                    bisect.bisect_left(range(_LONGEST), least, _SMALLEST_LIMIT, key=lambda n: sign(n) * last)
+                    for least in (0, 1)
+                )
+                return Limit(tuple(self._axes[atom]), tuple(dict.fromkeys((reaches, passes))))
+        raise Unproved("it keeps its sign")
+
+
+def _gaps(node: Node) -> list[Dim]:
+    """Expressions in the free sizes whose sign decides what the node does."""
+    if op(node) in COMPARISONS:
+        require(any(facts(value).elements is not None for value in inputs(node)), "it compares no sizes")
+        return list(np.ravel(elements(operand(node)) - elements(operand(node, 1))))
+    if op(node) not in ("Clip", "Max", "Min", "Slice"):
+        return []
+    result = facts(node.outputs[0])
+    sizes = [*(result.shape or ()), *(() if result.elements is None else result.elements.flat)]
+    atoms, gaps = dims.atoms_in(*sizes), []
+    for atom in atoms:
+        if atom.kind in ("min", "max"):
+            first, second = atom.args
+            gaps.append(first - second)
+        if atom.kind in ("min", "max", "quotient"):
+            atoms += [inner for inner in dims.atoms_in(*atom.args) if inner not in atoms]
+    return gaps
+
+
+def _treatment(node: Node) -> Hashable:
+    """The last rows of a table of positions are only read at its limit."""
+    if op(node) == "Slice" and is_constant(node.inputs[0]) and constant(node.inputs[0]).dtype != object:
+        return zlib.crc32(constant(node.inputs[0]).tobytes())
+    return op(node) if op(node) in COMPARISONS else None
+
+
+def _evaluate(dim: Dim, sizes: Mapping[Atom, int]) -> int:
+    terms = dims.terms_of(dim).items()
+    return sum(factor * math.prod(_evaluate_atom(atom, sizes) for atom in atoms) for atoms, factor in terms)
+
+
+def _evaluate_atom(atom: Atom, sizes: Mapping[Atom, int]) -> int:
+    """Near enough to choose a size by, and no proof."""
+    if atom in sizes:
+        return sizes[atom]
+    if atom.kind == "scaled":
+        return int(_evaluate(atom.args[0], sizes) * atom.args[1])
+    require(atom.kind in ("broadcast", "max", "min", "or_copy", "positions", "quotient"), "a size is not known")
+    numbers = [_evaluate(argument, sizes) for argument in atom.args]
+    if atom.kind == "positions":
+        size, reach, stride, before, after, ceil = numbers
+        return (size + before + after - reach + ceil * (stride - 1)) // stride + 1
+    if atom.kind == "quotient":
+        return numbers[0] // max(numbers[1], 1)
+    return numbers[0] or numbers[1] if atom.kind == "or_copy" else min(numbers) if atom.kind == "min" else max(numbers)

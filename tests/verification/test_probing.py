@@ -1,0 +1,134 @@
+"""Models that differ only on values or at sizes that ordinary inputs do not reach."""
+
+import numpy as np
+import onnx
+import pytest
+
+import onnx_hone
+from tests.support import parse
+
+pytestmark = pytest.mark.usefixtures("one_worker")
+
+FLOATS = "m (float[n,8] x) => (float[n,8] y)"
+ML = '<ir_version: 10, opset_import: ["" : 21, "ai.onnx.ml" : %d]> m (float[1,12] x) => (float[1,1] y)'
+RMS = """ <float two = {2}, float eps = {%s}, int64[1] last = {1}> { e = Erf(x) h = Add(e, x) p = Pow(h, two)
+    v = ReduceMean(p, last) s = Add(v, eps) r = Sqrt(s) y = Div(h, r) }"""
+QUANTIZED = " <float s = {0.1}, %s> { h = Add(x, x) q = QuantizeLinear(h, s, z) y = DequantizeLinear(q, s, z) }"
+GATE = " <float a = {0.01}, float b = {0.5}> { %s y = Mul(g, x) }"
+GUARD = " <float zero = {0}> { p = Softmax(x) %s y = Add(g, x) }"
+BY_SIZE = """ <int64 t = {%s}, float k = {%s}> { n = Size(x) c = Greater(n, t)
+    y = If(c) <then_branch = a () => (float[n,8] u) { u = Mul(x, k) }, else_branch = b () => (float[n,8] v) {
+    v = Neg(x) }> }"""
+SLICE = """m (float[b,n] x) => (float[b,?] y) <int64[1] s = {0}, int64[1] e = {%s}, int64[1] a = {1}> {
+    y = Slice(x, s, e, a) }"""
+PAIRS = {
+    "epsilon": (FLOATS + RMS, "1e-6", "1e-12", "not verified", "node 's' (Add) when the tensor 'v' is"),
+    "fused epsilon": (
+        FLOATS + " <float[8] k = {1, 1, 1, 1, 1, 1, 1, 1}> { y = LayerNormalization<epsilon = %s>(x, k) }",
+        "1e-7", "1e-12", "failed", "LayerNormalization",
+    ),
+    "slice": (SLICE, "512", "256", "failed", "shape"),
+    "long slice": (SLICE.replace("[b,n]", "[b,n,999]").replace("?", "?,999"), 90000, 2**62, "not verified", "90,000"),
+    "size threshold": (FLOATS + BY_SIZE, ("800", "2"), ("1600", "2"), "failed", "'y' differs"),
+    "branch for large sizes": (FLOATS + BY_SIZE, ("800", "2"), ("800", "3"), "failed", "'y' differs"),
+    "branch for huge sizes": (FLOATS + BY_SIZE, (10**9, "2"), (10**9, "3"), "not verified", "'c' is true"),
+    "saturation": (FLOATS + QUANTIZED, "int16 z = {0}", "int8 z = {0}", "not verified", "QuantizeLinear"),
+    "zero point": (FLOATS + QUANTIZED, "uint8 z = {128}", "uint8 z = {140}", "not verified", "QuantizeLinear"),
+    "clamp": (FLOATS + GATE, "g = HardSigmoid<alpha = 0.01>(x)", "t = Mul(x, a) g = Add(t, b)", "failed", "at node"),
+    "guard": (FLOATS + GUARD, "c = IsNaN(p) g = Where(c, zero, p)", "g = Identity(p)", "not verified", "holds nan"),
+    "remainder": (
+        "m (int64[n,8] x) => (int64[n,8] y) <int64 k = {5}, int64 c = {20}> { s = Add(x, c) y = Mod<fmod = %s>(s, k) }",
+        "0", "1", "not verified", "(Mod)",
+    ),
+}  # fmt: skip
+
+
+def verdict(first, second, **options):
+    found = onnx_hone.verify(first, second, **options)["verification"]
+    return found["status"], found["reason"]
+
+
+@pytest.mark.parametrize("name", PAIRS)
+def test_the_difference_is_caught_or_named(name):
+    text, first, second, status, words = PAIRS[name]
+    first, second = parse(text % first), parse(text % second)
+    for found in (verdict(first, second), verdict(second, first)):
+        assert found[0] == status and words in found[1]
+    assert verdict(first, onnx_hone.optimize(first, verify=False).to_proto()) == ("passed", None)
+
+
+def test_names_are_not_needed():
+    first, second = (parse(FLOATS + RMS % epsilon) for epsilon in ("1e-6", "1e-12"))
+    second.graph.CopyFrom(onnx.compose.add_prefix_graph(second.graph, "_", rename_inputs=False, rename_outputs=False))
+    assert verdict(first, second)[0] == "not verified"
+
+
+def test_samples_are_taken_at_their_word():
+    first, second = (parse(FLOATS + RMS % epsilon) for epsilon in ("1e-6", "1e-12"))
+    assert verdict(first, second, samples=[{"x": np.arange(16, dtype=np.float32).reshape(2, 8)}])[0] == "passed"
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("y = HardSigmoid<alpha = 0.5, beta = 1.0>(x)", "t = Mul(x, half) s = Add(t, one) y = Clip(s, zero, one)"),
+        ("y = Tanh(x)", "d = Add(x, x) s = Sigmoid(d) t = Add(s, s) y = Sub(t, one)"),
+        ("s = Sigmoid(x) r = Relu(s) y = Add(r, x)", "s = Sigmoid(x) y = Add(s, x)"),
+        ("c = Min(x, far) y = Tanh(c)", "y = Tanh(x)"),
+        ("s = Sigmoid(x) p = Mul(x, s) y = Add(p, s)", "s = Sigmoid(x) t = Add(x, one) y = Mul(s, t)"),
+        ("f = Floor(x) t = Transpose(f) u = Transpose(t) y = Round(u)", "y = Floor(x)"),
+    ],
+    ids=["spelled out", "cancels when quiet", "idle clamp", "undone later", "tied operands", "whole numbers"],
+)
+def test_equal_models_stay_equal(first, second):
+    text = FLOATS + " <float zero = {0}, float half = {0.5}, float one = {1}, float far = {50}> { %s }"
+    assert verdict(parse(text % first), parse(text % second)) == ("passed", None)
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [
+        ("y = Gather(table, ids)", "failed"),
+        ("a = Abs(ids) y = Gather(table, a)", "not verified"),
+        ("n = Shape<start = 1>(ids) y = Slice(table, zero, n)", "failed"),
+    ],
+    ids=["by an input", "by an inner tensor", "by position"],
+)
+def test_a_rare_row_of_a_large_table(body, status):
+    table = np.random.default_rng(0).standard_normal((5000, 64), np.float32)
+    rank = "s,64" if "Slice" in body else "b,s,64"
+    models = [parse(f"m (int64[b,s] ids) => (float[{rank}] y) <int64[1] zero = {{0}}> {{ {body} }}") for _ in range(2)]
+    for model in models:
+        model.graph.initializer.append(onnx.numpy_helper.from_array(table, "table"))
+        table[4321] += 1
+    assert verdict(*models)[0] == status
+
+
+def older_tree(leaf, threshold):
+    """A chain that goes on while each feature is above 3."""
+    nodes = range(25)
+    return f"""{ML % 3} {{ y = ai.onnx.ml.TreeEnsembleRegressor<n_targets = 1, nodes_treeids = {[0] * 25},
+        nodes_nodeids = {list(nodes)}, nodes_featureids = {[n % 12 for n in nodes]},
+        nodes_modes = {["BRANCH_LEQ"] * 12 + ["LEAF"] * 13},
+        nodes_values = {[0.0] + [3.0] * 10 + [threshold] + [0.0] * 13},
+        nodes_truenodeids = {[*range(13, 25)] + [0] * 13}, nodes_falsenodeids = {[*range(1, 13)] + [0] * 13},
+        target_treeids = {[0] * 13}, target_nodeids = {[*range(12, 25)]}, target_ids = {[0] * 13},
+        target_weights = {[leaf, *map(float, range(12))]}>(x) }}""".replace("'", '"')
+
+
+def newer_tree(leaf, threshold):
+    def tensor(kind, items):
+        return f"{kind}[{len(items)}] {{{str(items)[1:-1]}}}"
+
+    return f"""{ML % 5} {{ y = ai.onnx.ml.TreeEnsemble<n_targets = 1, tree_roots = [0],
+        nodes_featureids = {[*range(12)]}, nodes_modes = {tensor("uint8", [0] * 12)},
+        nodes_splits = {tensor("float", [0.0] + [3.0] * 10 + [threshold])}, nodes_trueleafs = {[1] * 12},
+        nodes_truenodeids = {[*range(12)]}, nodes_falseleafs = {[0] * 11 + [1]}, nodes_falsenodeids = {[*range(1, 13)]},
+        leaf_targetids = {[0] * 13}, leaf_weights = {tensor("float", [*range(12), leaf])}>(x) }}"""
+
+
+@pytest.mark.parametrize("tree", [older_tree, newer_tree])
+@pytest.mark.parametrize(("leaf", "threshold"), [(21.0, 3.0), (20.0, 3.01)])
+def test_a_deep_leaf_of_a_tree(tree, leaf, threshold):
+    status, reason = verdict(parse(tree(20.0, 3.0)), parse(tree(leaf, threshold)))
+    assert status == "failed" and "TreeEnsemble" in reason
