@@ -20,6 +20,9 @@ SINGLE = {"BatchNormalization", "Erf", "Gemm", "LayerNormalization", "RMSNormali
 APPROXIMATED = {
     "Erf",
     "Gelu",
+    "BiasGelu",
+    "FastGelu",
+    "QuickGelu",
     "HardSigmoid",
     "LogSoftmax",
     "Mish",
@@ -30,7 +33,13 @@ APPROXIMATED = {
     "Cos",
     "Resize",
 }
-ROUNDING = SINGLE | APPROXIMATED | {
+# Each stands for several of the others, and rounds as they do.
+FUSED = {
+    "AffineGrid", "Attention", "EmbedLayerNormalization", "FusedConv", "FusedGemm", "FusedMatMul",
+    "GroupQueryAttention", "MatMulNBits", "MeanVarianceNormalization", "MultiHeadAttention", "RotaryEmbedding",
+    "SimplifiedLayerNormalization", "SkipLayerNormalization", "SkipSimplifiedLayerNormalization", "TransposeMatMul",
+}  # fmt: skip
+ROUNDING = SINGLE | APPROXIMATED | FUSED | {
     "Add", "AveragePool", "Celu", "Conv", "ConvTranspose", "CumSum", "Div", "Einsum", "Elu", "Exp", "GlobalAveragePool",
     "GroupNormalization", "HardSwish", "InstanceNormalization", "LeakyRelu", "Log", "LpNormalization", "LpPool",
     "MatMul", "Mean", "Mul", "PRelu", "Pow", "Reciprocal", "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp",

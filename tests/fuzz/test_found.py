@@ -5,6 +5,8 @@ import onnxruntime as ort
 import pytest
 
 from tests.command import with_weights
+from tests.fuzz.cases import Case
+from tests.fuzz.oracle import Verdict, examine
 from tests.support import check, parse, rewrite
 
 
@@ -211,3 +213,33 @@ def test_a_product_of_sizes_wraps_round_in_int32(step):
     text = f"""g (float[N] x) => (bool[1] y) <int64 wide = {{100000}}, int32 narrow = {{100000}}, int32 zero = {{0}}> {{
         n = Shape(x) p = Mul(n, wide) {step} y = Less(c, zero) }}"""
     check(text, feeds={"x": np.zeros(30_000, np.float32)})
+
+
+def test_a_max_does_not_broadcast_before_opset_8():
+    assert check("g (float[2,N] x) => (float[2,N] y) { y = Relu(x) }", opset=7, avoid=["Relu"]).ops["Max"] == 0
+
+
+def test_a_quantized_lookup_still_gives_zeros_out_of_range():
+    codes = ", ".join(["17"] * 16)
+    text = f"""g (int64[4] i) => (float[4,16] y) <uint8[2,8] w = {{{codes}}}, float[2,1] s = {{1, 2}}> {{
+        y = com.microsoft.GatherBlockQuantized<bits = 4, block_size = 16>(w, i, s) }}"""
+    outcome = check(text, feeds={"i": np.array([1, 2, -2, -3])}, avoid=["GatherBlockQuantized"])
+    assert outcome.fired["gather_then_dequantize"]
+
+
+@pytest.mark.parametrize(
+    ("tail", "fires"),
+    [("y = Pow(r, root)", False), ("y = Div(one, r)", False), ("y = Div(r, one)", True),
+     ("p = Add(r, one) y = Reciprocal(p)", True)],
+)  # fmt: skip
+def test_weights_are_not_rounded_in_front_of_a_divisor_near_zero(tail, fires):
+    text = f"""g (uint8[2,2] x) => (float[2,2] y) <float s = {{0.05}}, uint8 z = {{128}}, float root = {{-0.5}},
+        float one = {{1}}, float tiny = {{1e-6}}, float[2,2] w = {{0.3, -0.7, 0.11, 0.9}}> {{
+        a = DequantizeLinear(x, s, z) m = MatMul(a, w) q = QuantizeLinear(m, s, z) d = DequantizeLinear(q, s, z)
+        b = Abs(d) r = Add(b, tiny) {tail} }}"""
+    assert bool(rewrite(parse(text), quantize_weights=True).fired["quantize_weights"]) == fires
+
+
+def test_the_oracle_knows_that_a_fused_operator_rounds():
+    text = "m (float[2,3,4] x) => (y) <int64[5] s = {2, 1, 2, 3, 4}> { y = AffineGrid(x, s) }"
+    assert examine(Case(parse(text), {"avoid": ["AffineGrid"]})) == Verdict(frozenset({"affine_grid_to_matmul"}))

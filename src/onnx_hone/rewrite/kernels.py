@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable
 
 from onnx_ir import DataType, Node
 
-from onnx_hone.graph.nodes import DQ, Q, inputs, op
+from onnx_hone.graph.facts import maybe_shape
+from onnx_hone.graph.nodes import DQ, Q, inputs, op, opset
 from onnx_hone.graph.schemas import MICROSOFT, forbidden_type, signature_of
 
+_VARIADICS_BROADCAST = 8
 _ANY_TYPE = frozenset(("Concat", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"))
 
 
@@ -21,7 +23,7 @@ class Kernels:
         """A standard operator needs no kernel where the visited node has none either."""
         if node.domain not in ("", MICROSOFT):  # Its kernel is for the user to bring.
             return True
-        if forbidden_type(node):
+        if forbidden_type(node) or _broadcasts_too_early(node):
             return False
         kernel = _kernel(node)
         leading_type = kernel[2][:1]
@@ -34,6 +36,12 @@ class Kernels:
             self._known.add(kernel)
             return True
         return False
+
+
+def _broadcasts_too_early(node: Node) -> bool:
+    is_early = op(node) in ("Max", "Mean", "Min", "Sum") and opset(node) < _VARIADICS_BROADCAST
+    shapes = {maybe_shape(value) for value in inputs(node)} if is_early else ()
+    return len(shapes) > 1 or (None in shapes and len(set(inputs(node))) > 1)
 
 
 def _kernel(node: Node) -> tuple[str, str, tuple[DataType | None, ...]]:

@@ -7,6 +7,7 @@ import math
 import numpy as np
 from onnx_ir import DataType, Node, Value
 
+from onnx_hone.analysis.ranges import Ranges
 from onnx_hone.errors import require
 from onnx_hone.graph.facts import Array, byte_size, dtype, fixed, rank, shape, size, static_shape
 from onnx_hone.graph.nodes import DQ, Q, attribute, maybe_input, op, operand
@@ -65,7 +66,13 @@ def gather_then_dequantize(node: Node, g: Builder) -> Replacement:
     require(rank(table) == 2 and attribute(node, "quantize_axis", 1) in (1, -1), "its blocks do not lie along rows")
     width, blocks = fixed([shape(table)[1] * (8 // bits), shape(scale)[1]])
     require(width == blocks * block, "its last block is not full")
-    return gathered_blocks(g, table, indices, scale, maybe_input(node, 3), bits, block)
+    (rows,) = fixed(shape(table)[:1])
+    if Ranges().of(indices).is_within(-rows, rows - 1):
+        return gathered_blocks(g, table, indices, scale, maybe_input(node, 3), bits, block)
+    # It gives zeros for an index that is out of range, where a Gather fails.
+    nearest = g.Min(g.Max(indices, g.constant(-rows, indices)), g.constant(rows - 1, indices))
+    is_inside = g.Unsqueeze(g.Cast(g.Equal(nearest, indices), to=dtype(scale)), axes=[rank(indices)])
+    return g.Mul(gathered_blocks(g, table, nearest, scale, maybe_input(node, 3), bits, block), is_inside)
 
 
 def gathered_blocks(
