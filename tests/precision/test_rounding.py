@@ -27,6 +27,17 @@ def test_error_feedback_and_the_bias_beat_nearest_rounding_on_unseen_rows(groups
     assert rounded.error.mean() == pytest.approx(noise(rounded.codes, rounded.bias_shift), rel=0.3)
 
 
+def test_outputs_cancel_each_others_errors_where_few_directions_matter():
+    matrix, scale, readout = normal(1, 40, 60), np.float32(0.05), normal(3, 60)
+    gradients = normal(800, 3) @ readout
+
+    def noise(given):
+        rounded = round_weight(matrix, scale, (-127, 127), normal(800, 1, 40), np.ones(800), False, given)
+        return np.square((matrix - rounded.codes * scale) @ readout.T).sum()
+
+    assert noise(gradients) < noise(None) / 2
+
+
 def best_range(values, gradient):
     histogram = Histogram()
     histogram.add_extremes(values)

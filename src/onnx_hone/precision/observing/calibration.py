@@ -33,7 +33,7 @@ class Calibration:
         traced = set(spread(study.calibration, _MOST_TRACED))
         self.products = products_of(graph)
         self.rows = {
-            node: Rows(product, folder / f"rows{number}", len(traced))
+            node: Rows(product, folder / f"rows{number}", len(traced), with_gradients=True)
             for number, (node, product) in enumerate(self.products.items())
         }
         # A histogram's readers are nodes, and None for the graph's outputs.

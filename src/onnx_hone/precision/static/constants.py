@@ -45,6 +45,8 @@ class Weight:
             np.concatenate([found.read() for found in rows]) if rows[1:] else rows[0].read(),
             np.concatenate([found.importance for found in rows]),
             has_bias=len(sharing) == 1 and product.bias_input is not None,
+            # Codes that cancel errors may break the bound on pairs, and lose their use when that is enforced.
+            gradients=None if rows[1:] or in_pairs or code_type.bitwidth > 8 else rows[0].gradients(),
         )
         codes = product.as_weight(rounded.codes).astype(np.int32) + grid.zero_point.flat[0]
         codes = saturation.within_bound(codes, product.axis) if in_pairs else codes
