@@ -17,7 +17,8 @@ WEIGHTS = {
 LISTS = {
     "i0": [0], "i1": [1], "i2": [2], "i3": [3], "last": [-1], "s46": [4, 6], "s146": [1, 4, 6], "s416": [4, 1, 6],
     "s1423": [1, 4, 2, 3], "s243": [2, 4, 3], "s24": [24], "s124": [1, 24], "s1346": [1, 3, 4, 6], "s148": [1, 4, 8],
-    "pads": [1, 0, 1, 0], "s21": [2, 1], "s0m": [0, -1], "s64": [6, 4], "none": [],
+    "pads": [1, 0, 1, 0], "s21": [2, 1], "s0m": [0, -1], "s64": [6, 4], "none": [], "s61": [6, 1],
+    "s16": [1, 6], "s01": [0, 1], "at": 2,
 }  # fmt: skip
 SQUEEZED = "r = Reshape(x, s46)"
 CASES = {
@@ -54,6 +55,11 @@ CASES = {
         g = Gather<axis=1>(r, i) h = Gather<axis=1>(w46, i) a = Add(g, h) y = Unsqueeze(a, i0)""",
     "elements": "v, i = TopK(x, i2) g = GatherElements<axis=2>(w146, i) y = ScatterElements<axis=2>(x, i, g)",
     "gather_nd and scatter_nd": "g = GatherND(x, s0) n = Neg(g) y = ScatterND(x, s0, n)",
+    "scattered by each row": """i = ArgMax<axis=1>(x) j = Reshape(i, s61) v = Reshape(x, s24) y0 = ScatterND(v, j, w6)
+        y = Reshape(y0, s146)""",
+    "masked assignment": """m = Less(x, w6) n = NonZero(m) i = Transpose(n) g = GatherND(x, i) e = Exp(g)
+        s = ScatterND(x, i, e) y = Reshape(s, s146)""",
+    "a sequence": "s = SplitToSequence<axis=1>(x) a = SequenceAt(s, at) y = Reshape(a, s16)",
     "norm of a matrix": f"{SQUEEZED} n = LayerNormalization<axis=0>(r, w46) y = Unsqueeze(n, i0)",
     "scalar of each row": """v = Reshape(x, s24) m = ReduceMax<keepdims=0>(v) e = Exp(m) y = Div(x, e)""",
     "quantized": f"""q = QuantizeLinear(x, step) d = DequantizeLinear(q, step) {SQUEEZED.replace("x", "d")}
@@ -90,6 +96,25 @@ def test_each_row_is_what_it_was_alone(name, batch, level):
     assert (declared.dim_param or declared.dim_value) == batch
     for count in (3,) if batch == 3 else (1, 4):
         assert_rows_are_equal(original, changed, count)
+
+
+def test_an_avoided_operator_does_not_keep_the_rows_from_moving():
+    original = model(CASES["softmax over merged rows"])
+    assert_rows_are_equal(original, rewrite(original, batch=3, avoid=["Reshape"]).model, 3)
+
+
+def test_an_avoided_loop_is_written_out_first():
+    original = model("""y = Loop<body = b (int64 i, bool c, float[1,4,6] h) => (bool d, float[1,4,6] n)
+        { d = Identity(c) r = Reshape(h, s146) n = MatMul(r, w66) }>(at, , x)""")
+    with pytest.raises(HoneError, match="add --avoid Loop"):
+        rewrite(original, batch="n")
+    assert_rows_are_equal(original, rewrite(original, batch="n", avoid=["Loop"]).model, 3)
+
+
+def test_a_skip_that_the_items_of_a_row_share_stays_one():
+    original = model("""r = Reshape(x, s416) skip = Unsqueeze(w6, s01)
+        n = com.microsoft.SkipLayerNormalization(r, skip, w6) y = Reshape(n, s146)""")
+    assert_rows_are_equal(original, rewrite(original, batch="n").model, 3)
 
 
 def test_other_sizes_stay_free():

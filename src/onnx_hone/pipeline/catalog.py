@@ -10,13 +10,15 @@ from onnx_hone.options import Options
 from onnx_hone.rewrite.guards import FORMS_GROUP
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.passes import Pass
-from onnx_hone.rewrite.rule import Rule
+from onnx_hone.rewrite.rule import Rule, group
 from onnx_hone.rules import HOUSEKEEPING, algebra, attention, layout, masks, qdq, structure
 from onnx_hone.targets import find_target, target_names
 from onnx_hone.targets.target import Target
 
 # What `--input-value` needs to remove the branches that it decides, and `--avoid` to know indices, at level 0 too.
 _DECIDING = ("dead_node", "fold_known_sizes", "fold_constants", "constant_if", "failing_branch")
+# A masked read is not needed once the assignment behind it is a Where.
+_LAST_FORM = "masked_read_to_compress"
 
 
 class Stage(NamedTuple):
@@ -28,11 +30,13 @@ def _rules_added(options: Options, target: Target) -> list[Stage]:
     """The rules that join in each stage. Later ones would hide a pattern from earlier ones."""
     first = [*options.rules, *target.early_rules, *qdq.RULES, *structure.RULES, *layout.RULES, *algebra.RULES]
     weights = qdq.QUANTIZE_WEIGHTS if options.quantize_weights or target.quantizes_weights else []
+    forms = _forms(options)
     return [
         Stage("Simplifying", [*HOUSEKEEPING, *first]),
         Stage("Merging", [*attention.RULES, *structure.LATE_RULES, *algebra.LATE_RULES, *qdq.LATE_RULES]),
         Stage("Choosing layouts", [*layout.SOLVER_RULES, *algebra.AFTER_LAYOUT]),
-        Stage("Fitting the target", [*weights, *target.rules, *_forms(options)]),
+        Stage("Fitting the target", [*weights, *target.rules, *(form for form in forms if form.name != _LAST_FORM)]),
+        Stage("Fitting the target", [form for form in forms if form.name == _LAST_FORM]),
     ]
 
 
@@ -57,8 +61,18 @@ def stages(options: Options) -> list[Stage]:
     return found
 
 
-def deciding_rules() -> list[Rule | Pass]:
-    return [rule for rule in (*HOUSEKEEPING, *structure.RULES) if rule.name in _DECIDING]
+def stages_before_batch(options: Options, has_masks: bool) -> list[Stage]:
+    """They fold what is known, and take away sequences, masked assignments and avoided loops, which no batch passes."""
+    from onnx_hone.rules.forms import masked, unrolling
+
+    loops = {rule.name for rule in group(FORMS_GROUP, unrolling)}
+    forms: list[Rule | Pass] = [form for form in _forms(options) if form.name in loops]
+    folding = [rule for rule in (*HOUSEKEEPING, *structure.RULES) if _is_among(rule, (*_DECIDING, "sequences"))]
+    if has_masks:  # Exporters wrap the mask and the updates in idle Expands and Slices.
+        folding = [*HOUSEKEEPING, *structure.RULES]
+        forms += group(FORMS_GROUP, masked.masked_assignment_to_where, masked.count_to_sum)
+    chosen = (folding, [*folding, *forms]) if forms else (folding,)
+    return [Stage("Folding", [rule for rule in rules if not _is_among(rule, options.skip)]) for rules in chosen]
 
 
 def repairs(options: Options) -> list[Rule | Pass]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import onnx_ir as ir
 
 from onnx_hone.graph.initializers import drop_unread_initializers
+from onnx_hone.graph.nodes import op, walk
 from onnx_hone.graph.schemas import NEWEST_OPSET, OLDEST_OPSET
 from onnx_hone.io.carried import has_training_info
 from onnx_hone.pipeline import catalog
@@ -44,7 +45,8 @@ def apply_repairs(g: Editor) -> None:
 @graph_pass("batch", exactness=EXACT)
 def fold_before_batch(g: Editor) -> None:
     """Sizes and branches that are known are folded, so that the batch has only real work to pass."""
-    _run_stages([Stage("Folding", catalog.deciding_rules())], g)
+    has_masks = any(op(node) == "NonZero" for node in walk(g.model.graph))
+    _run_stages(catalog.stages_before_batch(g.options, has_masks), g)
 
 
 def _run_stages(stages: Iterable[Stage], g: Editor) -> bool:

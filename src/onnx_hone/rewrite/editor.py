@@ -122,23 +122,26 @@ class Editor(Builder):
     def rewrite(self, node: Node, build: Callable[[], Replacement], is_step: bool = True) -> bool:
         """For a pass: draft a replacement as a rule at this node would, and make the edit if the guards allow.
 
-        An edit that makes sense only with the rest of its pass is no step of its own, so bisection never stops at it.
+        An edit that makes sense only with the rest of its pass is no step of its own, so bisection never stops at it,
+        and no guard judges it.
         """
         assert self._pass is not None
         if self._nodes is None:
             self.begin_sweep()
-        is_edited = not self.journal.is_exhausted and self._attempt(self._pass, node, lambda *_: build()) is not None
+        if self.journal.is_exhausted:
+            return False
+        is_edited = self._attempt(self._pass, node, lambda *_: build(), is_judged=is_step) is not None
         if is_edited and not is_step:
             self.journal.steps.pop()
             self._is_edited_in_place = True
         return is_edited
 
-    def _attempt(self, author: Rule | Pass, node: Node, function: RuleFunction) -> Edit | None:
+    def _attempt(self, author: Rule | Pass, node: Node, function: RuleFunction, is_judged: bool = True) -> Edit | None:
         self._visited = node
         try:
             answer = function(node, self)
             if answer is not None:
-                return self._replace(author, node, replaced_values(node, answer))
+                return self._replace(author, node, replaced_values(node, answer), is_judged)
         except Unproved as declined:
             if author.name in self.journal.declines:
                 self._note_decline(author, node, str(declined))
@@ -153,11 +156,11 @@ class Editor(Builder):
     def _note_decline(self, author: Rule | Pass, node: Node, reason: str) -> None:
         self.journal.declines[author.name][node] = Decline(label(node), op(node), reason or _NO_MATCH)
 
-    def _replace(self, author: Rule | Pass, node: Node, replaced: dict[Value, Value]) -> Edit:
+    def _replace(self, author: Rule | Pass, node: Node, replaced: dict[Value, Value], is_judged: bool) -> Edit:
         edit = Transaction(self._drafts, self.erased, self.opset).apply(node, replaced)
         if edit is None:
             raise Unproved("its replacement would change nothing")
-        if objection := self._objection(author, edit):
+        if is_judged and (objection := self._objection(author, edit)):
             undo(edit)
             raise Unproved(objection)
         self.journal.steps.append(Step(author, label(node), op(node)))

@@ -19,7 +19,10 @@ _PICKS = "the size of its result depends on the data, so the rows would no longe
 _REFUSALS = {
     **dict.fromkeys(("Compress", "NonMaxSuppression", "NonZero", "Range", "Unique"), _PICKS),
     "DynamicQuantizeLinear": "it takes one scale from all rows, so each row's result would depend on the others",
-    "Loop": "each row would need its own run of the body",
+    **{
+        name: f"onnx-hone does not follow the rows into its body. If its length is fixed, add --avoid {name}"
+        for name in ("Loop", "Scan")
+    },
 }
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from onnx_ir import Node
 
 from onnx_hone.errors import require
+from onnx_hone.graph.dims import Dim
 from onnx_hone.graph.edges import use_count
 from onnx_hone.graph.facts import constant, is_constant
 from onnx_hone.graph.kinds import names
@@ -25,11 +26,13 @@ _LAYERS: dict[str, tuple[int, ...]] = {
         Binarizer Imputer LinearClassifier LinearRegressor Normalizer SVMClassifier SVMRegressor Scaler TreeEnsemble
         TreeEnsembleClassifier TreeEnsembleRegressor
     """)},
+    "DeformConv": (0, 2, 4),
     "GridSample": (0, 1),
     "Attention": (0, 1, 2, 3, 4, 5, 6),
     "RotaryEmbedding": (0, 1, 2, 3),
     **{f"{MICROSOFT}.{name}": (0,) for name in names("GroupNorm QLinearAveragePool QLinearGlobalAveragePool")},
     f"{MICROSOFT}.Attention": (0, 3, 5),
+    f"{MICROSOFT}.GridSample": (0, 1),
     f"{MICROSOFT}.FusedConv": (0, 3),
     f"{MICROSOFT}.GroupQueryAttention": (0, 1, 2, 3, 4, 5, 9, 10),
     f"{MICROSOFT}.MultiHeadAttention": (0, 1, 2, 4, 5, 6, 7),
@@ -63,9 +66,19 @@ def _layer(site: Site) -> Sequence[Tensor]:
             if not x.has_rows and (x.rank < 4 or x.shape[0] == 1):
                 return x
             x = x if x.rank == 4 else rows.unstacked(rows.stacked(x, 4))
-        return rows.along(x, 0) if index in places else x
+        if index not in places:
+            return x
+        if x.known_shape and (first := site.input().known_shape) and _differs(x.shape[0], first[0]):
+            require(not x.has_rows and x.shape[0] == 1, f"its input '{x.value.name}' is not laid out like its first")
+            return x
+        return rows.along(x, 0)
 
     return site.outputs(*(x and laid_out(index, x) for index, x in enumerate(site.inputs)), rows_at=0)
+
+
+def _differs(size: Dim, items: Dim) -> bool:
+    """Whether an input's first size is something other than the layer's number of items."""
+    return size != items and (size == 1 or (isinstance(size, int) and isinstance(items, int)))
 
 
 @handles("GRU", "LSTM", "RNN")

@@ -145,7 +145,8 @@ def _gather_nd(site: Site) -> Sequence[Tensor]:
 @handles("ScatterND")
 def _scatter_nd(site: Site) -> Sequence[Tensor]:
     """Indices speak of the first axes, so the rows go behind the last."""
-    require(not site.input(1).has_rows, "each row has indices of its own")
+    if site.input(1).has_rows:
+        return _scatter_of_each_row(site)
     rows = site.rows
 
     def rows_last(x: Tensor) -> Tensor:
@@ -153,6 +154,16 @@ def _scatter_nd(site: Site) -> Sequence[Tensor]:
 
     (result,) = site.outputs(rows_last(site.input(0)), site.input(1), rows_last(site.input(2)), rows_at=0)
     return [_rows_to_front(site, result.value, site.result.rank)]
+
+
+def _scatter_of_each_row(site: Site) -> Sequence[Tensor]:
+    """The number of its row becomes the first coordinate of each index."""
+    g, (data, indices, updates) = site.rows.g, map(site.rows.stacked, site.present)
+    zero, one = (g.constant(number, DataType.INT64) for number in (0, 1))
+    numbers = g.Range(zero, g.Gather(g.Shape(data.value), zero), one)
+    first = g.Slice(indices.value, starts=[0], ends=[1], axes=[indices.rank - 1])
+    column = g.Expand(g.Unsqueeze(numbers, axes=range(1, indices.rank)), g.Shape(first))
+    return site.unstacked_outputs(data, Tensor(g.Concat(column, indices.value, axis=-1), None), updates)
 
 
 @handles("OneHot")
