@@ -144,6 +144,22 @@ def _identity(node: Node, version: int, g: Editor) -> None:
     node.version = version
 
 
+@_adapter("If", "Loop", down_from=16)
+@_adapter("If", "Loop", down_from=13)
+def _control_flow(node: Node, version: int, g: Editor) -> None:
+    """It can hand on a sequence only from opset 13, and an optional from 16."""
+    kinds = {type(value.type) for value in (*inputs(node), *node.outputs)}
+    require(ir.OptionalType not in kinds and (ir.SequenceType not in kinds or version >= 13), "it hands one on")
+
+
+@_adapter("GatherND", down_from=12)
+def _batch_dims(node: Node, version: int, g: Editor) -> None:
+    """Its batch_dims needs opset 12."""
+    require(not attribute(node, "batch_dims"), "it has batch_dims")
+    node.attributes.clear()
+    node.version = 11
+
+
 @_adapter("Pow", down_from=15)
 @_adapter("Pow", down_from=12)
 def _power(node: Node, version: int, g: Editor) -> None:

@@ -7,17 +7,19 @@ in memory, and does not say at which node it failed.
 from __future__ import annotations
 
 import functools
+from dataclasses import replace
 from typing import NoReturn
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx_ir import Node
 
 from onnx_hone.errors import HoneError
 from onnx_hone.graph.declared import proved_shape
-from onnx_hone.graph.facts import MOST_ELEMENTS, facts, set_facts
+from onnx_hone.graph.facts import MOST_ELEMENTS, facts, is_constant, maybe_shape, set_facts
 from onnx_hone.graph.kinds import CONTROL_FLOW
-from onnx_hone.graph.nodes import attribute, inputs, label, op, opset, walk
+from onnx_hone.graph.nodes import attribute, inputs, label, maybe_input, op, operand, opset, walk
 from onnx_hone.graph.protos import positional_proto
 from onnx_hone.graph.schemas import (
     FIRST_CHANNEL_SCALES,
@@ -38,6 +40,7 @@ from onnx_hone.rewrite.passes import graph_pass
 from onnx_hone.rewrite.rule import EXACT
 
 _NEEDS_NO_ADAPTER = {"Constant", *CONTROL_FLOW}
+_FIRST_NEGATIVE_AXES = 11
 
 
 @graph_pass("opset", exactness=EXACT)
@@ -65,6 +68,11 @@ def convert(g: Editor, version: int, cause: str) -> None:
             _convert(node, version, g)
         except HoneError as error:
             _refuse(node, cause, error)
+    for node in walk(model.graph) if version < _FIRST_NEGATIVE_AXES <= before else ():
+        try:
+            _count_axes_from_the_front(node)
+        except HoneError as error:
+            _refuse(node, cause, error)
     needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", version)], ignore_unknown=True)
     model.ir_version = max(model.ir_version, needed)
     g.journal.changes.append(
@@ -74,29 +82,62 @@ def convert(g: Editor, version: int, cause: str) -> None:
 
 def _replace_by_forms(g: Editor, version: int, cause: str) -> None:
     """Spell out the operators that the opset lacks, and take its own for one of ONNX Runtime's."""
-    nodes = [node for node in g.begin_sweep() if not node.domain and _needs_form(node, version)]
-    if not nodes:
-        return
+    # A form may replace a reader instead, or copy a body, so it can take several rounds.
+    while nodes := [node for node in g.begin_sweep() if not node.domain and _needs_form(node, version)]:
+        before = g.edit_count
+        reasons = {node: _try_forms(node, g) for node in nodes if node not in g.erased}
+        if g.edit_count == before:
+            for node in filter(signature_of, nodes):
+                _refuse(node, cause, ": ".join([_lack(node, version), *reasons[node][-1:]]))
+            return
+
+
+def _try_forms(node: Node, g: Editor) -> list[str]:
+    """The reasons of those that decline."""
+    from onnx_hone.rules.forms.avoiding import without_avoided
     from onnx_hone.rules.forms.library import FORMS
     from onnx_hone.rules.forms.normalizations import standard_rms_norm
 
-    for node in (node for node in nodes if node not in g.erased):
-        if signature_of(node) is None:
-            g.attempt(standard_rms_norm, node)
-        elif not any(g.attempt(form, node) for form in FORMS if op(node) in form.ops):
-            _refuse(node, cause, _lack(node, version))
-    g.settle()
+    reasons = []
+    for form in FORMS if signature_of(node) else [standard_rms_norm]:
+        if op(node) in form.ops:
+            declines = g.journal.declines.setdefault(form.name, {})
+            if g.attempt(replace(form, function=functools.partial(without_avoided, form), keeps_units=False), node):
+                break
+            reasons.append(declines[node].reason)
+    return reasons
 
 
 def _needs_form(node: Node, version: int) -> bool:
     if signature_of(node) is None:
         return op(node) == "SimplifiedLayerNormalization" and signature("RMSNormalization", version) is not None
-    has_other_scales = op(node) == "GroupNormalization" and version < FIRST_CHANNEL_SCALES <= opset(node)
-    return signature(node.op_type, version) is None or has_other_scales
+    return signature(node.op_type, version) is None or version < _first_opset_for(node) <= opset(node)
+
+
+def _first_opset_for(node: Node) -> int:
+    """That of a feature which the node uses and which only a form can do without, or else 0."""
+    match op(node):
+        case "GroupNormalization":
+            return FIRST_CHANNEL_SCALES
+        case "ScatterElements" | "ScatterND":
+            return {"none": 0, "add": 16, "mul": 16}.get(attribute(node, "reduction", "none"), 18)
+        case "Split" if (lengths := maybe_input(node, "split")) is not None and not is_constant(lengths):
+            return 13
+    return 0
+
+
+def _count_axes_from_the_front(node: Node) -> None:
+    for name in ("axis", "axes") if not node.domain else ():
+        given = np.array(node.attributes[name].value if name in node.attributes else 0)
+        if (given < 0).any():
+            sizes = maybe_shape(node.outputs[0] if op(node) in ("OneHot", "Unsqueeze") else operand(node))
+            if sizes is None:
+                raise HoneError("it counts an axis from the back, which needs opset 11, and its rank is not known")
+            node.attributes.add(ir.convenience.convert_attribute(name, (given + len(sizes) * (given < 0)).tolist()))
 
 
 def _lack(node: Node, version: int) -> str:
-    first = FIRST_CHANNEL_SCALES if op(node) == "GroupNormalization" else first_opset_with(node.op_type, version)
+    first = _first_opset_for(node) or first_opset_with(node.op_type, version)
     return f"it needs opset {first}, and cannot be spelled out in opset {version}"
 
 
