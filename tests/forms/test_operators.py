@@ -71,6 +71,7 @@ def test_an_operator_goes(call, opset):
         ("Range", "r = Range(k, ten, two)  y = Cast<to=1>(r)"),
         ("Range", "r = Range(ten, k, back)  y = Cast<to=1>(r)"),
         ("Range", "r = Range(ten, k, two)  y = Cast<to=1>(r)"),
+        ("Range", "f = ReduceMax<keepdims=0>(row)  e = Cast<to=1>(k)  y = Range(f, e, low)"),
         ("Trilu", "b = Less(x, w)  t = Transpose(b)  u = Trilu(t, k)  y = Cast<to=1>(u)"),
         ("LayerNormalization", "a, m, s = LayerNormalization(x, row)  y = Sum(a, m, s)"),
     ],
@@ -112,6 +113,19 @@ def test_softplus_does_not_overflow():
     assert_goes("Softplus", model, feeds={"x": np.float32([200, -200, 0, 3])})
 
 
+def test_softplus_keeps_small_results():
+    x = np.float32([-60, -17, -10, -5, -4, 0])
+    result = assert_goes("Softplus", one("Softplus(x)", signature="(float[6] x) => (float[] y)"), feeds={"x": x}).model
+    np.testing.assert_allclose(run(result, {"x": x})[0], np.log1p(np.exp(np.float64(x))), rtol=2e-5)
+
+
+def test_a_batch_norm_in_float16_takes_a_small_epsilon():
+    body = "y = BatchNormalization(x, c, c, c, c)"
+    assert_goes(
+        "BatchNormalization", model_of("(float16[N,2] x) => (float16[] y)", body, c=np.float16([1, 2])), hard=()
+    )
+
+
 def test_a_large_mean_does_not_cancel_the_variance():
     model, x = (
         one("LayerNormalization(x, row)", signature="(float[3] x) => (float[] y)"),
@@ -135,6 +149,10 @@ def test_a_form_passes_through_an_avoided_operator_that_has_a_form():
         ("Pow", one("Pow(x, low)"), "not a whole number from 1 to 8"),
         ("Range", one("r = Range(ten, two, k)  y = Cast<to=1>(r)"), "is not a constant"),
         ("Split", one("a, b = Split<num_outputs=2>(x)  y = Mul(a, b)"), "is not fixed"),
+        ("Celu", one("Celu<alpha=-1.0>(x)"), "not positive"),
+        ("Shrink", one("s = Shrink<bias=0.5>(k)  y = Cast<to=1>(s)"), "cut a fraction off"),
+        ("Bernoulli", one("Bernoulli(x)"), "no equal form"),
+        ("IsNaN", one("n = IsNaN(x)  y = Where(n, w, x)", 9), "opset 9 does not allow the Equal"),
         ("Tanh", one("Tanh(x)"), "no equal form of this operator is known"),
     ],
 )

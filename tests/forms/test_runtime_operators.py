@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.forms.support import assert_goes, assert_stays, model_of
+from tests.support import rewrite, run
 
 RNG = np.random.default_rng(0)
 
@@ -80,3 +81,56 @@ def test_block_weights(bits, zeros, level):
 def test_block_embedding(bits, zeros):
     weights = {"w": codes(5, 6 * bits), "s": floats(5, 3), "z": codes(5, 2 if bits == 4 else 3)}
     goes("int64[B,S] i", f"GatherBlockQuantized<bits={bits}, block_size=16>(w, i, s{zeros})", **weights)
+
+
+def test_a_transposed_matrix_times_a_vector_stays():
+    model = model_of("(float[2,3,2] a, float[3] b) => (float[] y)", "y = com.microsoft.FusedMatMul<transA=1>(a, b)")
+    assert_stays("com.microsoft", model, "may ignore its transA")
+
+
+def test_operators_on_codes_become_units():
+    call = "QLinearAdd(x, s, z, x, s, z, t, z)"
+    outcome = goes("uint8[8,3] x", call, "uint8[] y", 21, 40, s=np.float32(0.1), t=np.float32(0.3), z=np.uint8(9))
+    assert outcome.ops["Add"] == 1
+
+
+def test_an_operator_between_a_dq_and_a_q_goes():
+    body = "d = DequantizeLinear(x, s)  e = com.microsoft.Gelu(d)  y = QuantizeLinear(e, s)"
+    model = model_of("(uint8[8] x) => (uint8[] y)", body, 17, s=np.float32(0.02))
+    assert_goes("com.microsoft", model, min_db=40)
+
+
+@pytest.mark.parametrize(
+    ("name", "operator"),
+    [("com.microsoft", "LayerNormalization"), ("ai.onnx.SimplifiedLayerNormalization", "SimplifiedLayerNormalization")],
+)
+def test_its_operators_in_the_standard_domain(name, operator):
+    model = model_of("(float[N,3] x, float[3] w) => (float[] y)", f"y = {operator}(x, w)", 14)
+    assert operator not in assert_goes(name, model, hard=()).ops
+
+
+FIRST = "f = Transpose<perm=[0,3,1,2]>"
+NORM = "n = GroupNormalization<num_groups=2>(f, c, d)"
+LAST = "y = Transpose<perm=[0,2,3,1]>(n)"
+
+
+@pytest.mark.parametrize(
+    ("call", "standard"),
+    [
+        ("GroupNorm<groups=2, activation=0>(x, c, d)", f"{FIRST}(x)  {NORM}  {LAST}"),
+        ("GroupNorm<groups=2, activation=1, channels_last=0>(x, c, d)",
+         f"f = Identity(x)  {NORM}  s = Sigmoid(n)  y = Mul(n, s)"),
+        ("SkipGroupNorm<groups=2, activation=0>(x, c, d, m, d)",
+         f"u = Unsqueeze(m, inner)  s = Sum(x, u, d)  {FIRST}(s)  {NORM}  {LAST}"),
+        ("NhwcConv<pads=[1,0,1,0]>(x, x, c)", f"{FIRST}(x)  n = Conv<pads=[1,0,1,0]>(f, f, c)  {LAST}"),
+        ("BiasSplitGelu(t, c)", "s = Add(t, c)  a, b = Split<axis=2, num_outputs=2>(s)  e = Gelu(b)  y = Mul(a, e)"),
+        ("BiasAdd(t, c, t)", "y = Sum(t, c, t)"),
+        ("GemmFastGelu(t, m, c)", 'p = MatMul(t, m)  s = Add(p, c)  y = Gelu<approximate="tanh">(s)'),
+    ],
+)  # fmt: skip
+def test_operators_without_a_kernel_on_the_cpu(call, standard):
+    feeds = {"x": floats(4, 4, 3, 4), "t": floats(2, 3, 4), "m": floats(4, 4), "c": floats(4), "d": floats(4)}
+    signature = "(float[4,4,3,4] x, float[2,3,4] t, float[4,4] m, float[4] c, float[4] d) => (float[] y)"
+    result = rewrite(model_of(signature, f"y = com.microsoft.{call}"), avoid=["com.microsoft"]).model
+    expected = run(model_of(signature, standard, inner=[1, 2]), feeds)
+    np.testing.assert_allclose(run(result, feeds), expected, rtol=1e-4, atol=1e-4)

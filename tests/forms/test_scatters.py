@@ -60,6 +60,26 @@ def test_every_other_column_of_free_rows():
     assert outcome.ops == {"Concat": 1, "Gather": 1, "Identity": 1}
 
 
+@pytest.mark.parametrize("indices", [[[0], [-1], [0]], [[1]], grid([-1, 0], [2, 0])])
+def test_constant_places_on_an_axis_of_free_size(indices):
+    assert_goes("ScatterND", scatter_nd(("N", 3), indices))
+
+
+@pytest.mark.parametrize("places", [[2, -3], [1, -2]])
+@pytest.mark.parametrize(
+    "body",
+    [
+        """r = Expand(rows, sizes)  c = Expand(p, sizes)  a = Unsqueeze(r, last)  b = Unsqueeze(c, last)
+        i = Concat<axis=-1>(a, b)  y = ScatterND(x, i, u)""",
+        "i = Expand(p, sizes)  y = ScatterElements<axis=1>(x, i, u)",
+    ],
+)
+def test_a_computed_list_of_places(body, places):
+    signature = "(float[2,3] x, float[2,2] u, int64[2] p) => (float[] y)"
+    model = model_of(signature, body, rows=[[1], [0]], sizes=[2, 2], last=[-1])
+    assert_goes("ScatterND ScatterElements", model, feeds={"p": np.int64(places)})
+
+
 def test_a_slice_becomes_a_concat_by_default():
     assert check(scatter_nd((2, 4), grid([0, 1], [2, 3]))).ops == {"Slice": 1, "Concat": 1}
 
@@ -67,8 +87,8 @@ def test_a_slice_becomes_a_concat_by_default():
 @pytest.mark.parametrize(
     ("model", "reason"),
     [
-        (model_of("(float[4] x, int64[2,1] i, float[2] u) => (float[] y)", "y = ScatterND(x, i, u)"), "are not known"),
-        (scatter_nd(("N", 2), [[0], [2]]), "is not fixed"),
+        (model_of("(float[4,4] x, int64[2,2] i, float[2] u) => (float[] y)", "y = ScatterND(x, i, u)"), "are computed"),
+        (scatter_nd(("N", 2), [[0], [2]], "add"), "an axis of free size"),
         (scatter_nd((3,), [[0], [5]]), "out of range"),
         (scatter_nd((3,), [[0]] * 17, "add"), "more than 16 times"),
     ],
@@ -78,7 +98,8 @@ def test_scatters_that_stay(model, reason):
 
 
 POSITIONS = "m = Greater(k, zero)  n = NonZero(m)  i = Transpose(n)"
-CONSTANTS = {"zero": np.float32(0), "flat": [-1], "start": [0], "row": np.float32([1, 2, 3])}
+COUNT = "l = Reshape(m, flat)  ones = Cast<to=7>(l)  s = ReduceSum(ones)"
+CONSTANTS = {"three": [3], "zero": np.float32(0), "flat": [-1], "start": [0], "row": np.float32([1, 2, 3])}
 
 
 def masked(body, sizes="N,M", mask="N,M", kind="float", positions=POSITIONS):
@@ -100,6 +121,11 @@ def masked(body, sizes="N,M", mask="N,M", kind="float", positions=POSITIONS):
         masked("""g = GatherND(x, i)  e = Exp(g)  w = Shape(d)  b = Expand(m, w)  o = NonZero(b)  j = Transpose(o)
             f = Reshape(e, flat)  s = Shape<end=1>(j)  u = Slice(f, start, s, start)  y = ScatterND(d, j, u)""",
             "2,3", "2,3"),
+        # As its newer exporter does, for elements and for rows.
+        masked(f"g = GatherND(x, i)  e = Exp(g)  {COUNT}  u = Expand(e, s)  y = ScatterND(d, i, u)"),
+        masked(f"""g = GatherND(x, i)  e = Exp(g)  {COUNT}  t = Concat<axis=0>(s, three)  r = Expand(e, t)
+            c = Unsqueeze(m, flat)  b = Expand(c, three)  o = NonZero(b)  j = Transpose(o)  u = Reshape(r, flat)
+            y = ScatterND(d, j, u)""", "N,3", "N"),
     ],
 )  # fmt: skip
 def test_a_masked_assignment_has_no_sizes_that_depend_on_data(model):
@@ -120,6 +146,11 @@ def test_a_masked_assignment_has_no_sizes_that_depend_on_data(model):
 )
 def test_a_read_that_is_needed_for_itself_becomes_a_compress(model):
     assert assert_goes("NonZero", model).ops["Compress"]
+
+
+def test_updates_that_are_cut_to_the_mask_have_no_size_that_depends_on_data():
+    body = "f = Reshape(x, flat)  s = Shape<end=1>(i)  u = Slice(f, start, s, start)  y = ScatterND(d, i, u)"
+    assert assert_goes("NonZero", masked(body)).ops.keys().isdisjoint({"Compress", "ReduceSum"})
 
 
 @pytest.mark.parametrize(

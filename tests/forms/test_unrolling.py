@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from onnx_hone.rewrite import driver
+from onnx_hone.rules.forms import unrolling
 from tests.forms.support import assert_goes, assert_stays, model_of
 from tests.support import check
 
@@ -21,6 +23,35 @@ def test_a_loop_is_unrolled(model, level):
     assert assert_goes("Loop", model, level=level).ops["Tanh"] == 3
 
 
+@pytest.mark.parametrize("start", ["many, go", '"", go'])
+def test_a_loop_that_counts_for_itself_is_unrolled(start):
+    model = loop(start, "one = Constant<value_int=1>()  d = Less(i, one)")
+    assert assert_goes("Loop", model).ops["Tanh"] == 2
+
+
+def test_a_loop_is_stacked_without_unsqueeze():
+    assert_goes("Loop Unsqueeze", loop())
+
+
+def nested(trips, inner):
+    body = f"""y = Loop<body = b (int64 i, bool c, float[2] h) => (bool d, float[2] n)
+        {{ d = Identity(c)  {inner} }}>(trips, go, x)"""
+    return model_of("(float[2] x) => (float[] y)", body, trips=trips, go=True)
+
+
+def test_the_copies_of_a_body_may_take_many_rewrites(monkeypatch):
+    monkeypatch.setattr(driver, "_SPARE_REWRITES", 0)
+    monkeypatch.setattr(driver, "_REWRITES_PER_NODE", 3)
+    assert_goes("Loop Elu", nested(20, "n = Elu(h)"), hard=())
+
+
+def test_loops_in_loops_count_together(monkeypatch):
+    monkeypatch.setattr(unrolling, "_MOST_NODES", 50)
+    inner = """n = Loop<body = a (int64 j, bool e, float[2] k) => (bool f, float[2] o)
+        { f = Identity(e)  o = Sin(k) }>(trips, go, h)"""
+    assert_stays("Loop", nested(8, inner), "written out, it would have more than")
+
+
 def test_the_copies_of_an_avoided_node_get_their_turn():
     assert_goes("Loop Elu", loop(step="Elu(a)"))
 
@@ -29,8 +60,9 @@ def test_the_copies_of_an_avoided_node_get_their_turn():
     ("model", "reason"),
     [
         (loop("t, go", inputs=", int64 t"), "not a constant"),
-        (loop("three, t", inputs=", bool t"), "true at the start"),
+        (loop("three, t", inputs=", bool t"), "not known at the start"),
         (loop(condition="e = ReduceSum<keepdims=0>(n)  d = Less(e, half)"), "end it early"),
+        (loop('three, ""', "d = Less(i, zero)"), "runtimes disagree"),
         (loop("many, go"), "more than 20000 nodes"),
         (loop(step="RandomNormalLike(a)"), "random numbers"),
     ],
@@ -73,6 +105,15 @@ def test_sequences_go(body):
     assert_goes(f"{SEQUENCES} SplitToSequence ConcatFromSequence", sequence(body))
 
 
+@pytest.mark.parametrize("name", ["SplitToSequence", "Split"])
+def test_parts_of_computed_lengths(name):
+    split = "a, b = Split<axis=1>(x, n)"
+    if name != "Split":
+        split = "s = SplitToSequence<axis=1>(x, n)  a = SequenceAt(s, zero)  b = SequenceAt(s, last)"
+    model = model_of("(float[3,5] x, int64[2] n) => (float[] y)", f"{split}  y = Concat<axis=1>(b, a)", **CONSTANTS)
+    assert_goes(name, model, feeds={"n": np.int64([1, 4])})
+
+
 def test_a_sequence_goes_though_its_readers_are_not_avoided():
     body = "s = SplitToSequence(x)  a = ConcatFromSequence<axis=1>(s)  b = SequenceAt(s, p)  y = Concat<axis=1>(a, b)"
     assert_goes("SplitToSequence", sequence(body))
@@ -101,7 +142,13 @@ def stacking(join="axis=0, new_axis=1", append="t = SequenceInsert(s, n)", start
 
 @pytest.mark.parametrize(
     "model",
-    [stacking(rows="N"), stacking("axis=-1, new_axis=1", rows="N"), stacking("axis=0"), stacking("axis=1")],
+    [
+        stacking(rows="N"),
+        stacking("axis=-1, new_axis=1", rows="N"),
+        stacking("axis=0"),
+        stacking("axis=1"),
+        stacking("axis=1, new_axis=1", "r = Gather(x, i)  a = Add(n, r)  t = SequenceInsert(s, a)"),
+    ],
 )
 def test_a_loop_stacks_by_itself(model):
     outcome = check(model)

@@ -16,7 +16,7 @@ from onnx_hone.errors import Unproved, require, suggestion
 from onnx_hone.graph import edges
 from onnx_hone.graph.facts import Array, dtype, is_constant, set_constant
 from onnx_hone.graph.nodes import op, walk
-from onnx_hone.graph.schemas import Parameters, contrib_parameters, signature, signature_of
+from onnx_hone.graph.schemas import Parameters, contrib_parameters, forbidden_type, signature, signature_of
 from onnx_hone.options import Options
 from onnx_hone.rewrite import growth
 from onnx_hone.rewrite.constants import ConstantPool, array_tensor, computed_tensor, new_constant
@@ -192,6 +192,8 @@ class Builder:
         assert self._visited is not None
         self._drafts.append(Draft(node, origin))
         infer(node)
+        if kind := forbidden_type(node):
+            raise Unproved(f"opset {self.opset} does not allow the {op(node)} on {kind.name.lower()} that it would add")
         if not self._kernels.allow(node, self._visited):
             types = dict.fromkeys(value.dtype.name.lower() for value in node.inputs if value and value.dtype)
             raise Unproved(f"the back end has no kernel for the {op(node)} on {' and '.join(types)} that it would add")

@@ -17,6 +17,7 @@ from onnx_hone.graph.kinds import CONTROL_FLOW
 from onnx_hone.graph.nodes import label, op
 from onnx_hone.rewrite.edit import Edit
 from onnx_hone.rewrite.editor import Editor
+from onnx_hone.rewrite.guards import FORMS_GROUP
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.passes import Pass
 from onnx_hone.rewrite.rule import ANY, Rule
@@ -31,26 +32,37 @@ def run(g: Editor, stage: Sequence[Rule | Pass], finished: Sequence[Rule | Pass]
     `finished` are the rules that have nothing to do on the graph as it is. A rule may look further than the neighbours
     that an edit queues, so the last sweep is one without an edit.
     """
-    cap = len(g.journal.steps) + _REWRITES_PER_NODE * len(g.begin_sweep()) + _SPARE_REWRITES
+    cap = _Cap(g.journal, len(g.begin_sweep()))
     rules, done = [rule for rule in stage if isinstance(rule, Rule)], set(map(id, finished))
     by_op, first_visit = _RulesByOp(rules), _RulesByOp([rule for rule in rules if id(rule) not in done])
     while _Sweep(g, by_op, first_visit, cap).run() or _run_passes(g, stage, cap):
         first_visit = by_op
 
 
-def _run_passes(g: Editor, stage: Sequence[Rule | Pass], cap: int) -> bool:
+def _run_passes(g: Editor, stage: Sequence[Rule | Pass], cap: _Cap) -> bool:
     before = g.edit_count
     for graph_pass in stage:
         if isinstance(graph_pass, Pass):
             g.run(graph_pass)
-    _require_progress(g.journal, cap)
+    cap.require_progress()
     return g.edit_count > before
 
 
-def _require_progress(journal: Journal, cap: int) -> None:
-    if len(journal.steps) > cap:
-        names = [name for name, _ in Counter(step.author.name for step in journal.steps[-200:]).most_common(4)]
-        raise HoneError(f"these rules undo each other without end: {', '.join(names)}. Try --skip {names[0]}")
+class _Cap:
+    """The number of steps beyond which rules are taken to go round in circles."""
+
+    def __init__(self, journal: Journal, node_count: int) -> None:
+        self._journal, self._steps = journal, len(journal.steps) + _SPARE_REWRITES
+        self.allow_for(node_count)
+
+    def allow_for(self, node_count: int) -> None:
+        self._steps += _REWRITES_PER_NODE * node_count
+
+    def require_progress(self) -> None:
+        steps = self._journal.steps
+        if len(steps) > self._steps:
+            names = [name for name, _ in Counter(step.author.name for step in steps[-200:]).most_common(4)]
+            raise HoneError(f"these rules undo each other without end: {', '.join(names)}. Try --skip {names[0]}")
 
 
 class _RulesByOp(dict[str, list[Rule]]):
@@ -63,7 +75,7 @@ class _RulesByOp(dict[str, list[Rule]]):
 
 
 class _Sweep:
-    def __init__(self, g: Editor, by_op: _RulesByOp, first_visit: _RulesByOp, cap: int) -> None:
+    def __init__(self, g: Editor, by_op: _RulesByOp, first_visit: _RulesByOp, cap: _Cap) -> None:
         self._g, self._by_op, self._first_visit, self._cap = g, by_op, first_visit, cap
         nodes = g.begin_sweep()
         # The earliest node always comes first, so a change of facts runs through the graph once.
@@ -95,6 +107,8 @@ class _Sweep:
                 self._g.journal.note_failure(rule, label(node), error)
                 continue
             if edit is not None:
+                if rule.group == FORMS_GROUP and not CONTROL_FLOW.isdisjoint(map(op, edit.dead)):  # It is written out.
+                    self._cap.allow_for(len(edit.born))
                 return self._follow(node, edit)
         return None
 
@@ -110,7 +124,7 @@ class _Sweep:
                     self._queue(reader, stale=True)
 
     def _follow(self, node: Node, edit: Edit) -> None:
-        _require_progress(self._g.journal, self._cap)
+        self._cap.require_progress()
         for born in edit.born:
             self._places[born] = (self._places[node][0], next(self._serial))
             self._queue(born)

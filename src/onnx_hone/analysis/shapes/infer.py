@@ -168,6 +168,8 @@ def _common(a: Sizes | None, b: Sizes | None) -> Sizes | None:
 def _infer_loop(node: Node, body: Graph) -> None:
     """A carried value keeps the sizes that it starts with and that the body, given those, hands on."""
     skipped = 2 if op(node) == "Loop" else 0
+    for counter in body.inputs[:1] if skipped else ():  # ONNX Runtime makes it a scalar only if it is declared as one.
+        _set_shape(counter, () if counter.shape is not None and not len(counter.shape) else None)
     count = len(node.inputs) - skipped - attribute(node, "num_scan_inputs", 0)
     carried = list(zip(body.inputs[skipped:][:count], body.outputs[skipped // 2 :], node.outputs, strict=False))
     assumed: list[Sizes | None] = [maybe_shape(value) for value in node.inputs[skipped:][: len(carried)]]

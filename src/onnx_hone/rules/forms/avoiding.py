@@ -13,7 +13,7 @@ from onnx_hone.graph import edges
 from onnx_hone.graph.avoided import is_avoided
 from onnx_hone.graph.nodes import op
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.rule import EXACT, Replacement, Rule
+from onnx_hone.rewrite.rule import EXACT, LOSSY, Replacement, Rule
 from onnx_hone.rules.forms import unrolling
 from onnx_hone.rules.forms.library import FORMS
 
@@ -24,16 +24,17 @@ def _on_avoided_nodes(form: Rule) -> Rule:
             return None
         return without_avoided(form, node, g)
 
-    return replace(form, function=function, otherwise="it is not avoided")
+    return replace(form, function=function, keeps_units=False, otherwise="it is not avoided")
 
 
 def without_avoided(form: Rule, node: Node, g: Builder, outer: tuple[str, ...] = ()) -> dict[Value, Value]:
     """The form's answer, in which further forms have replaced the avoided nodes. `outer` are being replaced already."""
     start, replacing = len(g.drafts), (*outer, op(node))
     found = _as_mapping(node, form.function(node, g))
-    if form.function.__module__ == unrolling.__name__:  # It copies subgraphs, whose nodes get their own turn.
-        return found
-    for draft in g.drafts[start:]:
+    drafts = g.drafts[start:]
+    if form.function.__module__ == unrolling.__name__:  # The nodes that it copies from a subgraph get their own turn.
+        drafts = [draft for draft in drafts if op(draft) == "Unsqueeze"]
+    for draft in drafts:
         is_read = any(edges.use_count(value) or value in found.values() for value in draft.outputs)
         if is_read and is_avoided(draft, g.options.avoid):
             others = _other_form(draft, form, g, replacing)
@@ -46,7 +47,7 @@ def without_avoided(form: Rule, node: Node, g: Builder, outer: tuple[str, ...] =
 
 def _other_form(draft: Node, first: Rule, g: Builder, replacing: tuple[str, ...]) -> dict[Value, Value]:
     for form in FORMS if op(draft) not in replacing else ():
-        if op(draft) in form.ops and form.exactness in (EXACT, first.exactness):
+        if op(draft) in form.ops and (form.exactness in (EXACT, first.exactness) or first.exactness == LOSSY):
             with contextlib.suppress(Unproved):
                 return without_avoided(form, draft, g, replacing)
     raise Unproved(f"its equal form needs {op(draft)}, which is avoided too")

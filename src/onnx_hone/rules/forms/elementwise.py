@@ -135,9 +135,13 @@ def power_to_products(node: Node, g: Builder) -> Replacement:
 
 @rule("Softplus", exactness=ROUNDING, keeps_units=False)
 def spell_out_softplus(node: Node, g: Builder) -> Replacement:
-    """Softplus becomes Relu(x) + Log(1 + Exp(-|x|)), which does not overflow."""
+    """Softplus becomes Relu(x) + Log(1 + Exp(-|x|)), which neither overflows nor ends in 0."""
     x = operand(node)
-    return g.Add(g.Relu(x), g.Log(g.Add(g.Exp(g.Neg(g.Abs(x))), g.constant(1, x))))
+    small = g.Exp(g.Neg(g.Abs(x)))
+    # 1 + e absorbs a small e. Up to where the two are equally good, e / (1 + e / 2) stands in for its logarithm.
+    border, one, half = (g.constant(number, x) for number in (math.cbrt(6 * float(dtype(x).eps)), 1, 0.5))
+    near_zero = g.Div(small, g.Add(g.Mul(small, half), one))
+    return g.Add(g.Relu(x), g.Where(g.Less(small, border), near_zero, g.Log(g.Add(small, one))))
 
 
 @rule("DynamicQuantizeLinear", exactness=ROUNDING, keeps_units=False)

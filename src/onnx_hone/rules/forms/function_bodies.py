@@ -27,10 +27,11 @@ from onnx_hone.rewrite.rule import EXACT, ROUNDING, Replacement, rule
 _SOFTMAXES = ("Softmax", "LogSoftmax")
 # These got their bodies in a later opset, in which they mean the same.
 _DEFINED_FROM = {"Relu": 14, "LeakyRelu": 16, "PRelu": 16, **dict.fromkeys(_SOFTMAXES, SOFTMAX_HAS_ONE_AXIS)}
-# Their bodies overflow, cancel, divide 0 by 0, lose a batch of 1 or hold a Loop. Each has a form of its own.
+# Their bodies overflow, cancel, divide 0 by 0, change a rank or hold a Loop, so they have forms of their own.
+# Bernoulli's draws a 1 with the probability of a 0.
 _POORLY_DEFINED = names("""
-    AffineGrid Clip DynamicQuantizeLinear GroupNormalization LayerNormalization MeanVarianceNormalization Range
-    ReduceL2 ReduceLogSumExp SequenceMap Softplus
+    AffineGrid Bernoulli Celu Clip DynamicQuantizeLinear GroupNormalization LayerNormalization
+    MeanVarianceNormalization Range ReduceL2 ReduceLogSumExp SequenceMap Softplus
 """)
 _SELECTING = names("""
     CastLike CenterCropPad DepthToSpace GreaterOrEqual LeakyRelu LessOrEqual PRelu Relu SpaceToDepth ThresholdedRelu
@@ -155,6 +156,8 @@ class _Body:
 def _cast(x: Value, kind: ir.DataType, like: Node | None, g: Builder) -> Value:
     if dtype(x) == kind:
         return x
+    if is_constant(x) and is_float(x) and kind.is_integer():
+        require(not (constant(x) % 1).any(), "the standard's function would cut a fraction off one of its arguments")
     if is_constant(x) and is_float(x) and kind in (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.DOUBLE):
         return g.computed(lambda array: array, x, dtype=kind, shape=static_shape(x))
     return g.Cast(x, to=kind, **({name: attr.value for name, attr in like.attributes.items()} if like else {}))

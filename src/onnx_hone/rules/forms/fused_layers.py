@@ -30,15 +30,18 @@ def spell_out_simplified_norm(node: Node, g: Builder) -> Replacement:
     """SimplifiedLayerNormalization becomes x / sqrt(mean(x^2) + epsilon) * scale."""
     x, scale, axis = operand(node, 0), operand(node, 1), attribute(node, "axis", -1)
     axes = [-1] if axis == -1 else list(range(positive(axis, rank(x)), rank(x)))
-    normal = normalized(x, axes, attribute(node, "epsilon", _EPSILON), False, g)
+    normal = normalized(widened(x, g), axes, attribute(node, "epsilon", _EPSILON), False, g)
     return g.Mul(as_type(normal, dtype(scale), g), scale)
 
 
 @rule("com.microsoft.Gelu", "com.microsoft.BiasGelu", "com.microsoft.FastGelu", exactness=ROUNDING)
 def spell_out_microsoft_gelu(node: Node, g: Builder) -> Replacement:
     """ONNX Runtime's Gelu, BiasGelu and FastGelu become the bias and the formula with Erf or Tanh."""
-    x = plus(operand(node), maybe_input(node, 1), g)
-    if node.op_type == "FastGelu":
+    return gelu(plus(operand(node), maybe_input(node, 1), g), node.op_type == "FastGelu", g)
+
+
+def gelu(x: Value, with_tanh: bool, g: Builder) -> Value:
+    if with_tanh:
         cubic = g.Mul(g.Pow(x, g.constant(3, x)), g.constant(0.044715, x))
         curve = g.Tanh(g.Mul(g.Add(x, cubic), g.constant(math.sqrt(2 / math.pi), x)))
     else:

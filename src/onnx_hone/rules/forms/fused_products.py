@@ -12,7 +12,7 @@ from onnx_hone.graph.nodes import attribute, maybe_input, operand
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
 from onnx_hone.rules.attention.spelled import positions
-from onnx_hone.rules.forms.fused_layers import normalized, plus
+from onnx_hone.rules.forms.fused_layers import gelu, normalized, plus
 
 # The parameters of each activation that can be fused, in the order in which they are stored.
 _PARAMETERS = {
@@ -40,9 +40,16 @@ def split_off_activation(node: Node, g: Builder) -> Replacement:
 @rule("com.microsoft.FusedMatMul", "com.microsoft.TransposeMatMul", exactness=ROUNDING, keeps_units=False)
 def spell_out_fused_matmul(node: Node, g: Builder) -> Replacement:
     """FusedMatMul becomes Transposes, a MatMul and a Mul."""
+    require(rank(operand(node, 1)) > 1 or not attribute(node, "transA", 0), "ONNX Runtime may ignore its transA")
     product = g.MatMul(*(_turned(node, operand(node, index), side, g) for index, side in enumerate("AB")))
     alpha = attribute(node, "alpha", 1.0)
     return product if alpha == 1 else g.Mul(product, g.constant(alpha, product))
+
+
+@rule("com.microsoft.GemmFastGelu", exactness=ROUNDING, keeps_units=False)
+def split_off_gelu(node: Node, g: Builder) -> Replacement:
+    """GemmFastGelu becomes a MatMul, an Add and the formula with Tanh."""
+    return gelu(plus(g.MatMul(operand(node), operand(node, 1)), maybe_input(node, 2), g), True, g)
 
 
 def _turned(node: Node, x: Value, side: str, g: Builder) -> Value:

@@ -8,9 +8,9 @@ from onnx_hone.analysis.match import fill, made_by, producer
 from onnx_hone.errors import attempt, require
 from onnx_hone.graph import dims
 from onnx_hone.graph.dims import Dim
-from onnx_hone.graph.facts import constant, dtype, is_constant, is_float, rank, shape, size
+from onnx_hone.graph.facts import constant, dtype, is_constant, is_float, rank, shape
 from onnx_hone.graph.kinds import BROADCASTING, ELEMENTWISE, RESHAPES
-from onnx_hone.graph.nodes import attribute, axis_of, op, operand, permutation
+from onnx_hone.graph.nodes import attribute, axis_of, op, operand, permutation, windows
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
 from onnx_hone.rules.attention.sizes import resized
@@ -27,6 +27,8 @@ def masked_assignment_to_where(node: Node, g: Builder) -> Replacement:
     require(attribute(scatter, "reduction", "none") == "none", "the ScatterND has a reduction")
     x, updates, mask = operand(scatter), operand(scatter, 2), _mask_of(operand(scatter, 1))
     _require_fit(mask, x)
+    updates = attempt(_before_cut, updates) or updates
+    mask, updates = attempt(_by_rows, mask, updates, x) or (mask, updates)
     chosen = _as_booleans(mask, g)
     everywhere = attempt(_Everywhere(mask, shape(operand(scatter, 1))[0], rank(x) - rank(mask), g).of, updates)
     if everywhere is None:
@@ -96,6 +98,26 @@ def _mask_of(positions: Value) -> Value:
     return mask
 
 
+def _before_cut(updates: Value) -> Value:
+    """Exporters cut the updates down to the number of positions, and no form reads further than that."""
+    cut = producer(updates, "Slice")
+    (axis, (start, _, step)), *others = windows(cut).items()
+    require(not others and (axis, start, step) == (0, 0, 1), "it does not keep the first rows")
+    return operand(cut)
+
+
+def _by_rows(mask: Value, updates: Value, x: Value) -> tuple[Value, Value]:
+    """The mask of rows and their updates, which exporters expand and flatten to those of single elements."""
+    column = operand(producer(mask, "Expand"))
+    of_rows, rows = (operand(producer(value, *RESHAPES)) for value in (column, updates))
+    _require_fit(of_rows, x)
+    row = shape(x)[rank(of_rows) :]
+    require(rank(mask) == rank(x) and shape(column) == (*shape(of_rows), *[1] * len(row)), "it does not mask rows")
+    require(rank(of_rows) and rank(rows) and shape(rows)[1:] == row, "the updates are not rows")
+    require(all(dims.lower(length) > 0 for length in row), "a row may be empty")
+    return of_rows, rows
+
+
 def _require_fit(mask: Value, x: Value) -> None:
     require(shape(x)[: rank(mask)] == shape(mask), "the mask is not proved to have the sizes of the tensor")
 
@@ -149,11 +171,11 @@ class _Everywhere:
             require(_mask_of(operand(node, 1)) is self._mask, "the updates are read with another mask")
             _require_fit(self._mask, operand(node))
             return operand(node)
-        if op(node) == "Expand" or op(node) in RESHAPES:
-            is_idle = shape(operand(node)) == shape(value)
-            require(is_idle or (op(node) == "Expand" and size(operand(node)) == 1), "the updates are rearranged")
+        if op(node) == "Expand" or op(node) in RESHAPES:  # The Where broadcasts by itself.
+            require(op(node) == "Expand" or shape(operand(node)) == shape(value), "the updates are rearranged")
             return self.of(operand(node))
-        require(op(node) != "PRelu" and not _may_divide_by_zero(node), "the formula may fail on the other elements")
+        may_fail = op(node) == "PRelu" or dtype(operand(node)) == DataType.STRING or _may_divide_by_zero(node)
+        require(not may_fail, "the formula may fail on the other elements")
         count = len(node.inputs) if op(node) in BROADCASTING else 1
         return g.like(node, *(self.of(operand(node, index)) for index in range(count)))
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import itertools
+import math
 
 from onnx_ir import DataType, Node, Value
 
 from onnx_hone.analysis.shapes.reshape import constant_target
 from onnx_hone.errors import require
-from onnx_hone.graph.facts import INDEX_TYPES, constant, dtype, fixed, rank, shape
+from onnx_hone.graph.facts import INDEX_TYPES, constant, dtype, fixed, is_constant, rank, scalar, shape
 from onnx_hone.graph.nodes import attribute, axis_of, inputs, maybe_input, op, operand
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.rule import EXACT, Replacement, rule
+from onnx_hone.rewrite.rule import EXACT, ROUNDING, Replacement, rule
 from onnx_hone.rules.algebra.einsum import in_order
 from onnx_hone.rules.attention.sizes import resized, size_list
 from onnx_hone.rules.structure.slices import sliced
@@ -43,8 +44,23 @@ def range_to_cumsum(node: Node, g: Builder) -> Replacement:
     require(dtype(start) in INDEX_TYPES, "it does not count in int32 or int64")
     stride = constant(step).item()
     require(stride, "its step is 0")
-    distance = g.Cast(g.Sub(limit, start) if stride > 0 else g.Sub(start, limit), to=DataType.INT64)
+    low, high = (g.Cast(end, to=DataType.INT64) for end in ((start, limit) if stride > 0 else (limit, start)))
+    distance = g.Sub(high, low)
     count = g.Div(g.Add(distance, g.constant([abs(stride) - 1], distance)), g.constant(abs(stride), distance))
+    return _counted(start, step, count, g)
+
+
+@rule("Range", exactness=ROUNDING, keeps_units=False)
+def float_range_to_cumsum(node: Node, g: Builder) -> Replacement:
+    """So does a Range of floats whose step is a power of two. With others, runtimes disagree on its length."""
+    start, limit, step = inputs(node)
+    require(dtype(start) in (DataType.FLOAT, DataType.DOUBLE), "it does not count in float32 or float64")
+    require(abs(math.frexp(scalar(step))[0]) == 0.5, "its step is not a power of two")
+    count = g.Cast(g.Ceil(g.Div(g.Sub(limit, start), step)), to=DataType.INT64)
+    return _counted(start, step, g.Reshape(count, shape=[1]), g)
+
+
+def _counted(start: Value, step: Value, count: Value, g: Builder) -> Value:
     zero = g.constant(0, count)
     steps = g.Expand(step, g.Where(g.Less(count, zero), zero, count))
     return g.Add(g.CumSum(steps, axis=0, exclusive=1), start)
@@ -52,10 +68,20 @@ def range_to_cumsum(node: Node, g: Builder) -> Replacement:
 
 @rule("Split", exactness=EXACT, keeps_units=False)
 def split_to_slices(node: Node, g: Builder) -> Replacement:
-    """A Split into parts of fixed size becomes Slices."""
-    axis = axis_of(node)
+    """A Split into parts of fixed or given lengths becomes Slices."""
+    axis, lengths = axis_of(node), maybe_input(node, "split")
+    if lengths is not None and not is_constant(lengths):
+        return computed_parts(operand(node), axis, lengths, g)
     cuts = itertools.accumulate(fixed([shape(part)[axis] for part in node.outputs]), initial=0)
     return [sliced(g, operand(node), {axis: (start, end, 1)}) for start, end in itertools.pairwise(cuts)]
+
+
+def computed_parts(x: Value, axis: int, lengths: Value, g: Builder) -> list[Value]:
+    """A Slice for each of a fixed number of lengths."""
+    (count,), wide = fixed(shape(lengths)), g.Cast(lengths, to=DataType.INT64)
+    each = (g.Gather(wide, indices=[index], axis=0) for index in range(count))
+    cuts = [g.constant([0], wide), *itertools.accumulate(each, g.Add)]
+    return [g.Slice(x, start, end, axes=[axis]) for start, end in itertools.pairwise(cuts)]
 
 
 @rule("Flatten", "Squeeze", "Unsqueeze", exactness=EXACT, keeps_units=False)

@@ -30,7 +30,7 @@ def spell_out_layer_norm(node: Node, g: Builder) -> Replacement:
     """LayerNormalization and RMSNormalization become means, a Sqrt and a Div."""
     x, scale, epsilon = operand(node, 0), operand(node, 1), attribute(node, "epsilon", 1e-5)
     axes = [-1] if attribute(node, "axis", -1) == -1 and g.opset >= 11 else _axes_from(axis_of(node), x)
-    result = as_type(normalized(x, axes, epsilon, op(node) == "LayerNormalization", g), dtype(scale), g)
+    result = as_type(normalized(widened(x, g), axes, epsilon, op(node) == "LayerNormalization", g), dtype(scale), g)
     result = plus(g.Mul(result, scale), maybe_input(node, 2), g)
     if not any(map(use_count, node.outputs[1:])):
         return result
@@ -48,10 +48,17 @@ def spell_out_channel_norm(node: Node, g: Builder) -> Replacement:
     if op(node) == "InstanceNormalization":
         require(rank(x) > 2, "it has no axes to normalize")
         return _affine(normalized(x, _axes_from(2, x), epsilon, True, g), scale, bias, g)
-    (channels,), groups = fixed(shape(x)[1:2]), attribute(node, "num_groups")
+    is_per_group = opset(node) < FIRST_CHANNEL_SCALES
+    return group_normalized(x, scale, bias, attribute(node, "num_groups"), epsilon, g, is_per_group)
+
+
+def group_normalized(
+    x: Value, scale: Value, bias: Value, groups: int, epsilon: float, g: Builder, is_per_group: bool = False
+) -> Value:
+    (channels,) = fixed(shape(x)[1:2])
     rows = resized(g, x, (shape(x)[0], groups, channels // groups * dims.product(shape(x)[2:])), [x])
     result = normalized(rows, [2], epsilon, True, g)
-    if opset(node) < FIRST_CHANNEL_SCALES:
+    if is_per_group:
         return resized(g, _affine(result, scale, bias, g), shape(x), [x])
     return _affine(resized(g, result, shape(x), [x]), scale, bias, g)
 
@@ -61,9 +68,10 @@ def spell_out_batch_norm(node: Node, g: Builder) -> Replacement:
     """A BatchNormalization that does not train becomes a Sub, a Mul and an Add."""
     require(len(node.outputs) == 1 and not attribute(node, "training_mode", 0), "it is in training mode")
     require(attribute(node, "spatial", 1) and rank(operand(node)) > 1, "its statistics are not those of channels")
-    x, scale, bias, mean, variance = (as_type(value, dtype(operand(node)), g) for value in inputs(node))
+    x = widened(operand(node), g)  # Neither a usual epsilon nor the statistics need fit into float16.
+    scale, bias, mean, variance = (as_type(value, dtype(x), g) for value in inputs(node)[1:])
     factor = g.Div(scale, g.Sqrt(g.Add(variance, g.constant(attribute(node, "epsilon"), x))))
-    return _affine(g.Sub(x, _by_channel(mean, x, g)), factor, bias, g)
+    return as_type(_affine(g.Sub(x, _by_channel(mean, x, g)), factor, bias, g), dtype(operand(node)), g)
 
 
 @rule("MeanVarianceNormalization", exactness=ROUNDING, keeps_units=False)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from onnx_ir import Node
 
 from onnx_hone.errors import require
@@ -17,9 +19,11 @@ def spell_out_reduction(node: Node, g: Builder) -> Replacement:
     """ReduceL1, ReduceLogSum and ReduceSumSquare become a ReduceSum and an elementwise operator."""
     x, axes = operand(node), reduced_axes(node)
     require(axes, "it reduces no axis")
-    terms = g.Abs(x) if op(node) == "ReduceL1" else g.Mul(x, x) if op(node) == "ReduceSumSquare" else x
-    total = g.ReduceSum(terms, axes=axes, keepdims=attribute(node, "keepdims"))
-    return g.Log(total) if op(node) == "ReduceLogSum" else total
+    total = functools.partial(g.ReduceSum, axes=axes, keepdims=attribute(node, "keepdims"))
+    if op(node) == "ReduceLogSum":  # The sum may overflow float16 where its logarithm does not.
+        require(is_float(x), "it does not work on floats")
+        return as_type(g.Log(total(widened(x, g))), dtype(x), g)
+    return total(g.Abs(x) if op(node) == "ReduceL1" else g.Mul(x, x))
 
 
 @rule("ReduceL2", exactness=ROUNDING, keeps_units=False)

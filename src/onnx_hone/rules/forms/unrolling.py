@@ -8,17 +8,19 @@ from collections.abc import Sequence
 from onnx_ir import DataType, Graph, Node, SequenceType, Value
 
 from onnx_hone.analysis.match import made_by
-from onnx_hone.errors import Unproved, require
+from onnx_hone.errors import Unproved, attempt, require
 from onnx_hone.graph.edges import use_count
-from onnx_hone.graph.facts import called, fixed, is_constant, rank, scalar, shape
+from onnx_hone.graph.facts import called, elements, fixed, is_constant, rank, scalar, shape
 from onnx_hone.graph.kinds import is_random
-from onnx_hone.graph.nodes import attribute, axis_of, inputs, maybe_input, op, operand, opset, positive, walk
+from onnx_hone.graph.nodes import attribute, axis_of, inputs, maybe_input, op, operand, opset, positive, subgraphs, walk
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
+from onnx_hone.rules.forms.movement import computed_parts
 from onnx_hone.rules.structure import sequences
 from onnx_hone.rules.structure.slices import sliced
 
 _MOST_NODES = 20_000
+_TOO_LONG = f"written out, it would have more than {_MOST_NODES} nodes"
 _EDITS = ("SequenceInsert", "SequenceErase", "Identity")
 _READERS = ("ConcatFromSequence", "SequenceAt", "SequenceLength")
 _MAKERS = ("SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert", "SequenceMap", "SplitToSequence")
@@ -26,27 +28,29 @@ _MAKERS = ("SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInser
 
 @rule("Loop", exactness=EXACT, keeps_units=False)
 def unroll_loop(loop: Node, g: Builder) -> Replacement:
-    """A Loop with a constant number of trips, and no way to stop sooner, becomes a copy of its body for each."""
+    """A Loop whose number of trips follows from constants becomes a copy of its body for each."""
     trips, condition, body = maybe_input(loop, 0), maybe_input(loop, 1), attribute(loop, "body")
-    require(is_constant(trips), "its number of trips is not a constant")
-    require(condition is None or _is_true(condition), "its condition is not proved to be true at the start")
-    goes_on = body.outputs[0]
-    while identity := made_by(goes_on, "Identity"):
-        goes_on = operand(identity)
-    require(goes_on is body.inputs[1] or _is_true(goes_on), "its body may end it early")
+    require(trips is None or is_constant(trips), "its number of trips is not a constant")
+    require(condition is None or is_constant(condition), "its condition is not known at the start")
+    most = _MOST_NODES if trips is None else scalar(trips)
     # ONNX Runtime gives the counter and the condition the rank that the body declares for them.
     counter, flag = (() if value.shape is not None and not len(value.shape) else (1,) for value in body.inputs[:2])
     require(all(v.shape is not None or not use_count(v) for v in body.inputs[:2]), "its counter has no declared rank")
-    _require_room(body, scalar(trips))
-    carried, stacks = inputs(loop)[len(inputs(loop)) + 2 - len(loop.inputs) :], []
+    carried, stacks = inputs(loop)[len(inputs(loop)) + 2 - len(loop.inputs) :], list[list[Value]]()
     require(
         all(x.type == y.type for x, y in zip(carried, body.inputs[2:], strict=True)), "a carried value changes type"
     )
-    for trip in range(scalar(trips)):
+    goes_on, room = condition is None or scalar(condition), _room_for(body)
+    require(not goes_on or most <= room or _may_stop(body), _TOO_LONG)
+    while goes_on and (trip := len(stacks)) < most:
+        require(trip < room, _TOO_LONG)
         state = g.constant([trip] if counter else trip, DataType.INT64), g.constant([True] if flag else True)
-        results = g.inline(body, [*state, *carried])[1:]
+        verdict, *results = g.inline(body, [*state, *carried])
         carried = results[: len(carried)]
         stacks.append(results[len(carried) :])
+        goes_on = trip + 1 == most or attempt(lambda value: elements(value).item(), verdict)
+        require(goes_on is not None, "its body may end it early")
+        require(goes_on or condition, "runtimes disagree on whether a body can end a Loop that has no condition")
     return [*carried, *(stacked(rows, 0, g) for rows in zip(*stacks, strict=True))]
 
 
@@ -58,7 +62,7 @@ def unroll_scan(scan: Node, g: Builder) -> Replacement:
     carried, scanned, stacks = inputs(scan)[:-count], inputs(scan)[-count:], []
     axes = list(map(positive, attribute(scan, "scan_input_axes", [0] * count), map(rank, scanned)))
     (length,) = fixed([shape(scanned[0])[axes[0]]])
-    _require_room(body, length)
+    require(length <= _room_for(body), _TOO_LONG)
     sources = list(zip(scanned, axes, attribute(scan, "scan_input_directions", [0] * count), strict=True))
     for step in range(length):
         rows = [g.Gather(x, indices=length - 1 - step if back else step, axis=axis) for x, axis, back in sources]
@@ -93,15 +97,27 @@ def stacked(members: Sequence[Value], axis: int, g: Builder) -> Value:
     return g.Concat(*(g.Unsqueeze(member, axes=[axis]) for member in members), axis=axis)
 
 
-def _is_true(value: Value) -> bool:
-    return is_constant(value) and bool(scalar(value))
+def _may_stop(body: Graph) -> bool:
+    goes_on = body.outputs[0]
+    while identity := made_by(goes_on, "Identity"):
+        goes_on = operand(identity)
+    return goes_on is not body.inputs[1] and not (is_constant(goes_on) and scalar(goes_on))
 
 
-def _require_room(body: Graph, trips: int) -> None:
-    nodes = list(walk(body))
-    require(trips > 0, "it makes no trip")
-    require(trips * (len(nodes) + 1) <= _MOST_NODES, f"written out, it would have more than {_MOST_NODES} nodes")
-    require(not any(map(is_random, nodes)), "its body draws random numbers, and copies of it may draw the same")
+def _room_for(body: Graph) -> int:
+    """How many copies of it may be made."""
+    require(not any(map(is_random, walk(body))), "its body draws random numbers, and copies of it may draw the same")
+    return _MOST_NODES // (_written_size(body) + 1)
+
+
+def _written_size(body: Graph) -> int:
+    """Its number of nodes once the Loops in it are written out too."""
+
+    def trips(node: Node) -> int:
+        is_counted = op(node) == "Loop" and is_constant(maybe_input(node, 0)) and not _may_stop(attribute(node, "body"))
+        return max(scalar(operand(node)), 1) if is_counted else 1
+
+    return sum(1 + trips(node) * sum(map(_written_size, subgraphs(node))) for node in body)
 
 
 def _next_reader(node: Node) -> Node:
@@ -135,7 +151,10 @@ def _first_members(sequence: Value, g: Builder) -> list[Value]:
         origin = op(sequence.producer())
         raise Unproved(f"the sequence {called(sequence)} comes from {f'a {origin}' if origin else 'outside its graph'}")
     if op(node) == "SplitToSequence":
-        x, axis, cuts = operand(node), axis_of(node), sequences.cuts_of(node)
+        x, axis, lengths = operand(node), axis_of(node), maybe_input(node, "split")
+        if lengths is not None and not is_constant(lengths) and rank(lengths) == 1 and not sequences.drops_axis(node):
+            return computed_parts(x, axis, lengths, g)
+        cuts = sequences.cuts_of(node)
         require(len(cuts) <= _MOST_NODES, "the sequence is too long")
         if sequences.drops_axis(node):
             return [g.Gather(x, indices=index, axis=axis) for index in cuts[:-1]]
@@ -144,6 +163,7 @@ def _first_members(sequence: Value, g: Builder) -> list[Value]:
         return inputs(node)
     body, lists = attribute(node, "body"), {x: _members(x, g) for x in inputs(node) if type(x.type) is SequenceType}
     require(operand(node) in lists and len(set(map(len, lists.values()))) == 1, "its sequences differ in length")
-    _require_room(body, length := len(lists[operand(node)]))
+    length = len(lists[operand(node)])
+    require(length <= _room_for(body), _TOO_LONG)
     calls = ([lists[x][index] if x in lists else x for x in inputs(node)] for index in range(length))
     return [g.inline(body, arguments)[node.outputs.index(sequence)] for arguments in calls]

@@ -96,13 +96,18 @@ def coordinates(indices: Value) -> list[Ramp]:
     require(rank(indices), "the indices are a scalar")
     if is_constant(indices):
         return [_ramp_of_array(column) for column in np.moveaxis(_indices(indices), -1, 0)]
+    return [ramp(column).reshaped(shape(indices)[:-1]) for column in coordinate_columns(indices)]
+
+
+def coordinate_columns(indices: Value) -> list[Value]:
+    """The tensors that are joined along the last axis of such indices, one for each coordinate."""
     concat = made_by(indices, "Concat")
     columns = inputs(concat) if concat is not None and axis_of(concat) == rank(indices) - 1 else [indices]
     sizes = shape(indices)[:-1]
     require(
         all(shape(column) == (*sizes, 1) for column in columns), "the coordinates of the indices cannot be told apart"
     )
-    return [ramp(column).reshaped(sizes) for column in columns]
+    return columns
 
 
 def flat_positions(indices: Value, sizes: Shape) -> Ramp:
