@@ -193,7 +193,7 @@ def test_chosen_scales_beat_those_of_the_extremes(size):
     matrix = normal(32, 500, size=size)
     of_extremes = np.take_along_axis(matrix, np.abs(matrix).argmax(0)[None], 0) / -8
     chosen, plain = (
-        np.square(matrix - nearest_codes(matrix, scales, 4) * scales, dtype=np.float64).sum()
+        np.vdot(np.abs(matrix), np.square(matrix - nearest_codes(matrix, scales, 4) * scales, dtype=np.float64))
         for scales in (choose_scales(matrix, 4, None, is_signed=True), of_extremes)
     )
     assert chosen < 0.92 * plain

@@ -13,7 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnx_hone.errors import HoneError, require
-from onnx_hone.graph.facts import Array
+from onnx_hone.graph.facts import Array, constant, is_constant, static_shape
+from onnx_hone.graph.nodes import inputs, operand
 from onnx_hone.precision.blocks.scales import choose_scales, limits, nearest_codes, squared_errors
 from onnx_hone.precision.blocks.usage import Usage
 from onnx_hone.precision.blocks.weights import BLOCK, Weight
@@ -21,6 +22,7 @@ from onnx_hone.precision.masked import HIDDEN
 from onnx_hone.precision.rounding import round_weight
 from onnx_hone.precision.scheme import Blocks
 
+_NORMS = ("LayerNormalization", "RMSNormalization")
 _QUIETEST = 0.1  # Relative to the median. A term that was quiet on the samples may not be on other inputs.
 
 
@@ -60,7 +62,7 @@ class Coder:
             energies = _energies(rows[:, 0], importance)
         is_fitted = bool(seen) and self._has_real_samples
         # ONNX does not forbid negative scales, but only ONNX Runtime is known to take them.
-        scales = choose_scales(matrix, bits, energies if is_fitted else None, self._form.packs_products)
+        scales = choose_scales(matrix, bits, energies if is_fitted else _of_gains(weight), self._form.packs_products)
         # Error feedback would give a filter bank negative weights, and the Log behind it NaN.
         if is_fitted and low < 0 < high:
             steps = np.repeat(scales.astype(np.float32), BLOCK, 0)[: len(matrix)]
@@ -87,9 +89,20 @@ class Coder:
 def _energies(rows: Array, importance: Array) -> Array:
     """Of each term, with the rows weighed as the error feedback weighs them."""
     shares = np.sqrt(importance) / np.sqrt(importance).sum()
-    energies = np.einsum("r,rt,rt->t", shares, rows, rows)
-    floor = _QUIETEST * np.median(energies) + 1e-12 * energies.max() or 1
-    return np.minimum(energies + floor, np.finfo(np.float32).max).astype(np.float32)
+    return _floored(np.einsum("r,rt,rt->t", shares, rows, rows))
+
+
+def _of_gains(weight: Weight) -> Array | None:
+    """Without samples, the gains of a normalization in front are all that is known of the terms' energies."""
+    source = operand(weight.products[0]).producer() if weight.products else None
+    if source is None or not (source.op_type == "Mul" or source.op_type.endswith(_NORMS)):
+        return None
+    gains = (value for value in inputs(source) if is_constant(value) and static_shape(value) == weight.shape[:1])
+    return next((_floored(np.square(np.nan_to_num(constant(gain)), dtype=np.float64)) for gain in gains), None)
+
+
+def _floored(energies: Array) -> Array:
+    return energies + (_QUIETEST * np.median(energies) + 1e-12 * energies.max() or 1)
 
 
 def _packed(codes: Array, bits: int) -> Array:

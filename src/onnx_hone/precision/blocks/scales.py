@@ -11,7 +11,7 @@ from onnx_hone.precision.blocks.weights import BLOCK
 
 _COLUMNS = 2048  # So many blocks stay in the cache while every candidate is tried.
 # Where a block's greatest magnitude may fall among the 4-bit codes, which run from -8 to 7.
-_REACHES = np.linspace(6.8, 9.0, 12, dtype=np.float32)
+_REACHES = np.linspace(6.75, 8.75, 9, dtype=np.float32)
 
 
 def limits(bits: int) -> tuple[int, int]:
@@ -47,14 +47,20 @@ def choose_scales(matrix: Array, bits: int, energies: Array | None, is_signed: b
 
 
 def _best_steps(tile: Array, energies: Array | None) -> Array:
-    """Each reach gives codes, and least squares the step that suits them. The tile's magnitudes are at most 1."""
-    counts = np.ones(len(tile), np.float32) if energies is None else energies / energies.max()
+    """Each reach gives codes, and least squares the step that suits them. The tile's magnitudes are at most 1.
+
+    The error of a large number counts for more. With equal counts the search clips those that a model needs most, and
+    a language model ends up worse than with the extremes.
+    """
+    counts = np.abs(tile)
+    if energies is not None:
+        counts *= (energies / energies.max()).astype(np.float32)[:, None]
+    counted, codes = counts * tile, np.empty_like(tile)
     best_gain, best = np.zeros(tile.shape[1], np.float32), np.full(tile.shape[1], 1 / 8, np.float32)
-    codes, spare = np.empty((2, *tile.shape), np.float32)
     for reach in _REACHES:
         np.rint(np.multiply(tile, reach, out=codes), out=codes).clip(*limits(4), out=codes)
-        along = counts @ np.multiply(codes, tile, out=spare)
-        step = along / np.maximum(counts @ np.square(codes, out=spare), 1e-30)
+        along = np.einsum("to,to->o", codes, counted)
+        step = along / np.maximum(np.einsum("to,to->o", np.square(codes, out=codes), counts), 1e-30)
         np.copyto(best, step, where=along * step > best_gain)
         np.maximum(best_gain, along * step, out=best_gain)
     return best
