@@ -9,7 +9,7 @@ Runtime's CPU. All dB are against the float model, on unseen samples. The back e
 from __future__ import annotations
 
 import argparse
-import contextlib
+import functools
 import hashlib
 import json
 import tempfile
@@ -34,23 +34,31 @@ def optimized(name: str, target: str, out: Path) -> onnx_hone.Result:
     return result
 
 
+@functools.cache
+def _runner(target: str) -> Runner:
+    """One process serves all models, and ends with this one."""
+    backend = find_target(target).backend
+    assert backend is not None
+    return Runner(backend(Options(target=target)))
+
+
 def on_back_end(name: str, path: Path, result: onnx_hone.Result, count: int) -> tuple[str, float | None]:
     """The NPU partitions + CPU nodes, by the compiler if there is one, and the dB."""
     options = Options(target=result.report["target"])
     target, outputs = find_target(options.target), [output["name"] for output in result.report["output"]["outputs"]]
     predicted = result.report["placement"]["after"]
-    assert target.backend is not None and predicted is not None
+    assert predicted is not None
     placed = f"{len(predicted['partitions'])} + {len(predicted['cpu_nodes'])}"
 
     def measure(folder: Path) -> None:
-        with contextlib.closing(Runner(target.backend(options))) as runner:
-            try:
-                compiled = target.compile and target.compile(runner, path, options)
-                run = lambda sample: list(map(runner.run(path, sample, _SECONDS).get, outputs))  # noqa: E731
-                decibels = float(samples.decibels(name, run, count=count))
-                answer = compiled and f"{len(compiled.partitions)} + {len(compiled.cpu_nodes)}", decibels
-            except RunError as error:
-                answer = f"fails: {error}", None
+        runner = _runner(options.target)
+        try:
+            compiled = target.compile and target.compile(runner, path, options)
+            run = lambda sample: list(map(runner.run(path, sample, _SECONDS).get, outputs))  # noqa: E731
+            decibels = float(samples.decibels(name, run, count=count))
+            answer = compiled and f"{len(compiled.partitions)} + {len(compiled.cpu_nodes)}", decibels
+        except RunError as error:
+            answer = f"fails: {error}", None
         (folder / "answer.json").write_text(json.dumps(answer))
 
     key = f"{options.target}-{count}-{hashlib.sha256(path.read_bytes()).hexdigest()}"

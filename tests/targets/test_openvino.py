@@ -192,3 +192,21 @@ def test_openvino_runs_minilm():
 
     figures = measure("minilm_q")
     assert figures["after, OpenVINO"] >= np.nanmax([figures["before, OpenVINO"], figures["before, ONNX Runtime"]]) - 1
+
+
+SIGNED = """g (float[1,2,4,4] x) => (float[1,2,4,4] y)
+    <float s = {0.04}, int8 z = {-114}, int8[2,2,1,1] w = {90, -35, 12, 127}, float ws = {0.01}, int8 wz = {0}> {
+    q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) k = DequantizeLinear(w, ws, wz) c = Conv(d, k)
+    r = QuantizeLinear(c, s, z) y = DequantizeLinear(r, s, z) }"""
+
+
+def test_signed_activations_become_unsigned_and_weights_do_not():
+    after = check(SIGNED, target="openvino-npu").model
+    stored = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in after.graph.initializer}
+    zero_points = [stored[node.input[2]] for node in after.graph.node if node.op_type == "QuantizeLinear"]
+    assert [(each.dtype, each) for each in zero_points] == [(np.uint8, 14)] * 2 and stored["w"].dtype == np.int8
+
+
+def test_a_quantized_interface_keeps_its_signed_type():
+    graph = rewrite(parse(SIGNED), target="openvino-npu", quantized_io=True).model.graph
+    assert {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)} == {onnx.TensorProto.INT8}

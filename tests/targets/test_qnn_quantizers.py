@@ -107,9 +107,3 @@ def test_each_small_model_is_predicted_whole(name):
 def test_a_resize_that_the_default_target_has_turned_is_turned_back():
     after = rewrite(onnx.parser.parse_model(SMALL["channels_last_resize"].read_text())).model
     assert placement(rewrite(after, **HTP).model).is_all_on_npu
-
-
-def test_a_16_bit_log_of_both_signs_runs_in_float():
-    before = graph("p = Abs(x) " + pair("p", "a", "s16, z16") + "l = Log(a) " + pair("l", "y", "s16, z16"))
-    after = check(before, min_db=80, **HTP)
-    assert after.fired["log_in_float"] and not after.journal.warnings

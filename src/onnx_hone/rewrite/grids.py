@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from onnx_ir import Node, Value
+from onnx_ir import DataType, Node, Value
 
 from onnx_hone.analysis.quantization import Quantization
 from onnx_hone.analysis.units import dequantizer, quantizer
 from onnx_hone.errors import attempt, require
 from onnx_hone.graph.facts import Array, static_shape
+from onnx_hone.graph.schemas import MICROSOFT
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.qdq import dequantize, round_trip, spanning
+from onnx_hone.rewrite.qdq import dequantize, per_tensor, round_trip, spanning
+
+_FIRST_OPSET_WITH_16_BITS = 21
 
 
 def input_grid(value: Value | None) -> Quantization | None:
@@ -61,6 +65,14 @@ def middle_code(grid: Quantization) -> int:
 def grid_over(g: Builder, low: float, high: float, like: Quantization, symmetric: bool = False) -> Quantization:
     """Parameters that span the range and 0. Signed codes do so symmetrically."""
     return spanning(g, low, high, like, symmetric or like.code_type.is_signed())
+
+
+def retyped(grid: Quantization, code_type: DataType, g: Builder) -> Quantization:
+    """Parameters of a type with as many bits or more, which have a code for each value of these."""
+    steps = 2 ** (code_type.bitwidth - grid.code_type.bitwidth)
+    zero_point = (int(grid.zero_point.item()) - int(grid.code_type.min)) * steps + int(code_type.min)
+    domain = MICROSOFT if code_type.bitwidth == 16 and g.opset < _FIRST_OPSET_WITH_16_BITS else grid.domain
+    return per_tensor(g, grid.scale.item() / steps, zero_point, replace(grid, code_type=code_type, domain=domain))
 
 
 def stored_on(g: Builder, numbers: Array, grid: Quantization) -> Value:

@@ -138,11 +138,3 @@ def scatter_without_reduction(node: Node, g: Builder) -> Replacement:
         old = g.GatherElements(x, indices, axis=axis)
     require(are_distinct, "it updates an element twice")
     return g.like(node, x, indices, g.op(reduction.capitalize(), old, updates), reduction=None)
-
-
-@rule("ScatterElements", exactness=EXACT, keeps_units=False)
-def scatter_least_as_greatest(node: Node, g: Builder) -> Replacement:
-    """A ScatterElements that keeps the least float keeps the greatest, between Negs."""
-    x, indices, updates = inputs(node)
-    require(attribute(node, "reduction", "none") == "min" and is_float(x), "it does not keep the least float")
-    return g.Neg(g.like(node, g.Neg(x), indices, g.Neg(updates), reduction="max"))

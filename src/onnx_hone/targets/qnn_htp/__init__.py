@@ -58,6 +58,8 @@ _MENDS = [
     *group("qnn", elementwise.spell_out_integer_sign, reductions.spell_out_reduction, elementwise.spell_out_activation),
     *_FORMS,
     *group("qnn", products, emulator.reciprocal_to_div, emulator.broadcast_apart_from_norm, emulator.log_in_float),
+    *group("qnn", emulator.cumsum_in_16_bits, emulator.scatter_in_one_scale),
+    *group("qnn", partial.dequantize_batch_norm_weights),
     *group("qnn", emulator.cast_in_two_steps, codes.match_code_types, units, partial.symmetric_weight_codes),
     *group("qnn", partial.biased_matmul_to_gemm, partial.quantize_product_result, partial.dequantize_float_weights),
     *group("qnn", islands, partial.factor_out_scales),

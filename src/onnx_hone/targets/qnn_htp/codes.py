@@ -12,24 +12,13 @@ from onnx_hone.analysis.quantization import Quantization, quantized_constant
 from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.facts import constant, is_constant, rank, shape, static_shape
 from onnx_hone.graph.nodes import DQ, Q, attribute, inputs, maybe_input, op, operand
-from onnx_hone.graph.schemas import MICROSOFT
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.grids import input_grid, output_grid
+from onnx_hone.rewrite.grids import input_grid, output_grid, retyped
 from onnx_hone.rewrite.qdq import dequantize, per_tensor, round_trip
 from onnx_hone.rewrite.rule import EXACT, LOSSY, Replacement, rule
 from onnx_hone.targets.qnn_htp.accepted import NORMS, PRODUCTS
 from onnx_hone.targets.qnn_htp.unit_limits import is_stored
 from onnx_hone.targets.qnn_htp.units import in_float
-
-_FIRST_OPSET_WITH_16_BITS = 21
-
-
-def retyped(grid: Quantization, code_type: DataType, g: Builder) -> Quantization:
-    """Parameters of a type with as many bits or more, which have a code for each value of these."""
-    steps = 2 ** (code_type.bitwidth - grid.code_type.bitwidth)
-    zero_point = (int(grid.zero_point.item()) - int(grid.code_type.min)) * steps + int(code_type.min)
-    domain = MICROSOFT if code_type.bitwidth == 16 and g.opset < _FIRST_OPSET_WITH_16_BITS else grid.domain
-    return per_tensor(g, grid.scale.item() / steps, zero_point, replace(grid, code_type=code_type, domain=domain))
 
 
 @rule(DQ, exactness=EXACT, keeps_units=False)

@@ -5,12 +5,20 @@ from __future__ import annotations
 import numpy as np
 from onnx_ir import DataType, Node
 
-from onnx_hone.errors import require
+from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.facts import dtype, static_shape
-from onnx_hone.graph.nodes import inputs, label, op, operand, walk
+from onnx_hone.graph.nodes import attribute, inputs, label, op, operand, walk
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.editor import Editor
-from onnx_hone.rewrite.grids import input_grid, reshaped_input, reshaped_output, stored_on
+from onnx_hone.rewrite.grids import (
+    input_grid,
+    on_grid,
+    output_grid,
+    reshaped_input,
+    reshaped_output,
+    retyped,
+    stored_on,
+)
 from onnx_hone.rewrite.passes import graph_pass
 from onnx_hone.rewrite.qdq import per_tensor
 from onnx_hone.rewrite.rule import EXACT, LOSSY, Replacement, rule
@@ -18,7 +26,7 @@ from onnx_hone.targets.qnn_htp.chips import chip_of
 from onnx_hone.targets.qnn_htp.limits import WRONG
 from onnx_hone.targets.qnn_htp.operator_limits import repeats_matrix_for_norm
 from onnx_hone.targets.qnn_htp.refusals import reason_for
-from onnx_hone.targets.qnn_htp.unit_limits import is_log_of_both_signs
+from onnx_hone.targets.qnn_htp.unit_limits import is_narrow_log, is_sum_across_rows, is_uneven_scatter
 
 
 @rule("Reciprocal", exactness=EXACT, keeps_units=False)
@@ -40,10 +48,31 @@ def broadcast_apart_from_norm(node: Node, g: Builder) -> Replacement:
 
 @rule("Log", exactness=LOSSY, keeps_units=False)
 def log_in_float(node: Node, g: Builder) -> Replacement:
-    """A 16-bit Log whose results have both signs becomes 2 log(sqrt x), which is no unit and runs in float16."""
-    require(chip_of(g.options).has_float16 and is_log_of_both_signs(node), "its results have one sign, or 8 bits")
+    """A 16-bit Log whose results span less than 4 becomes 2 log(sqrt x), which is no unit and runs in float16."""
+    require(is_narrow_log(node), "it is no 16-bit unit, or its results span more")
+    require(chip_of(g.options).has_float16, "the chip has no float16")
     half = g.Log(g.Sqrt(operand(node)))
     return g.Add(half, half)
+
+
+@rule("CumSum", exactness=LOSSY, keeps_units=False)
+def cumsum_in_16_bits(node: Node, g: Builder) -> Replacement:
+    """An 8-bit CumSum along another axis than the last gets 16-bit codes. A tie may round otherwise."""
+    x, result = input_grid(operand(node)), output_grid(node.outputs[0])
+    if x is None or result is None or not is_sum_across_rows(node):
+        raise Unproved("it is no 8-bit unit, or runs along the last axis")
+    sums = g.like(node, on_grid(g, operand(node), retyped(x, DataType.UINT16, g)))
+    return on_grid(g, sums, retyped(result, DataType.UINT16, g))
+
+
+@rule("ScatterElements", exactness=EXACT, keeps_units=False)
+def scatter_in_one_scale(node: Node, g: Builder) -> Replacement:
+    """The operands of a quantized ScatterElements get the scale of its result, whose Q would round them alike."""
+    require(attribute(node, "reduction", "none") == "none", "it has a reduction")
+    require(is_uneven_scatter(node), "it is no unit, or has one scale already")
+    (x, indices, updates), grid = inputs(node), output_grid(node.outputs[0])
+    x, updates = (value if input_grid(value) == grid else on_grid(g, value, grid) for value in (x, updates))
+    return g.like(node, x, indices, updates)
 
 
 @rule("Cast", exactness=EXACT)

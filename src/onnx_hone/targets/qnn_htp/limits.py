@@ -28,3 +28,9 @@ Limits: TypeAlias = Iterator[Limit]
 def when(condition: object, verdict: Verdict, reason: str) -> Limits:
     if condition:
         yield Limit(verdict, reason)
+
+
+def unreliable(condition: object, reason: str) -> Limits:
+    """A form that must not count as taken, and that may be wrong where it is."""
+    yield from when(condition, UNKNOWN, reason)
+    yield from when(condition, WRONG, reason)

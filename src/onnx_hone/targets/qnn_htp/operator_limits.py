@@ -1,4 +1,4 @@
-"""The limits of single operators that no table in `accepted.py` can hold. They apply quantized or not."""
+"""The limits of single operators that no table in `accepted.py` can hold. Rules take a node out of these forms."""
 
 from __future__ import annotations
 
@@ -7,16 +7,19 @@ from collections.abc import Callable
 from onnx_ir import DataType, Node, Value
 
 from onnx_hone.analysis.match import made_by
+from onnx_hone.analysis.units import data_inputs, dequantizer, missing_qdq
 from onnx_hone.graph.edges import use_count
 from onnx_hone.graph.facts import INDEX_TYPES, dtype, fixed, is_float, rank, static_shape
 from onnx_hone.graph.nodes import DQ, Q, attribute, axis_of, inputs, maybe_input, op, operand, opset, padding, windows
 from onnx_hone.rules.forms.resizing import factors, resized_shape
-from onnx_hone.targets.qnn_htp.limits import AVOIDED, REFUSED, UNKNOWN, WRONG, Limits, when
+from onnx_hone.targets.placement import is_known_at_load
+from onnx_hone.targets.qnn_htp.limits import AVOIDED, REFUSED, UNKNOWN, WRONG, Limits, unreliable, when
 
 _Check = Callable[[Node], Limits]
 # A check may give up on a node whose sizes or arguments are not known. That node has another limit.
 CHECKS: dict[str, _Check] = {}
 _ROW_NORMS = ("LayerNormalization", "LpNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
+_NO_Q = "all of its operands are quantized, and its result is not"
 _FROM_FLOAT16 = (DataType.FLOAT, DataType.FLOAT16, DataType.INT32, DataType.INT64)
 
 
@@ -100,6 +103,29 @@ def _scatter(node: Node) -> Limits:
     yield from when(rank(operand(node, 1)) < 2, UNKNOWN, "its indices have only one axis")
 
 
+@_limits_of("ScatterElements")
+def _scatter_elements(node: Node) -> Limits:
+    if (reduction := attribute(node, "reduction", "none")) != "none":
+        is_in_float = is_float(operand(node)) and missing_qdq(node)
+        yield from when(is_in_float, REFUSED, f"the HTP has no ScatterElements with reduction={reduction} in float")
+        yield from unreliable(True, "it has a reduction")
+
+
+@_limits_of("GatherND")
+def _gather_nd(node: Node) -> Limits:
+    yield from when(not rank(node.outputs[0]), REFUSED, "its result is a scalar")
+
+
+@_limits_of("PRelu")
+def _prelu(node: Node) -> Limits:
+    yield from when(is_known_at_load(operand(node)), UNKNOWN, "its input is a constant")
+
+
+@_limits_of("RoiAlign")
+def _roi_align(node: Node) -> Limits:
+    yield from when(opset(node) < 16, WRONG, "it is older than opset 16. Pass --opset 16")
+
+
 @_limits_of("Pad")
 def _pad(node: Node) -> Limits:
     yield from when(maybe_input(node, 3), REFUSED, "it names its axes")
@@ -125,11 +151,27 @@ def _pool(node: Node) -> Limits:
         yield from when(kernel[0] > kernel[1] == 1 < strides[1], UNKNOWN, "its window is one column, and it skips some")
     overhangs = attribute(node, "ceil_mode", 0) and any(room % step for room, step in zip(rooms, strides, strict=True))
     yield from when(overhangs and attribute(node, "count_include_pad", 0), WRONG, "it counts what lies past the pads")
+    if op(node) != "MaxPool":
+        if is_same:
+            totals = [max(k - 1 - (n - 1) % step, 0) for n, k, step in zip(sizes, kernel, strides, strict=True)]
+            pads = [total // 2 for total in totals] + [total - total // 2 for total in totals]
+        borders = list(zip(kernel, pads[: len(sizes)], pads[len(sizes) :], strict=True))
+        is_wide = any(before + after >= length for length, before, after in borders)
+        is_uneven = any(before != after or 2 * before not in (0, length - 1) for length, before, after in borders)
+        is_uneven |= bool(overhangs) and max(kernel) > 2
+        is_in_float = op(node) == "LpPool" or missing_qdq(node)
+        yield from unreliable(is_wide or (is_uneven and is_in_float), "its pads are not half of its window each")
 
 
 @_limits_of("Gemm")
 def _gemm(node: Node) -> Limits:
     yield from when(has_odd_quantized_bias(node), UNKNOWN, "its weight is quantized, and its bias is no row")
+    yield from when(lacks_only_q(node), REFUSED, _NO_Q)
+
+
+def lacks_only_q(node: Node) -> bool:
+    """The runtime makes a unit with a float result of such a Gemm or Einsum, which the HTP does not have."""
+    return all(map(dequantizer, data_inputs(node))) and is_float(operand(node)) and missing_qdq(node) is not None
 
 
 def has_odd_quantized_bias(gemm: Node) -> bool:
@@ -138,11 +180,20 @@ def has_odd_quantized_bias(gemm: Node) -> bool:
     return not is_row and made_by(gemm.inputs[1], DQ) is not None
 
 
+@_limits_of("Conv")
+def _conv(node: Node) -> Limits:
+    is_dilated = any(step > 1 for step in attribute(node, "dilations", ()))
+    yield from when(is_dilated and rank(operand(node)) == 5, REFUSED, "the HTP has no dilated Conv over three axes")
+
+
 @_limits_of("ConvTranspose")
 def _conv_transpose(node: Node) -> Limits:
-    groups, sizes = attribute(node, "group"), static_shape(operand(node))
-    is_odd = len(sizes) == 5 or (groups == sizes[1] and any(step > 1 for step in attribute(node, "strides", ())))
-    yield from when(groups > 1 and is_odd, WRONG, "it has groups and three axes, or is depthwise and has strides")
+    kernel = static_shape(operand(node, 1))[2:]
+    strides = attribute(node, "strides", [1] * len(kernel))
+    yield from unreliable(len(kernel) > 2, "it works along three axes")
+    yield from when(attribute(node, "group") > 1 and max(strides) > 1, WRONG, "it has groups and strides")
+    leaves_gaps = any(stride > length for stride, length in zip(strides, kernel, strict=True))
+    yield from when(leaves_gaps, WRONG, "its stride exceeds its kernel")
 
 
 @_limits_of("Resize")
@@ -153,6 +204,7 @@ def _resize(node: Node) -> Limits:
     yield from when(len(before) < 3, REFUSED, "the HTP resizes no tensor of fewer than 3 axes")
     yield from when(list(before[:2]) != after[:2], REFUSED, "the HTP does not resize the first two axes")
     yield from when(len(before) != 4, AVOIDED if mode == "linear" else UNKNOWN, "it does not have 4 axes")
+    yield from when(len(before) > 4, WRONG, "it has 5 axes")
     if mode == "nearest":
         rounding = attribute(node, "nearest_mode")
         is_plain = (transformation, rounding) == ("asymmetric", "floor")
@@ -180,14 +232,15 @@ def _group_norm(node: Node) -> Limits:
 def _norm(node: Node) -> Limits:
     sizes, axis = static_shape(operand(node)), attribute(node, "axis", -1)
     yield from when(axis not in (-1, len(sizes) - 1), REFUSED, "it normalizes over more than the last axis")
+    yield from when(sizes[-1] == 1, UNKNOWN, "it normalizes single elements")
     is_broadcast = any(static_shape(weight) != sizes[axis:] for weight in inputs(node)[1:])
     yield from when(is_broadcast, UNKNOWN, "its scale or bias does not have the shape of the normalized axes")
 
 
 @_limits_of("GRU", "LSTM")
 def _recurrent(node: Node) -> Limits:
-    yield from when(maybe_input(node, "sequence_lens"), UNKNOWN, "the compiler ignores the lengths of its sequences")
-    yield from when(attribute(node, "input_forget", 0), UNKNOWN, "the compiler ignores input_forget")
+    yield from unreliable(maybe_input(node, "sequence_lens"), "the compiler ignores the lengths of its sequences")
+    yield from unreliable(attribute(node, "input_forget", 0), "the compiler ignores input_forget")
 
 
 @_limits_of("Attention")
@@ -207,6 +260,7 @@ def _einsum(node: Node) -> Limits:
     yield from when(len(node.inputs) != 2, REFUSED, "it does not have two operands")
     is_special = _in_first_letters(f"{terms}->{result}") in _SPECIAL_EQUATIONS
     yield from when(not is_plain and not is_special, REFUSED, "its equation is none of the few that the HTP has")
+    yield from when(lacks_only_q(node), REFUSED, _NO_Q)
     yield from when(True, AVOIDED, "with 16-bit codes it is refused")
 
 

@@ -1,4 +1,4 @@
-"""Graphs that are only partly quantized, and weights in forms that the HTP refuses. No weight becomes a float."""
+"""Graphs that are only partly quantized, and weights in forms that the HTP refuses. No matrix becomes floats."""
 
 from __future__ import annotations
 
@@ -10,23 +10,29 @@ import numpy as np
 from onnx_ir import DataType, Node, Value
 
 from onnx_hone.analysis.match import operands_where
-from onnx_hone.analysis.quantization import Quantization, quantized_constant
+from onnx_hone.analysis.quantization import Quantization, quantized_constant, real_constant
 from onnx_hone.analysis.ranges import Ranges
 from onnx_hone.analysis.units import data_inputs, dequantizer, missing_qdq
 from onnx_hone.errors import Unproved, attempt, require
 from onnx_hone.graph.edges import sole_reader
 from onnx_hone.graph.facts import Array, constant, dtype, is_constant, rank, static_shape
-from onnx_hone.graph.nodes import DQ, axis_of, op, operand, walk
+from onnx_hone.graph.nodes import DQ, axis_of, inputs, op, operand, walk
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.editor import Editor
-from onnx_hone.rewrite.grids import input_grid, output_grid, reshaped_input, reshaped_output
+from onnx_hone.rewrite.grids import input_grid, output_grid, reshaped_input, reshaped_output, retyped
 from onnx_hone.rewrite.passes import graph_pass
 from onnx_hone.rewrite.qdq import dequantize, per_tensor, round_trip, spanning
 from onnx_hone.rewrite.rule import EXACT, LOSSY, ROUNDING, Replacement, rule
 from onnx_hone.targets.qnn_htp.accepted import NORMS, OPERATORS, PRODUCTS
 from onnx_hone.targets.qnn_htp.chips import chip_of
-from onnx_hone.targets.qnn_htp.codes import retyped, with_input_codes
-from onnx_hone.targets.qnn_htp.unit_limits import is_stored, needs_unit, runs_in_integers, weight_fault
+from onnx_hone.targets.qnn_htp.codes import with_input_codes
+from onnx_hone.targets.qnn_htp.unit_limits import (
+    has_unfit_batch_norm_weights,
+    is_stored,
+    needs_unit,
+    runs_in_integers,
+    weight_fault,
+)
 from onnx_hone.targets.qnn_htp.units import in_float
 
 _SIGNED = {4: DataType.INT4, 8: DataType.INT8}
@@ -87,6 +93,14 @@ def dequantize_float_weights(node: Node, g: Builder) -> Replacement:
     if not biases or (not missing_qdq(node) and op(node) in PRODUCTS | NORMS | {"BatchNormalization"}):
         return None
     return g.copy(node, *(in_float(value, g) if value in biases and value else value for value in node.inputs))
+
+
+@rule("BatchNormalization", exactness=EXACT, keeps_units=False)
+def dequantize_batch_norm_weights(node: Node, g: Builder) -> Replacement:
+    """A BatchNormalization that is no unit with an 8-bit scale gets floats for its few values for each channel."""
+    require(has_unfit_batch_norm_weights(node), "the HTP takes its scale and bias as they are")
+    x, *weights = inputs(node)
+    return g.copy(node, x, *(g.constant(real_constant(each)) if is_stored(each) else each for each in weights))
 
 
 @graph_pass(exactness=ROUNDING, keeps_units=False)

@@ -2,30 +2,36 @@
 
 from __future__ import annotations
 
-from onnx_ir import Node, Value
+from onnx_ir import DataType, Node, Value
 
+from onnx_hone.analysis.units import dequantizer
 from onnx_hone.errors import attempt, require
-from onnx_hone.graph.facts import is_float, rank
+from onnx_hone.graph.facts import dtype, is_float, rank
 from onnx_hone.graph.nodes import attribute, inputs, maybe_input, operand
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.grids import input_grid, on_grid, output_grid
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
 from onnx_hone.rules.forms.contractions import gemm_to_matmul
 from onnx_hone.rules.forms.einsum import spelled_out
-from onnx_hone.targets.qnn_htp.operator_limits import has_odd_quantized_bias
+from onnx_hone.targets.qnn_htp.operator_limits import has_odd_quantized_bias, lacks_only_q
 from onnx_hone.targets.qnn_htp.unit_limits import has_refused_order
 
 
 @rule("Gemm", exactness=ROUNDING, keeps_units=False)
 def spell_out_gemm(gemm: Node, g: Builder) -> Replacement:
-    """The alpha and beta of a Gemm become Muls, and a quantized bias that is no row becomes an Add."""
+    """The alpha and beta of a Gemm become Muls, and a quantized bias that is no row becomes an Add. A Gemm that
+    lacks only its Q becomes a MatMul.
+    """
     alpha, beta, bias = attribute(gemm, "alpha"), attribute(gemm, "beta"), maybe_input(gemm, 2)
+    # An int32 bias is turned into floats, which is enough.
+    dq = dequantizer(bias)
+    stays_refused = lacks_only_q(gemm) and not (dq and dtype(operand(dq)) == DataType.INT32)
     require(
-        (alpha, beta) != (1, 1) or attempt(has_odd_quantized_bias, gemm),
-        "its alpha and beta are 1, and its bias is a row",
+        (alpha, beta) != (1, 1) or attempt(has_odd_quantized_bias, gemm) or stays_refused,
+        "its alpha and beta are 1, its bias is a row, and it has its Q",
     )
     require(is_float(operand(gemm)), "it does not work on floats")
-    if bias is None and alpha == 1:
+    if bias is None and alpha == 1 and beta != 1:
         return g.like(gemm, beta=None)
     return gemm_to_matmul.function(gemm, g)
 

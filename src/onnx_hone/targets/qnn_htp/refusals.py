@@ -26,6 +26,8 @@ from onnx_hone.targets.qnn_htp.unit_limits import has_all_qdq, pair_limits, unit
 from onnx_hone.targets.ranks import LOWERED, highest_rank
 from onnx_hone.targets.sizes import has_fixed_size, size_fault
 
+_WIDE_INT64 = "it has an int64 graph input or output of 5 axes. Pass --int32"
+
 
 def refusal(node: Node, options: Options) -> str | None:
     return reason_for(REFUSED, node, options)
@@ -69,6 +71,7 @@ def _limits(node: Node, chip: Chip) -> Limits:
     )
     is_fragile = found > safe_rank(node) and op(node) in accepted.FIVE_AXES - RESHAPES - {Q, DQ}
     yield from when(is_fragile, UNKNOWN, "with 5 axes the compiler takes only some of its kind")
+    yield from when(any(map(_is_wide_int64_end, (*inputs(node), *node.outputs))), UNKNOWN, _WIDE_INT64)
     yield from _form_limits(node)
     with contextlib.suppress(Unproved):
         if op(node) in (Q, DQ):
@@ -78,6 +81,12 @@ def _limits(node: Node, chip: Chip) -> Limits:
     yield from when(fault := size_fault(node), REFUSED, fault or "")
     for inner in (inner for body in subgraphs(node) for inner in body if op(inner) != "Constant"):
         yield from (Limit(verdict, f"of a node in its body: {reason}") for verdict, reason in _limits(inner, chip))
+
+
+def _is_wide_int64_end(value: Value) -> bool:
+    """The provider casts such a tensor from or to int32, and the compiler fails on some of those Casts."""
+    is_end = (value.is_graph_input() and not is_constant(value)) or value.is_graph_output()
+    return is_end and value.dtype == DataType.INT64 and len(maybe_shape(value) or ()) > 4
 
 
 def _form_limits(node: Node) -> Limits:

@@ -18,14 +18,15 @@ from onnx_hone.analysis.units import (
 from onnx_hone.errors import attempt
 from onnx_hone.graph.facts import is_constant, rank
 from onnx_hone.graph.kinds import RESHAPES
-from onnx_hone.graph.nodes import DQ, Q, attribute, maybe_input, op, operand
+from onnx_hone.graph.nodes import DQ, Q, attribute, inputs, maybe_input, number, op, operand, positive
 from onnx_hone.rewrite.grids import input_grid, middle_code, output_grid
 from onnx_hone.targets.placement import is_known_at_load
 from onnx_hone.targets.qnn_htp import accepted
 from onnx_hone.targets.qnn_htp.chips import Chip
-from onnx_hone.targets.qnn_htp.limits import REFUSED, UNKNOWN, WRONG, Limit, Limits, when
+from onnx_hone.targets.qnn_htp.limits import REFUSED, UNKNOWN, WRONG, Limit, Limits, unreliable, when
 
 _FOLD_FIRST = "Optimize the float model first, which folds its constants, and quantize the result"
+_FINEST_LOG_STEP = 2**-14
 
 
 def has_all_qdq(node: Node) -> bool:
@@ -53,6 +54,7 @@ def pair_limits(node: Node) -> Limits:
 def unit_limits(node: Node, chip: Chip) -> Limits:
     if op(node) == "Resize" and made_by(maybe_input(node, "scales"), DQ):
         yield Limit(REFUSED, f"its scales are quantized, so the size of its result is not known. {_FOLD_FIRST}")
+    yield from unreliable(has_unfit_batch_norm_weights(node), "its weights are quantized, but not in an 8-bit unit")
     grids = [attempt(Quantization.of, dequantizer(value)) for value in data_inputs(node)]
     if runs_in_integers(node) and all(grids):
         yield from _in_integers(node, [grid for grid in grids if grid], chip)
@@ -64,9 +66,18 @@ def unit_limits(node: Node, chip: Chip) -> Limits:
         if grid is not None and is_stored(value) and needs_unit(grid):
             kind = "has several scales" if not grid.is_per_tensor else f"is {grid.code_type.name.lower()}"
             yield Limit(REFUSED, f"it lacks a matching DQ or Q, so it runs in float, and a constant of it {kind}")
-    is_half_done = op(node) in accepted.ONLY_IN_FLOAT | {"Attention"} and any(grids)
-    yield from when(is_half_done and op(node) != "Attention", UNKNOWN, "some of its inputs are quantized")
-    yield from when(is_half_done and maybe_input(node, "past_key"), UNKNOWN, "it is quantized and has a cache")
+    is_half_done = any(grids) or output_grid(node.outputs[0]) is not None
+    yield from when(is_half_done and op(node) in accepted.ONLY_IN_FLOAT, UNKNOWN, "it is partly quantized")
+    has_cache = op(node) == "Attention" and maybe_input(node, "past_key")
+    yield from when(is_half_done and has_cache, UNKNOWN, "it is quantized and has a cache")
+
+
+def has_unfit_batch_norm_weights(node: Node) -> bool:
+    if op(node) != "BatchNormalization" or not any(map(is_stored, inputs(node)[1:])):
+        return False
+    scale = input_grid(operand(node, 1))
+    is_fit = runs_in_integers(node) and scale is not None and scale.code_type.bitwidth == 8
+    return not is_fit or any(map(is_stored, inputs(node)[3:]))
 
 
 def needs_unit(grid: Quantization) -> bool:
@@ -80,8 +91,12 @@ def _in_integers(node: Node, grids: list[Quantization], chip: Chip) -> Limits:
     is_missing |= name == "Einsum" and first.code_type.bitwidth == 16
     yield from when(is_missing, REFUSED, f"the HTP has no {name} on {first.code_type.name.lower()} codes")
     yield from when(name == "Attention" and maybe_input(node, "past_key"), REFUSED, "it is quantized and has a cache")
-    yield from when(name in ("Reciprocal", "Swish"), WRONG, "it is quantized")
-    yield from when(is_log_of_both_signs(node), WRONG, "it has 16 bits, and results of both signs")
+    yield from when(name == "Reciprocal", WRONG, "it is quantized")
+    yield from unreliable(name == "Swish", "it is quantized")
+    yield from when(name == "Pow" and is_stored(operand(node)), WRONG, "its base is a quantized constant")
+    yield from when(is_narrow_log(node), WRONG, "it has 16 bits, and its results span less than 4")
+    yield from when(is_uneven_scatter(node), WRONG, "its operands and its result differ in their scales")
+    yield from when(is_sum_across_rows(node), WRONG, "it has 8 bits, and does not run along the last axis")
     yield from when(has_refused_order(node), REFUSED, "it multiplies a 16-bit constant by an asymmetric tensor")
     yield from (
         Limit(REFUSED, fault) for i, grid in enumerate(grids) if (fault := weight_fault(node, i, grid, first, chip))
@@ -132,11 +147,21 @@ def _channel_fault(node: Node, grid: Quantization) -> str | None:
     return None
 
 
-def is_log_of_both_signs(node: Node) -> bool:
+def is_narrow_log(node: Node) -> bool:
     grid = output_grid(node.outputs[0]) if op(node) == "Log" and has_all_qdq(node) else None
-    if grid is None or grid.code_type.bitwidth != 16:
+    return grid is not None and grid.code_type.bitwidth == 16 and grid.scale.item() < _FINEST_LOG_STEP
+
+
+def is_uneven_scatter(node: Node) -> bool:
+    grid = output_grid(node.outputs[0]) if op(node) == "ScatterElements" and has_all_qdq(node) else None
+    return grid is not None and any(input_grid(value) != grid for value in data_inputs(node))
+
+
+def is_sum_across_rows(node: Node) -> bool:
+    grid = input_grid(operand(node)) if op(node) == "CumSum" and has_all_qdq(node) else None
+    if grid is None or grid.code_type.bitwidth != 8:
         return False
-    return int(grid.zero_point.item()) not in grid.code_range
+    return positive(number(node, "axis"), rank(operand(node))) != rank(operand(node)) - 1
 
 
 def has_refused_order(node: Node) -> bool:

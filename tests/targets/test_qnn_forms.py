@@ -1,0 +1,97 @@
+"""Forms that the probe found refused or wrong: each is mended, or is not called whole without a word."""
+
+import numpy as np
+import pytest
+
+from tests.support import check, rewrite
+from tests.targets.models import model, placement, quantized
+
+HTP = {"target": "qnn-htp"}
+IMAGE, VOLUME = "float[1,2,4,6] x", "float[1,2,4,4,4] x"
+_STATISTICS = "float[8] variance = {1, 1, 1, 1, 2, 2, 2, 2}, float[8] mean = {0, 1, 0, 1, 0, 1, 0, 1}"
+_BATCH_NORM = model("y = BatchNormalization(x, gamma, beta, mean, variance)", "float[1,8,3,3] x", _STATISTICS)
+_SCATTER = "float[2,4] x, float[2,2] u", "int64[2,2] at = {0, 3, 1, 2}"
+_CUBE = "float[2,1,1,1,2] w = {1, 2, -0.5, 3}"
+
+
+def _resized(attributes, scales, inputs=IMAGE):
+    constants = f"float[{len(scales)}] scales = {{{str(scales)[1:-1]}}}"
+    return model(f"y = Resize<{attributes}>(x, , scales)", inputs, constants)
+
+
+# By the rule that each needs.
+MENDED = {
+    "average_pool_to_products": model("y = AveragePool<kernel_shape=[2,2], pads=[0,0,1,1]>(x)", IMAGE),
+    "pool_volume_in_planes": model("y = MaxPool<kernel_shape=[2,2,2], strides=[2,2,2]>(x)", VOLUME),
+    "max_pool_to_gathers": model("y = MaxPool<kernel_shape=[2,2], dilations=[2,2]>(x)", IMAGE),
+    "plain_nearest_resize": _resized('mode="nearest"', [1, 1, 2, 2]),
+    "resize_to_gathers": _resized('mode="nearest"', [1, 1, 1.5, 0.5]),
+    "resize_as_image": _resized('mode="linear"', [1, 2, 2, 1]),
+    "resize_to_products": _resized('mode="linear", antialias=1', [1, 1, 0.5, 0.5]),
+    "pad_to_gathers": model('y = Pad<mode="wrap">(x, p)', "float[3,4] x", "int64[4] p = {1, 2, 0, 1}"),
+    "pad_to_concat": model("y = Pad(x, p)", "float[3,4] x", "int64[4] p = {1, 0, 0, 1}"),
+    "spell_out_gate": model("y = Mish(x)"),
+    "spell_out_log_sum_exp": model("y = ReduceLogSumExp(x, last)"),
+    "two_operands_at_a_time": model("y = Sum(x, x, x)", VOLUME),
+    "spell_out_group_norm": model("y = GroupNormalization<num_groups=2>(x, gamma, beta)", "float[2,8,3] x"),
+    "normalize_volume_as_image": model("y = InstanceNormalization(x, gamma, beta)", "float[1,8,2,2,3] x"),
+    "expand_norm_weights": model("y = LayerNormalization(x, k)", constants="float[1] k = {2}"),
+    "top_k_of_last_axis": model("y, i = TopK<axis=1, largest=0>(x, k)", constants="int64[1] k = {2}"),
+    "one_hot_to_where": model("y = OneHot(i, k, v)", "int64[3] i", "int64 k = {4}, float[2] v = {0, 5}"),
+    "scatter_without_reduction": model('y = ScatterElements<axis=1, reduction="add">(x, at, u)', *_SCATTER),
+    "additive_attention_mask": model(
+        "y = Attention(x, x, x, seen)", "float[1,2,2,4] x", "bool[2,2] seen = {1, 0, 1, 1}", opset=23
+    ),
+    "drop_recurrent_defaults": model(
+        'y = GRU<hidden_size=1, activations=["Sigmoid", "Tanh"]>(x, w, w)',
+        "float[3,1,1] x",
+        "float[1,3,1] w = {0.5, -1, 0.3}",
+    ),
+    "cast_in_two_steps": model("y = Cast<to=1>(i)", "uint8[4,6] i"),
+    "spell_out_gemm": quantized(model("y = Gemm<transB=1>(x, z)", "float[3,4] x, float[6,4] z"), in_float=["y"]),
+    "cumsum_in_16_bits": quantized(model("y = CumSum(x, k)", constants="int64 k = {1}"), np.uint8),
+    "scatter_in_one_scale": quantized(model("y = ScatterElements<axis=1>(x, at, u)", *_SCATTER), np.uint8),
+    "dequantize_batch_norm_weights": quantized(_BATCH_NORM, in_float=["mean", "variance"]),
+    "log_in_float": quantized(model("s = Sigmoid(x) a = Add(s, one) y = Log(a)")),
+}
+NOT_WHOLE = {
+    "dilated volume": model("y = Conv<dilations=[2,2,2], group=2>(x, w)", VOLUME, _CUBE),
+    "transposed volume": model("y = ConvTranspose(x, w)", VOLUME, _CUBE),
+    "wide int64 input": model("y = ReduceSum<keepdims=0>(i)", "int64[1,3,5,2,8] i"),
+    "one element gathered": model("y = GatherND(x, i)", "float[3,6] x, int64[2] i"),
+    "scattered twice": model('y = ScatterElements<reduction="max">(x, i, x)', "float[3,6] x, int64[3,6] i"),
+}
+WARNED_OF = {
+    "constant base": quantized(model("y = Pow(two, x)", "float[4,8] x")),
+    "gaps": model("y = ConvTranspose<strides=[2,2]>(x, w)", IMAGE, "float[2,1,1,2] w = {1, 2, -0.5, 3}"),
+}
+
+
+@pytest.mark.parametrize("rule", MENDED)
+def test_it_is_mended(rule):
+    after = check(MENDED[rule], min_db=50, **HTP)
+    assert after.fired[rule] and placement(after.model).is_all_on_npu and not after.journal.warnings
+
+
+@pytest.mark.parametrize("name", NOT_WHOLE)
+def test_it_is_not_called_whole(name):
+    assert not placement(rewrite(NOT_WHOLE[name], **HTP).model).is_all_on_npu
+
+
+@pytest.mark.parametrize("name", WARNED_OF)
+def test_it_is_warned_of(name):
+    assert "Check with --emulate" in rewrite(WARNED_OF[name], **HTP).journal.warnings[0]
+
+
+@pytest.mark.parametrize(
+    "kept",
+    [
+        model("y = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>(x)", IMAGE),
+        quantized(MENDED["average_pool_to_products"]),
+        quantized(_BATCH_NORM, np.uint8, in_float=["mean", "variance"]),
+        quantized(model("y = CumSum(x, k)", constants="int64 k = {1}")),
+        quantized(model("e = Exp(x) y = Log(e)", "float[64] x"), in_float=["x"]),
+    ],
+)
+def test_the_form_next_to_it_stays(kept):
+    assert all(step.author.group != "qnn" for step in rewrite(kept, **HTP).journal.steps)
