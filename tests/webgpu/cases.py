@@ -8,7 +8,7 @@ INPUTS = "float[N,8] x, int64[N,8] ids"
 CONSTANTS = """
     int64 i0 = {0}, int64 i1 = {1}, int64 i3 = {3}, int64 vast = {4294967296}, int64[1] first = {0},
     int64[1] second = {1}, int64[1] fifth = {4}, int64[1] eight = {8}, int64[2] twice = {1, 2},
-    int64[2] often = {20, 1}
+    int64[2] often = {20, 1}, int64[2] column = {8, 1}, int64[2] wide = {1, 24}, int64[1] thrice = {3}
 """
 
 
@@ -64,6 +64,11 @@ MENDED = {
     "attention": Case(
         "t = Tanh(x) u = Tile(t, often) q = Unsqueeze(u, first) y = Attention<q_num_heads=2, kv_num_heads=2>(q, q, q)",
         opset=25,
+    ),
+    "attention with lengths": Case(
+        "t = Tanh(x) q = Unsqueeze(t, second) a = Abs(t) m = ReduceMax<keepdims=0>(a, second) n = Cast<to=6>(m) "
+        "s = Reshape(gamma, column) w = Tile(s, wide) b = Tile(gamma, thrice) "
+        "y = com.microsoft.Attention<num_heads=2>(q, w, b, n)"
     ),
     "a new opset": PLACEMENTS["a new opset"],
     "an old opset": Case("a = Sin(x) b = Clip<min=0.0, max=0.5>(a) y = Tanh(b)", opset=10),

@@ -143,7 +143,7 @@ def _unpadded(mask: Value, key: Value, g: Builder) -> Value:
     """Which keys are no padding, from a mask of ones and zeros or from the length of each batch entry."""
     if rank(mask) == 1:
         require(shape(mask)[0] == shape(key)[0], "its mask is not proved to be one length for each batch entry")
-        return g.Less(spelled.positions(key, 2, g), g.Unsqueeze(g.Cast(mask, to=DataType.INT64), axes=[1, 2, 3]))
+        return g.Less(g.Cast(spelled.positions(key, 2, g), to=dtype(mask)), g.Unsqueeze(mask, axes=[1, 2, 3]))
     require(rank(mask) in (2, 3), "its mask has four axes")
     return g.Greater(g.Unsqueeze(mask, axes=[1, 2] if rank(mask) == 2 else [1]), g.constant(0, mask))
 
