@@ -3,6 +3,11 @@ import re
 import numpy as np
 import pytest
 
+from onnx_hone import pipeline
+from onnx_hone.analysis.shapes.infer import NONZERO_NAMES
+from onnx_hone.io.load import load
+from onnx_hone.options import Options
+from onnx_hone.rewrite.journal import Journal
 from tests.attention.graphs import HEADS, MIXING, attention, with_sizes
 from tests.support import check, parse, rewrite
 
@@ -127,6 +132,33 @@ def test_a_length_that_a_reshape_may_copy_still_fits_the_mask():
         + HEADS,
     )
     assert check(text, target="ort-gpu").ops["MultiHeadAttention"] == 1
+
+
+MERGED_BY_SIZES = """g (float[B, 4, S, 8] x, float[B, 1, S, S] m) => (float[N, S, 8] y)
+<int64[1] any = {-1}, int64[1] eight = {8}, int64[1] four = {4}> {
+    length = Shape<start = 2, end = 3>(x)   three = Concat<axis = 0>(any, length, eight)   q = Reshape(x, three)
+    k = Transpose<perm = [0, 2, 1]>(q)   scores = MatMul(q, k)
+    parted = Concat<axis = 0>(any, four, length, length)   by_head = Reshape(scores, parted)   masked = Add(by_head, m)
+    weights = Softmax(masked)   merged = Concat<axis = 0>(any, length, length)   w = Reshape(weights, merged)
+    y = MatMul(w, q)
+}"""
+
+
+def test_a_length_at_which_a_reshape_fails_is_not_zero():
+    """As TorchScript writes DeBERTa's heads."""
+    assert check(MERGED_BY_SIZES, target="ort-gpu").ops["MultiHeadAttention"] == 1
+    assert not check(MERGED_BY_SIZES, target="ort-gpu", skip=["prove_sizes_nonzero"]).ops["MultiHeadAttention"]
+
+
+def test_a_reshape_that_need_not_run_says_nothing_of_sizes():
+    text = """g (float[B, S] x, bool c) => (float[B, S] y) <int64[2] open = {0, -1}> {
+        unread = Reshape(x, open)
+        y = If(c) <then_branch = t () => (float[B, S] a) { a = Reshape(x, open) },
+                   else_branch = e () => (float[B, S] b) { b = Neg(x) }>
+    }"""
+    model = load(parse(text)).model
+    pipeline.run(model, Options(target="ort-gpu", level=0), Journal())
+    assert NONZERO_NAMES not in model.meta
 
 
 def test_heads_need_no_transposes_and_the_cache_no_concat():

@@ -150,9 +150,9 @@ def opaque(kind: str, args: Hashable, low: float = 0, high: float = math.inf) ->
     return Symbolic({(atom,): 1})
 
 
-def named(name: str) -> Dim:
+def named(name: str, is_nonzero: bool = False) -> Dim:
     """The input dimension of this name."""
-    return opaque("name", name)
+    return _bounded("name", name, 1, math.inf) if is_nonzero else opaque("name", name)
 
 
 def unknown(low: float = 0) -> Dim:

@@ -23,19 +23,24 @@ from onnx_hone.graph.kinds import CONTROL_FLOW
 from onnx_hone.graph.nodes import DQ, Q, attribute, maybe_input, op, positive, subgraphs
 from onnx_hone.graph.schemas import signature_of
 
+# In a model's `meta`: the names of input dimensions at which the original was proved to fail if they are 0.
+NONZERO_NAMES = "onnx_hone.nonzero_names"
 _FOLLOWED_TYPES = (*INDEX_TYPES, DataType.BOOL)
 _MOST_LOOP_PASSES = 3
 _CONSTANT_FORMS = {"value_int": np.int64, "value_ints": np.int64, "value_float": np.float32, "value_floats": np.float32}
 
 
 def infer_model(model: ir.Model) -> None:
+    nonzero = model.meta.get(NONZERO_NAMES, ())
     for value in model.graph.inputs:
         facts(value).tensor = facts(value).array = None
         if value.const_value is not None and model.ir_version < 4:
             set_constant(value, value.const_value)
         elif value.shape is not None and type(value.type) is TensorType:
             declared = map(declared_size, value.shape)
-            _set_shape(value, [dims.named(size) if isinstance(size, str) else size for size in declared])
+            _set_shape(
+                value, [dims.named(size, size in nonzero) if isinstance(size, str) else size for size in declared]
+            )
     _infer_graph(model.graph)
 
 

@@ -59,7 +59,7 @@ def _entry(source: Shape | None, target: Sequence[Dim], axis: int, allow_zero: b
 def _zero_fails_or_stays(source: Shape, target: Sequence[Dim], axis: int) -> bool:
     """A symbolic entry that is 0 at run time copies the input's size instead. Whether that never shows."""
     symbolic = [size for size in (*source, *target) if not isinstance(size, int)]
-    atoms = dims.atoms_in(*symbolic)
+    atoms = [atom for atom in dims.atoms_in(*symbolic) if atom.low <= 0]
     if len(atoms) > _MOST_ATOMS or not all(_is_sum_of_sizes(size) for size in symbolic):
         return False
     for count in range(1, len(atoms) + 1):

@@ -22,7 +22,7 @@ def reshape_chain(node: Node, g: Builder) -> Replacement:
     inner = producer(operand(node), *RESHAPES)
     x = operand(inner)
     try:
-        return reshaped(g, x, shape(node.outputs[0]), [*_nonzero_sizes(node), *_nonzero_sizes(inner)])
+        return reshaped(g, x, shape(node.outputs[0]), [*nonzero_sizes(node), *nonzero_sizes(inner)])
     except Unproved:
         return g.like(node, x) if op(node) == "Reshape" and _means_the_same_for(node, x) else None
 
@@ -41,7 +41,7 @@ def standard_axes(node: Node, g: Builder) -> Replacement:
 @rule("Reshape", exactness=EXACT)
 def constant_reshape_target(node: Node, g: Builder) -> Replacement:
     """A Reshape's computed target becomes a constant, in which 0 and -1 stand for the free sizes."""
-    x, wanted, nonzero = operand(node), shape(node.outputs[0]), _nonzero_sizes(node)
+    x, wanted, nonzero = operand(node), shape(node.outputs[0]), nonzero_sizes(node)
     require(not is_constant(operand(node, 1)), "its target is a constant already")
     target = constant_target(maybe_shape(x), wanted, nonzero)
     return reshaped(g, x, wanted) if target is None else g.Reshape(x, shape=target)
@@ -108,7 +108,7 @@ def _target(node: Node) -> list[Dim]:
     return (attempt(sizes, node, "shape") or []) if op(node) == "Reshape" else []
 
 
-def _nonzero_sizes(node: Node) -> list[Dim]:
+def nonzero_sizes(node: Node) -> list[Dim]:
     """The sizes next to a -1, which the node cannot resolve if one of them is 0.
 
     Under `allowzero` the standard forbids that too, but ONNX Runtime runs it.
