@@ -26,7 +26,7 @@ from benchmarks.precision import Made, optimize
 FLOAT = "smollm2_float"
 PEERS = {"ONNX Runtime": "smollm2", "ONNX Runtime, k-quant": "smollm2_k_quant"}
 OUTPUTS = zoo.CACHE.parent / "outputs" / "int4"
-TOKENS, CALIBRATION, UNSEEN, TURNS = 128, 64, 16, 20
+TOKENS, CALIBRATION, UNSEEN, TURNS = 128, 48, 16, 15
 PROMPT = "<|im_start|>user\nWhat is the capital of France?<|im_end|>\n<|im_start|>assistant\n"
 
 

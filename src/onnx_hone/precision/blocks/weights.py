@@ -19,6 +19,7 @@ from onnx_hone.precision.static.exempt import DECIDES_AN_INDEX, deciding_indices
 
 BLOCK = 32
 _FEWEST_OUTPUTS = 16  # A classifier's head or a router of experts saves nothing, and decides much.
+_ROTATING = ("GroupQueryAttention", "RotaryEmbedding")  # Their matrices are cosines and sines.
 _PASS_A_FACTOR_ON = MOVEMENT | {"Cast", "Concat"}
 
 
@@ -75,7 +76,7 @@ def float_weights(node: Node) -> list[Value]:
 
 
 def has_weight(node: Node) -> bool:
-    return op(node) not in ("Shape", "Transpose") and bool(float_weights(node))
+    return node.op_type not in ("Shape", "Transpose", *_ROTATING) and bool(float_weights(node))
 
 
 def _behind_transpose(value: Value) -> tuple[Value, bool]:
@@ -122,7 +123,7 @@ def _final_readers(value: Value) -> Iterator[Node]:
 def _multiplies_data(node: Node) -> bool:
     """A Mul by a number or a mask, which have no channels, only scales an embedding."""
     if op(node) != "Mul":
-        return node.op_type in ("GroupQueryAttention", "RotaryEmbedding")
+        return node.op_type in _ROTATING
     has_channels = all((maybe_shape(value) or (1,))[-1] != 1 for value in inputs(node))
     return has_channels and not any(map(is_constant, node.inputs)) and node.inputs[0] is not node.inputs[1]
 
