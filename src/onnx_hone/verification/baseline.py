@@ -27,6 +27,7 @@ from onnx_hone.verification.twins import frontier, suppression_settings
 from onnx_hone.verification.verdict import FAILED, NOT_VERIFIED, PASSED, Titles, Verdict, complaint
 
 _CLOSE_DB = 60.0  # Outputs that agree this well leave no room for a fault to hide in.
+_MOST_WITH_PRECISION = 16
 
 
 class Baseline:
@@ -43,7 +44,9 @@ class Baseline:
         """The inputs also exercise a `second` model, which is worth it if others than our own rules made that."""
         self.subject, self.runner, self.titles = subject, runner, titles or Titles()
         self.chosen = chosen = Trials(subject, runner, fixed, bridges, self.titles.first)
-        chosen.choose(Samples(options.samples, subject.model, fixed), second)
+        samples = Samples(options.samples, subject.model, fixed)
+        # --precision has measured its result on all that it held out, and may have been given thousands.
+        chosen.choose(samples[:_MOST_WITH_PRECISION] if options.precision else samples, second)
         self.trials, self.warnings, self._has_samples = chosen.usual.inputs, chosen.warnings, bool(options.samples)
         self._probes = second is not None and not options.samples
         self._overflow: str | None = None

@@ -26,6 +26,7 @@ _Backward = Callable[[Node, Array, Recording], Gradients]
 
 _BACKWARD: dict[str, _Backward] = {}
 _SMALL_STEP = np.float32(0.01)
+_STEEPEST = 1e14  # So that sums of squares fit a float32.
 _LARGEST_EXACT_INDEX = 1 << 24
 
 
@@ -47,7 +48,9 @@ def input_gradients(node: Node, outputs: Gradients, run: Recording, rng: np.rand
 
 def _finite(gradient: Array) -> Array:
     gradient = np.asarray(gradient, np.float32)
-    return gradient if math.isfinite(gradient.sum()) else np.nan_to_num(gradient, posinf=0, neginf=0)
+    if gradient.min(initial=0) > -_STEEPEST and gradient.max(initial=0) < _STEEPEST:
+        return gradient
+    return np.nan_to_num(gradient, posinf=0, neginf=0).clip(-_STEEPEST, _STEEPEST)
 
 
 def _keeping_the_ratio(node: Node, outputs: Gradients, run: Recording, rng: np.random.Generator) -> Gradients:
