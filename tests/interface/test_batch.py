@@ -128,6 +128,15 @@ def test_other_sizes_stay_free():
         assert_rows_are_equal(original, changed, 3, (tokens, 6))
 
 
+def test_the_size_of_the_batch_outlives_a_node_that_did_not_need_it():
+    original = parse(
+        """m (float[1,tokens,6] x, bool flag) => (float[1,6,tokens] y)
+        { s = Squeeze<axes=[0]>(x) t = Transpose(s) y = Unsqueeze<axes=[0]>(t) }""",
+        11,
+    )
+    assert_rows_are_equal(original, rewrite(original, batch="n", level=0).model, 3, (2, 6))
+
+
 @pytest.mark.parametrize("opset", [11, 13, 21])
 def test_another_size_may_be_zero(opset):
     text = """m (float[1,tokens,6] x, bool flag) => (float[1,twice,6] y)

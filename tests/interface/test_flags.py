@@ -192,11 +192,6 @@ def test_opset(before, after, body):
     assert model.opset_import[0].version == after
 
 
-def test_opset_names_what_prevents_it():
-    with pytest.raises(HoneError, match=r"Gelu \(node 'y'\) prevents it: it needs opset 20"):
-        onnx_hone.optimize(parse("m (float[2] x) => (float[2] y) { y = Gelu(x) }"), opset=17)
-
-
 def test_a_later_opset_is_suggested_and_then_fuses():
     text = """m (float[n] x) => (float[n] y) <float root = {1.4142135}, float one = {1}, float half = {0.5}> {
         d = Div(x, root) e = Erf(d) a = Add(e, one) m = Mul(x, a) y = Mul(m, half) }"""

@@ -96,9 +96,11 @@ def all_rules() -> list[Rule | Pass]:
     targets = map(find_target, target_names())
     passes = [found for target in targets for found in (*target.before_rules, *target.after_rules) if found.exactness]
     every: list[Rule | Pass] = [*(rule for rules in added for rule in rules), *masks.RULES, *passes]
-    names = {rule.name for rule in every}  # A form that a target draws on is in that target's group.
-    every += [form for form in _forms(Options(avoid=["any"])) if form.name not in names]
-    return list({rule.name: rule for rule in every}.values())
+    by_name: dict[str, Rule | Pass] = {}
+    for rule in (*every, *_forms(Options(avoid=["any"]))):
+        if rule.name not in by_name or rule.group != FORMS_GROUP:  # A form is in the group that a target gives it.
+            by_name[rule.name] = rule
+    return list(by_name.values())
 
 
 def rules_named(names: Collection[str], options: Options) -> list[Rule | Pass]:

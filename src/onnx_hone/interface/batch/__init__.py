@@ -46,9 +46,12 @@ def _change_fixed_batch(g: Editor, old: int, new: int | str, input_axes: dict[Va
     nodes = list(g.begin_sweep())
     first, axis = next(iter(input_axes.items()))
     size = g.behind(g.behind(first, "Shape"), "Gather", g.initializer(np.array([axis], np.int64), "batch_axis"))
+    anchor = g.behind(size, "Identity").producer()  # Or the size would be erased with the first reader that goes.
+    assert anchor is not None
     carrier = Carrier(g, Rows(g, old, size), input_axes)
     carrier.through([node for node in nodes if node.graph is graph])
     output_axes = [carrier.output_axis(graph, index) for index in range(len(graph.outputs))]
+    g.remove(anchor)
     ends = input_axes | {
         value: axis for value, axis in zip(graph.outputs, output_axes, strict=True) if axis is not None
     }

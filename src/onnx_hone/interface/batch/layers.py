@@ -53,8 +53,8 @@ def _layer(site: Site) -> Sequence[Tensor]:
     node, rows, places = site.node, site.rows, _LAYERS[op(site.node)]
     if op(node) == "RotaryEmbedding" and maybe_input(node, 3) is not None:  # Its tables are then for all positions.
         places = (0, 3)
-    if op(node) in _SECOND_INPUT_BROADCASTS and not (second := site.input(1)).has_rows:
-        places = (0,) if second.rank < min(_SECOND_INPUT_BROADCASTS[op(node)], site.input().rank) else places
+    if op(node) in _SECOND_INPUT_BROADCASTS:
+        places = (0,) if site.input(1).rank < min(_SECOND_INPUT_BROADCASTS[op(node)], site.input().rank) else places
     site.require_rows_only_in(places)
     require(node.domain != "ai.onnx.ml" or site.input().rank > 1, "its input is one list of features")
     require(not attribute(node, "training_mode", 0), MIXES_ROWS)
