@@ -138,6 +138,13 @@ def test_samples_gain_on_inputs_that_they_do_not_hold():
     assert int4(layers(), samples=correlated(8)).decibels(unseen) > int4(layers()).decibels(unseen) + 5
 
 
+def test_samples_gain_where_the_squares_of_float16_would_overflow():
+    text = "g (float16[N,64] x) => (float16[N,32] y) { a = MatMul(x, w) y = LayerNormalization(a, gain) }"
+    original = model(text, w=normal(64, 32, size=50).astype(np.float16), gain=np.ones(32, np.float16))
+    seen, unseen = ([{"x": s["x"].astype(np.float16)} for s in correlated(4, start)] for start in (0, 100))
+    assert int4(original, samples=seen).decibels(unseen) > int4(original).decibels(unseen) + 5
+
+
 def test_a_filter_bank_gets_no_negative_weight():
     text = "g (float[N,64] x) => (float[N,32] y) { y = MatMul(x, bank) }"
     result = int4(model(text, bank=np.maximum(normal(64, 32), 0)), "generic", correlated(4))

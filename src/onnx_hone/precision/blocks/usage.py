@@ -39,12 +39,13 @@ class Usage:
                 product = Product(node, operand(node, 1), 0 if attribute(node, "transB", 0) else 1, 1)
                 self.rows[node] = Rows(product, folder / f"rows{number}", len(chosen))
         for index, run in study.recordings(model, chosen, "Calibrating"):
+            run.widens_float16 = True  # The squares in a gradient would overflow.
             for step in backwards(graph, run, study.seeds(graph, index, run, rng), rng):
                 node, gradient = step.node, step.outputs[0]
                 if gradient is not None and node in lookups:
                     self.powers[node] += float(np.square(gradient, dtype=np.float64).sum()) / len(chosen)
                 elif gradient is not None and gradient.size and node in self.rows:
-                    self.rows[node].add(run[node.inputs[0]].astype(np.float32, copy=False), gradient, rng)
+                    self.rows[node].add(run[node.inputs[0]], gradient, rng)
 
     def rows_of(self, weight: Weight) -> list[Rows]:
         return [rows for node in weight.products if (rows := self.rows.get(node)) and len(rows.importance)]

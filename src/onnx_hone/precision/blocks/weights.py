@@ -132,8 +132,13 @@ def _tied(weights: list[Weight]) -> list[Weight]:
     """Exporters often store a tied table twice, once transposed."""
     for table in [weight for weight in weights if not weight.products]:
         alike = (other for other in weights if other.products and other.shape == table.shape)
-        equal = (other for other in alike if np.array_equal(other.read(), table.read()))
-        if (twin := next(equal, None)) is not None and dtype(twin.stored) == dtype(table.stored):
+        if (twin := next((other for other in alike if _are_equal(other, table)), None)) is not None:
             twin.lookups += table.lookups
             weights.remove(table)
     return weights
+
+
+def _are_equal(first: Weight, second: Weight) -> bool:
+    """They are in memory together only if they begin alike."""
+    starts = {weight.read()[0].tobytes() for weight in (first, second)}
+    return len(starts) == 1 and np.array_equal(first.read(), second.read())

@@ -40,7 +40,7 @@ def _skip_norm(node: Node, outputs: Gradients, run: Recording) -> Gradients:
     if outputs[0] is None:
         return [of_sum, of_sum]
     bias = maybe_input(node, 4 if is_centered else 3)
-    x = run[node.inputs[0]].astype(np.float32) + run[node.inputs[1]] + (0 if bias is None else run[bias])
+    x = run[node.inputs[0]] + run[node.inputs[1]] + (0 if bias is None else run[bias])
     scaled = outputs[0] * run[node.inputs[2]]
     if is_centered:
         x, scaled = x - x.mean(-1, keepdims=True), scaled - scaled.mean(-1, keepdims=True)
@@ -58,14 +58,14 @@ def _grouped_attention(node: Node, outputs: Gradients, run: Recording) -> Gradie
     )
     assert outputs[0] is not None
     heads, groups, total = attribute(node, "num_heads"), attribute(node, "kv_num_heads"), run[node.inputs[6]].item()
-    key, value = (run[cache][:, :, None, :total].astype(np.float32) for cache in node.outputs[1:3])
+    key, value = (run[cache][:, :, None, :total] for cache in node.outputs[1:3])
     (batch, tokens, _), width = outputs[0].shape, key.shape[-1]
     require(0 < tokens <= total == key.shape[-2], "its cache does not hold the tokens")
 
     def apart(rows: Array) -> Array:
         """As [batch, group, head, token, channel]."""
         rows = rows[..., : heads * width].reshape(batch, tokens, groups, -1, width)
-        return np.moveaxis(rows, 1, 3).astype(np.float32)
+        return np.moveaxis(rows, 1, 3)
 
     positions, window = np.arange(total - tokens, total), attribute(node, "local_window_size", -1)
     distances = positions[:, None] - np.arange(total)

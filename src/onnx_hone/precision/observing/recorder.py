@@ -33,6 +33,7 @@ class Recording:
     ) -> None:
         self._index, self._constant_of = index, constant_of
         self._read = functools.lru_cache(maxsize=2)(functools.partial(_read, file))
+        self.widens_float16 = False
 
     def __contains__(self, value: Value | None) -> bool:
         return value is not None and (is_constant(value) or value.name in self._index)
@@ -40,8 +41,10 @@ class Recording:
     def __getitem__(self, value: Value | None) -> Array:
         """It must not be written to."""
         if value is None or is_constant(value):
-            return self._constant_of(value)
-        return self._read(*self._index[value.name or ""])
+            array = self._constant_of(value)
+        else:
+            array = self._read(*self._index[value.name or ""])
+        return array.astype(np.float32) if self.widens_float16 and array.dtype == np.float16 else array
 
     def shape(self, value: Value | None) -> tuple[int, ...]:
         if value is None or is_constant(value):
