@@ -86,8 +86,11 @@ def here(stand_ins, tmp_path, monkeypatch):
 
 
 def assert_runs(command):
+    """A model that no stand-in has is the result of another recipe, which runs first."""
     program, *arguments = shlex.split(command)
     assert program == "onnx-hone"
+    if not Path(arguments[1]).exists():
+        assert_runs(next(other for other in COMMANDS if shlex.split(other)[3:4] == arguments[1:2]))
     ran = hone(*arguments)
     assert ran.status == 0, ran.out + ran.err
     if arguments[0] == "optimize":
