@@ -18,8 +18,11 @@ from pathlib import Path
 
 import onnx_hone
 from benchmarks import samples, zoo
+from onnx_hone.errors import HoneError
+from onnx_hone.io.load import load
 from onnx_hone.options import Options
-from onnx_hone.running.runner import RunError, Runner
+from onnx_hone.running.runner import RunError, Runner, cpu_backend
+from onnx_hone.running.subject import Subject
 from onnx_hone.targets import find_target
 
 TARGETS = ["qnn-htp", "openvino-npu"]
@@ -35,11 +38,26 @@ def optimized(name: str, target: str, out: Path) -> onnx_hone.Result:
 
 
 @functools.cache
+def _cpu() -> Runner:
+    return Runner(cpu_backend())
+
+
+@functools.cache
 def _runner(target: str) -> Runner:
     """One process serves all models, and ends with this one."""
     backend = find_target(target).backend
     assert backend is not None
     return Runner(backend(Options(target=target)))
+
+
+def on_cpu(name: str, path: Path, count: int) -> float:
+    """As verification runs it, so that QOperator nodes do not saturate on x86 without VNNI."""
+    with tempfile.TemporaryDirectory() as scratch:
+        subject, runner = Subject.of(load(path), Path(scratch)), _cpu()
+        try:
+            return samples.decibels(name, lambda sample: list(subject.run(runner, sample).values()), count=count)
+        finally:
+            runner.unload()
 
 
 def on_back_end(name: str, path: Path, result: onnx_hone.Result, count: int) -> tuple[str, float | None]:
@@ -73,14 +91,14 @@ def rows(name: str, targets: list[str], count: int) -> Iterator[list[str]]:
         yield [name, f"the quantizer fails: {type(error).__name__}"]
         return
     try:
-        before = samples.decibels(name, source, count=count)
-    except Exception:
+        before = on_cpu(name, source, count)
+    except (HoneError, RunError):
         yield [name, "it does not run on the CPU"]
         return
     for target in targets:
         with tempfile.TemporaryDirectory() as scratch:
             result = optimized(name, target, path := Path(scratch, "model.onnx"))
-            after = samples.decibels(name, path, count=count)
+            after = on_cpu(name, path, count)
             placed, emulated = on_back_end(name, path, result, count)
         is_close = emulated is not None and (emulated > GOOD_DB or emulated >= before - ALLOWED_LOSS_DB)
         growth = result.report["output"]["bytes"] / result.report["input"]["bytes"]

@@ -5,7 +5,6 @@ python -m benchmarks.stripping [NAME ...]
 
 from __future__ import annotations
 
-import os
 import sys
 import tempfile
 from pathlib import Path
@@ -24,12 +23,10 @@ SEEDS = range(3)
 
 def openvino_results(path: Path, samples: list[dict[str, np.ndarray]]) -> list[list[np.ndarray]]:
     """The outputs for each sample, computed in float32 on any CPU."""
-    os.environ["CI"] = "true"  # Turns OpenVINO's telemetry off.
-    import openvino
+    from onnx_hone.targets.openvino_npu.session import Session
 
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
-    compiled = openvino.Core().compile_model(path, "CPU", settings)
-    return [list(compiled(sample).to_tuple()) for sample in samples]
+    session, names = Session(str(path)), [value.name or "" for value in load(path).model.graph.outputs]
+    return [[results[name] for name in names] for results in map(session.run, samples)]
 
 
 def _decibels(expected: list[list[np.ndarray]], actual: list[list[np.ndarray]]) -> float:

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
+import onnx_hone
 from onnx_hone.analysis.shapes.infer import infer_model
 from onnx_hone.io.load import load
 from onnx_hone.options import Options
@@ -210,3 +211,14 @@ def test_signed_activations_become_unsigned_and_weights_do_not():
 def test_a_quantized_interface_keeps_its_signed_type():
     graph = rewrite(parse(SIGNED), target="openvino-npu", quantized_io=True).model.graph
     assert {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)} == {onnx.TensorProto.INT8}
+
+
+@pytest.mark.real
+def test_a_processor_whose_products_saturate_raises_no_alarm():
+    pytest.importorskip("openvino")
+    text = f"""g (float[1,16,4,4] x) => (float[1,16,4,4] y)
+        <float s = {{0.01}}, uint8 z = {{0}}, int8[16,16,1,1] w = {{{", ".join(["127"] * 256)}}}, int8 wz = {{0}}> {{
+        q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) k = DequantizeLinear(w, s, wz) y = Conv(d, k) }}"""
+    samples = [{"x": np.full((1, 16, 4, 4), 2.55, np.float32)}]
+    found = onnx_hone.optimize(parse(text), target=TARGET, emulate=True, samples=samples).report["emulation"]
+    assert found["status"] == "passed" and found["outputs"][0]["db"] > 60

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import onnx_hone
 from tests.support import check, parse, rewrite, run, trials
 from tests.targets.models import placement
 
@@ -88,3 +89,15 @@ def test_what_has_no_equal_unit_stays(body, inputs, kept):
 
 def test_other_targets_keep_the_form():
     assert rewrite(CASES["Conv"]).ops["QLinearConv"] == 1
+
+
+@pytest.mark.parametrize(
+    "product", ["QLinearMatMul(q, s, z0, w, s, wz, t, z0)", f"{MS}QGemm(q, s, z0, w, s, wz, , t, z0)"]
+)
+def test_verification_sees_the_true_sums_where_the_processor_saturates(product):
+    """Two products of 255 and 127 exceed the 16 bits in which x86 adds them without VNNI."""
+    constants = "float s = {0.01}, float t = {0.04}, uint8 z0 = {0}, int8[2,1] w = {127, 127}, int8 wz = {0}"
+    body = f"q = QuantizeLinear(x, s, z0) r = {product} y = DequantizeLinear(r, t, z0)"
+    before = parse(f"g (float[4,2] x) => (float[4,1] y) <{constants}> {{ {body} }}")
+    result = onnx_hone.optimize(before, target="qnn-htp", samples=[{"x": np.full((4, 2), 2.55, np.float32)}])
+    assert result.report["verification"]["outputs"][0]["identical"]

@@ -162,6 +162,7 @@ class EmulatedRun(TypedDict):
     backend: str
     status: Literal["passed", "failed"]
     reason: str | None
+    caveat: str | None
     runs: int
     outputs: list[OutputDifference]
     first_difference: Place | None

@@ -9,11 +9,14 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType, Node, Value
 
+from onnx_hone.graph import edges
 from onnx_hone.graph.facts import dtype
 from onnx_hone.graph.kinds import is_random
-from onnx_hone.graph.nodes import op, walk
+from onnx_hone.graph.nodes import op, operand, walk
 from onnx_hone.rewrite.editor import Editor
 from onnx_hone.running.splicing import Splicer
+
+_QOPERATOR_PRODUCTS = ("QLinearConv", "QLinearMatMul", "com.microsoft.QGemm", "com.microsoft.QLinearConv")
 
 
 def random_nodes(model: ir.Model) -> list[Node]:
@@ -25,6 +28,28 @@ def set_seeds(model: ir.Model, seeds: Iterable[int]) -> None:
         seed = (number + 1) * 7919  # The generator treats 0 as 1, and starts alike from small seeds.
         if "seed" not in node.attributes:
             node.attributes.add(ir.AttrInt64("seed", seed) if op(node) == "Dropout" else ir.AttrFloat32("seed", seed))
+
+
+def mixed_sign_products(model: ir.Model) -> list[Node]:
+    """The QOperator nodes that multiply uint8 by int8, as their zero points tell."""
+    products = (node for node in walk(model.graph) if op(node) in _QOPERATOR_PRODUCTS and len(node.inputs) > 5)
+    return [node for node in products if [_type(node.inputs[i]) for i in (2, 5)] == [DataType.UINT8, DataType.INT8]]
+
+
+def _type(value: Value | None) -> DataType | None:
+    """A copy has no inferred types, so a Constant node's is read off its tensor."""
+    stored = value and ir.convenience.get_const_tensor(value)
+    return stored.dtype if stored is not None else value and value.dtype
+
+
+def make_weights_unsigned(model: ir.Model) -> None:
+    """The same values in uint8, whose products no processor saturates."""
+    s = Splicer(model)
+    for node in mixed_sign_products(model):
+        for index in (3, 5):
+            s.go_behind(operand(node, index))
+            moved = s.op("Add", s.op("Cast", operand(node, index), to=DataType.INT32), s.constant(128, np.int32))
+            edges.set_input(node, index, s.op("Cast", moved, to=DataType.UINT8))
 
 
 def is_foreign(kind: np.dtype[Any]) -> bool:

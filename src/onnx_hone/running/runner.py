@@ -48,12 +48,15 @@ class Backend:
     slowness: float = 1  # How many times longer than ONNX Runtime's CPU a run may take.
     keeps_float32: bool = False  # An NPU computes in float16 whatever the model says.
     unloads: bool = False  # Whether ending a session frees all that it held, so that the process may stay.
+    may_saturate: bool = False  # Whether its products of uint8 and int8 overflow 16 bits on x86 without VNNI.
+    has_caveats: bool = False  # Whether its session's `caveat` tells what a run on this machine leaves out.
 
 
 def cpu_backend(libraries: Sequence[StrPath] = (), packs: bool = False) -> Backend:
     """With `packs`, kernels pack their weights as they do for a user."""
     script = Path(__file__).with_name("cpu_session.py")
-    return Backend("ONNX Runtime", script, {"libraries": library_paths(libraries), "packs": packs}, unloads=True)
+    settings = {"libraries": library_paths(libraries), "packs": packs}
+    return Backend("ONNX Runtime", script, settings, unloads=True, may_saturate=True)
 
 
 def library_paths(libraries: Sequence[StrPath]) -> list[str]:

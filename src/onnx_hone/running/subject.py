@@ -97,7 +97,7 @@ class Subject:
         """Inputs and outputs have the form that they had before any flag changed it."""
         feeds = self.feeds(trial)
         seconds = self.patience + sum(getattr(data, "nbytes", 0) for data in feeds.values()) / 1e5
-        outputs = runner.run(self.runnable, feeds, seconds)
+        outputs = runner.run(self._unsaturated if runner.backend.may_saturate else self.runnable, feeds, seconds)
         if OVERFLOW_OUTPUT in outputs and (first := int(outputs.pop(OVERFLOW_OUTPUT).item())) < len(self._watched):
             self.overflow = self.overflow or self._watched[first]
         for bridge in reversed(self.bridges):
@@ -120,7 +120,8 @@ class Subject:
     def discard(self, runner: Runner) -> None:
         """Free the disk space of a model that is not run again."""
         runner.unload()
-        for path in (self.file, *(one.__dict__.get("runnable") for one in (self, *self._rounded))):
+        made = (one.__dict__.get(key) for one in (self, *self._rounded) for key in ("runnable", "_unsaturated"))
+        for path in (self.file, *made):
             if path is not None and path.parent == self.scratch:
                 for file in self.scratch.glob(f"{path.name}*"):
                     file.unlink()
@@ -136,6 +137,18 @@ class Subject:
         if not self.is_random and not self.rounds_float16 and not any(map(copies.has_foreign_type, interface)):
             return self.written()
         return self._write(self.altered(self._make_runnable).model)
+
+    @functools.cached_property
+    def _unsaturated(self) -> Path:
+        """So that results are what the model says, and the same on every processor."""
+        if not copies.mixed_sign_products(self.model):
+            return self.runnable
+
+        def alter(model: ir.Model) -> None:
+            self._make_runnable(model)
+            copies.make_weights_unsigned(model)
+
+        return self._write(self.altered(alter).model)
 
     def _make_runnable(self, model: ir.Model) -> None:
         copies.widen_interface(model)

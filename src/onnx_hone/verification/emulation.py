@@ -38,6 +38,8 @@ class Emulation:
     node: Node | None = None
     # Why the back end gave no results, or why there was nothing to compare them with.
     error: str | None = None
+    # What the back end could not try on this machine.
+    caveat: str | None = None
 
 
 def emulate(subject: Subject, trials: Sequence[Tensors], cpu: Runner, device: Runner) -> Emulation:
@@ -56,6 +58,8 @@ def emulate(subject: Subject, trials: Sequence[Tensors], cpu: Runner, device: Ru
         found.error = str(error)
         found.node = first_at_fault(subject, lambda start: _fails(start, trials[:1], device))
         return found
+    if device.backend.has_caveats:
+        found.caveat = device.call(subject.runnable, "caveat", seconds=subject.patience)
     found.outputs = differences(expected, actual)
     found.parted = _parted(subject, trials, expected, actual, cpu, device)
     if found.parted:

@@ -22,6 +22,7 @@ def emulation_section(found: Emulation) -> EmulatedRun:
         "backend": found.backend,
         "status": "failed" if found.parted or found.error else "passed",
         "reason": found.error,
+        "caveat": found.caveat,
         "runs": found.runs,
         "outputs": [{**difference_section(one), "equal": one not in found.parted} for one in found.outputs],
         "first_difference": {"node": label(found.node), "op": found.node.op_type} if found.node else None,
@@ -78,7 +79,8 @@ def show(report: Report) -> Iterator[Section]:
             Row([output["name"], decibels(output["db"]), "ok" if output["equal"] else output["mismatch"] or "differs"])
             for output in sorted(run["outputs"], key=lambda output: (output["equal"], output["db"]))
         ]
-        yield Section(f"On {run['backend']}", [line], ["Output", ">Signal to noise", "Result"], rows)
+        lines = [line, *filter(None, [run.get("caveat")])]
+        yield Section(f"On {run['backend']}", lines, ["Output", ">Signal to noise", "Result"], rows)
     if context := report.get("context"):
         outcome = "Wrote" if report["ok"] else "Not written:"
         yield Section("Precompiled", [f"{outcome} {context['path']}, {file_size(context['bytes'])}. It loads again."])

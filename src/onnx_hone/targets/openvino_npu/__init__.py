@@ -36,7 +36,8 @@ def _is_quantized(value: Value) -> bool:
 def _backend(options: Options) -> Backend:
     if importlib.util.find_spec("openvino") is None:
         raise HoneError('OpenVINO is not installed: pip install "onnx-hone[openvino]"')
-    return Backend("OpenVINO's CPU device", Path(__file__).with_name("session.py"), load_seconds=600, slowness=10)
+    script = Path(__file__).with_name("session.py")
+    return Backend("OpenVINO's CPU device", script, load_seconds=600, slowness=10, has_caveats=True)
 
 
 TARGET = Target(
