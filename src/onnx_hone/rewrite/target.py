@@ -22,6 +22,7 @@ class Form(enum.Enum):
     CONV1D_AS_CONV2D = "a Conv over one axis as a Conv over two"
     MICROSOFT_ATTENTION = "attention and rotary embeddings as ONNX Runtime's own operators"
     STANDARD_ATTENTION = "attention and rotary embeddings as the standard's operators, from opset 23"
+    RESIDUAL_AS_SUM = "the Add in front of a layer normalization as a Sum"
     RESIZE_IN_ANY_LAYOUT = "a Resize with its channels anywhere but first"
 
 

@@ -14,6 +14,7 @@ from onnx_hone.rules.algebra import (
     logic,
     padding,
     pointwise,
+    residuals,
     rows,
     siblings,
     signals,
@@ -31,4 +32,4 @@ RULES = [
 # These hide a layer's own weights and shapes from the rules above.
 LATE_RULES = group("products", einsum, rows, siblings, splits)
 # These fix a layout, so the solver chooses first.
-AFTER_LAYOUT = group("products", pointwise, signals)
+AFTER_LAYOUT = group("products", pointwise, signals, residuals)

@@ -8,5 +8,5 @@ TARGET = Target(
     name="generic",
     precisions=("int8", "w8a16", "int4", "float16", "float32"),
     scheme=scheme,
-    preferred_forms=(Form.STANDARD_ATTENTION, Form.CONV1D_AS_CONV2D, Form.RESIZE_IN_ANY_LAYOUT),
+    preferred_forms=(Form.STANDARD_ATTENTION, Form.CONV1D_AS_CONV2D, Form.RESIDUAL_AS_SUM, Form.RESIZE_IN_ANY_LAYOUT),
 )
