@@ -30,6 +30,15 @@ def test_optimize_times_both_models(options):
     assert all(0 < t["low_ms"] <= t["ms"] <= t["high_ms"] for t in (found["before"], found["after"]))
 
 
+@pytest.mark.parametrize(("body", "sizes"), [("y = Sin(x)", [1, 64]), ("y = Gather<axis = 1>(row, at)", [1, 12])])
+def test_free_sizes_are_not_tiny_unless_the_model_needs_that(body, sizes):
+    text = f"""m (float[n,s] x) => (float[?,?] y) <float[1,13] row = {{{"1," * 12}2}}> {{
+        at = Shape(x)  {body}
+    }}"""
+    report = onnx_hone.inspect(parse(text), measure=True)
+    assert report["latency"]["inputs"] == {"x": sizes} and "made-up sizes" in report["hints"][-1]
+
+
 @pytest.mark.parametrize(
     ("after", "words", "warns"),
     [([0.5] * 20, "2.00 times as fast", False), ([2.0] * 20, "2.00 times as slow", True),

@@ -13,6 +13,7 @@ from onnx_hone.report.schema import Latency
 from onnx_hone.report.sections import latency as sections
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.running import latency
+from onnx_hone.running.inputs import varied
 from onnx_hone.running.runner import RunError, Runner, Tensors, cpu_backend
 from onnx_hone.running.subject import Subject
 from onnx_hone.verification.baseline import Baseline
@@ -42,7 +43,7 @@ def measure(
 
 
 def _trial(subjects: Sequence[Subject], trials: Sequence[Tensors], options: Options, journal: Journal) -> Tensors:
-    """The first sample, or else the largest of the made-up inputs."""
+    """The first sample, or else a made-up input."""
     if not trials:
         with contextlib.closing(Runner(cpu_backend(options.custom_ops))) as runner:
             baseline = Baseline(subjects[0], runner, options, journal.fixed_inputs, subjects[-1].bridges)
@@ -51,5 +52,16 @@ def _trial(subjects: Sequence[Subject], trials: Sequence[Tensors], options: Opti
     if options.samples:
         return trials[0]
     if len({str(list(map(np.shape, trial.values()))) for trial in trials}) > 1:
-        journal.hints.append("The latency is for small made-up sizes. Pass --sample or --dim to measure at your own.")
+        journal.hints.append("The latency is for made-up sizes. Pass --sample or --dim to measure at your own.")
+        trials = [*trials, *_at_usual_sizes(subjects, options, journal)]
     return max(trials, key=lambda trial: sum(map(np.size, trial.values())))
+
+
+def _at_usual_sizes(subjects: Sequence[Subject], options: Options, journal: Journal) -> list[Tensors]:
+    """One input, if all the models run on it. Those of verification are so small that overheads would count most."""
+    with contextlib.suppress(RunError), contextlib.closing(Runner(cpu_backend(options.custom_ops))) as runner:
+        trial = next(next(varied(subjects[0].model, journal.fixed_inputs)))
+        for subject in subjects:
+            subject.run(runner, trial)
+        return [trial]
+    return []
