@@ -53,8 +53,11 @@ def quantize(g: Editor, study: Study, scheme: Scheme) -> None:
         g.journal.progress("Rounding weights")
         places.write(g, choice)
         places.units.hold_the_rest_in_float(g, choice[: len(places.units.places)])
-    if g.options.min_db is None and all(level["name"] == "float" for level in section["levels"]):
-        g.journal.warn("--precision int8 found nothing that it could make faster or smaller.")
+    if all(level["name"] == "float" for level in section["levels"]):
+        if choice == least:
+            g.journal.warn("--precision int8 found nothing that it could make faster or smaller.")
+        else:
+            g.journal.warn(f"--min-db {g.options.min_db:g} leaves the whole model in float. Ask for less.")
 
 
 def _from(least: Choice, problem: Problem) -> Problem:

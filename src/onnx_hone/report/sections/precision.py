@@ -33,9 +33,9 @@ def summary(found: Precision) -> str:
 
 
 def _measured_on(found: Precision) -> str:
-    if found["held_out_samples"]:
-        return plural(found["held_out_samples"], "held-out sample")
-    return plural(found["calibration_samples"], "made-up input" if found["made_up"] else "calibration sample")
+    real = "held-out sample" if found["held_out_samples"] else "calibration sample"
+    count = found["held_out_samples"] or found["calibration_samples"]
+    return plural(count, "made-up input" if found["made_up"] else real)
 
 
 def show(report: Report) -> Iterator[Section]:
