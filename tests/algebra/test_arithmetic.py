@@ -25,6 +25,10 @@ def run(body, expected, opset=21, **options):
     [
         ("a = Add(zeros, x) y = Sin(a)", "Sin"),
         ("a = Sub(x, zero) d = Div(a, one) m = Mul(one, d) w = Pow(m, i1) y = Sin(w)", "Sin"),
+        ("a = Add(x, zero) y = Reciprocal(a)", None),
+        ("a = Add(x, zero) m = Mul(a, v) y = Div(c, m)", None),
+        ("a = Add(x, zero) y = Div(a, v)", "Div"),
+        ("a = Add(x, zero) e = Exp(a) y = Div(v, e)", "Exp Div"),
         ("y = Sub(zero, x)", None),
         ("y = Div(one, x)", None),
         ("y = Add(x, tiny)", None),

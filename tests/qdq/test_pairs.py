@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from tests.support import check
@@ -140,3 +141,9 @@ def test_float8_codes_survive_a_float16_scale_unless_they_underflow(scale_bits, 
     text = f"""g (float16[N,64] x) => (float16[N,64] y) <float16 s = {{{scale_bits}}}, float8e4m3fn z = {{0}}>
     {{ q = {Q}(x, s, z)  d = {DQ}(q, s, z)  r = {Q}(d, s, z)  y = {DQ}(r, s, z) }}"""
     assert check(text).ops[Q] == pairs
+
+
+def test_a_quantized_zero_is_still_added_in_front_of_a_division():
+    text = """g (float[2] x) => (float[2] y) <uint8 code = {0}, float scale = {0.5}> {
+        zero = DequantizeLinear(code, scale)  sum = Add(x, zero)  y = Reciprocal(sum) }"""
+    assert check(text, feeds={"x": np.float32([-0.0, 0.0])}).ops["Add"] == 1

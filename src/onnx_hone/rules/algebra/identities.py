@@ -5,6 +5,7 @@ from __future__ import annotations
 from onnx_ir import DataType, Node
 
 from onnx_hone.analysis.match import broadcasts_into, is_filled_with, made_by, operands_where, producer
+from onnx_hone.analysis.signed_zeros import sign_of_zero_matters
 from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.edges import sole_reader
 from onnx_hone.graph.facts import dtype, is_float
@@ -22,7 +23,15 @@ def neutral_operand(node: Node, g: Builder) -> Replacement:
         node, lambda value: is_filled_with(value, _NEUTRAL[op(node)]), "a constant that changes nothing"
     )
     require(broadcasts_into(neutral, x), "the constant may broadcast the result to a larger shape")
+    require_same_zeros(node, g)
     return x
+
+
+def require_same_zeros(node: Node, g: Builder) -> None:
+    """Adding 0 turns -0 into 0, which a later division can tell apart."""
+    if op(node) in ("Add", "Sub"):
+        matters = sign_of_zero_matters(node.outputs[0], g.model.graph, g.memo("unsigned zeros", set))
+        require(not matters, "it may turn -0 into 0, and its result may become a divisor")
 
 
 @rule("Max", "Mean", "Min", "Sum", exactness=EXACT)

@@ -12,6 +12,7 @@ from onnx_hone.graph.facts import SMALL_BYTES, byte_size
 from onnx_hone.graph.nodes import DQ, Q, attribute, op, operand
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
+from onnx_hone.rules.algebra.identities import require_same_zeros
 
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 
@@ -55,4 +56,5 @@ def neutral_quantized_operand(node: Node, g: Builder) -> Replacement:
 
     x, neutral = operands_where(node, is_neutral, "a quantized constant that changes nothing")
     require(broadcasts_into(neutral, x), "the constant may broadcast the result to a larger shape")
+    require_same_zeros(node, g)
     return x
