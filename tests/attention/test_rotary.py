@@ -33,3 +33,8 @@ def test_a_rotation_of_halves_is_fused(text, options):
 )
 def test_other_arithmetic_is_not(text):
     assert not check(text, target="ort-gpu").ops["RotaryEmbedding"]
+
+
+def test_one_angle_for_everything_is_not():
+    text = rotary(angles="").replace("float[]", "float").replace("Concat<axis = -1>(a, a)", "Neg(a)")
+    assert not check(text, target="ort-gpu").ops["RotaryEmbedding"]

@@ -44,7 +44,7 @@ def rotation_around(concat: Node) -> Rotation:
     require(x in product.inputs and add.graph is concat.graph, "the other term is not the same tensor times a cosine")
     cos = operand(product, 1 - product.inputs.index(x))
     require(shape(cos) == shape(sin) and broadcasts_into(cos, x), "its angles are not proved to fit the tensor")
-    require(shape(cos)[-1] == shape(x)[-1], "it has one angle for a whole head")
+    require(shape(cos)[-1:] == shape(x)[-1:], "it has one angle for a whole head")
     require(_has_equal_halves(cos) and _has_equal_halves(sin), "the two halves of its angles are not proved equal")
     _, second, third, _ = (1, 1, 1, *shape(cos))[-4:]
     heads_first = second == 1 and third == shape(x)[2] and isinstance(shape(x)[1], int)
