@@ -225,6 +225,16 @@ def test_a_refusal_names_the_node(body, reason):
         rewrite(original, batch=2)
 
 
+@pytest.mark.parametrize(
+    ("opset", "outputs", "mode"), [(13, "y, a, b, c, d", ""), (15, "y, a, b", "<training_mode=1>")]
+)
+def test_a_batch_normalization_that_trains_is_refused(opset, outputs, mode):
+    body = f"[here] {outputs} = BatchNormalization{mode}(x, w, w, w, w)"
+    original = parse(f"m (float[1,2,3] x) => (float[1,2,3] y) <float[2] w = {{1, 2}}> {{ {body} }}", opset)
+    with pytest.raises(HoneError, match=r"'here'.*depend on the others"):
+        rewrite(original, batch=3)
+
+
 def test_rows_of_a_larger_batch_that_differ_are_refused():
     text = "m (float[2,3] x) => (float[2,3] y) <float[2,1] w = {1, 2}> { y = Mul(x, w) }"
     with pytest.raises(HoneError, match="'w' differs from row to row"):

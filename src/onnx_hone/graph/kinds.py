@@ -5,7 +5,7 @@ from __future__ import annotations
 from onnx_ir import Node
 
 from onnx_hone.graph.facts import constant, is_constant
-from onnx_hone.graph.nodes import maybe_input, op, walk
+from onnx_hone.graph.nodes import attribute, maybe_input, op, walk
 
 
 def names(text: str) -> frozenset[str]:
@@ -49,3 +49,10 @@ def is_random(node: Node) -> bool:
 def is_deterministic(node: Node) -> bool:
     """Whether equal inputs are known to give equal outputs, which is not known of a custom operator."""
     return not any(is_random(inner) or "." in op(inner) or inner.overload for inner in walk([node]))
+
+
+def uses_batch_statistics(node: Node) -> bool:
+    """Whether it is a BatchNormalization in training mode, which before opset 14 only its further outputs show."""
+    if op(node) != "BatchNormalization":
+        return False
+    return bool(attribute(node, "training_mode", 0)) or any(value.name != "" for value in node.outputs[1:])

@@ -12,6 +12,7 @@ from onnx_hone.analysis.ranges.handlers import Operands, bounds, count_range
 from onnx_hone.analysis.ranges.interval import Range, hull
 from onnx_hone.errors import attempt, require
 from onnx_hone.graph.facts import SMALL_BYTES, Array, byte_size, is_constant, rank, shape
+from onnx_hone.graph.kinds import uses_batch_statistics
 from onnx_hone.graph.nodes import DQ, attribute, axis_of, number, op, operand, positive, reduced_axes
 
 _ZERO = Range(0, 0)
@@ -162,7 +163,7 @@ def _normalized(node: Node, count: Range, x: Operands) -> Range:
 
 @bounds("BatchNormalization")
 def _batch_norm(node: Node, x: Operands) -> Range:
-    require(len(node.outputs) == 1 and not attribute(node, "training_mode", 0), "it is in training")
+    require(not uses_batch_statistics(node), "it is in training mode")
     source, scale, bias, mean, variance = x.all()
     variance += hull([attribute(node, "epsilon")])
     require(variance.low > 0, "it may divide by 0")

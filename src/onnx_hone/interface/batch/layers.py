@@ -10,7 +10,7 @@ from onnx_hone.errors import require
 from onnx_hone.graph.dims import Dim
 from onnx_hone.graph.edges import use_count
 from onnx_hone.graph.facts import constant, is_constant
-from onnx_hone.graph.kinds import names
+from onnx_hone.graph.kinds import names, uses_batch_statistics
 from onnx_hone.graph.nodes import attribute, maybe_input, op, positives
 from onnx_hone.graph.schemas import MICROSOFT
 from onnx_hone.interface.batch.rows import MIXES_ROWS, Tensor
@@ -57,7 +57,7 @@ def _layer(site: Site) -> Sequence[Tensor]:
         places = (0,) if site.input(1).rank < min(_SECOND_INPUT_BROADCASTS[op(node)], site.input().rank) else places
     site.require_rows_only_in(places)
     require(node.domain != "ai.onnx.ml" or site.input().rank > 1, "its input is one list of features")
-    require(not attribute(node, "training_mode", 0), MIXES_ROWS)
+    require(not uses_batch_statistics(node), MIXES_ROWS)
     if op(node) in ("MaxPool", f"{MICROSOFT}.Attention"):
         require(not any(map(use_count, node.outputs[1:])), "its second output does not keep the rows apart")
 

@@ -10,6 +10,7 @@ from onnx_ir import Node, Value
 from onnx_hone.analysis.match import broadcasts_into, with_constant
 from onnx_hone.errors import require
 from onnx_hone.graph.facts import Array, is_constant, rank, shape, static_shape
+from onnx_hone.graph.kinds import uses_batch_statistics
 from onnx_hone.graph.nodes import attribute, op, operand
 from onnx_hone.rules.algebra.numbers import finite
 
@@ -73,8 +74,7 @@ def affine_of(node: Node) -> tuple[Value, Affine]:
 
 def is_inference(batch_norm: Node) -> bool:
     """Whether a BatchNormalization uses the stored statistics, one for each channel."""
-    is_training = attribute(batch_norm, "training_mode", 0) or any(value.name for value in batch_norm.outputs[1:])
-    return not is_training and attribute(batch_norm, "spatial", 1) == 1
+    return not uses_batch_statistics(batch_norm) and attribute(batch_norm, "spatial", 1) == 1
 
 
 def _batch_norm(node: Node) -> Affine:

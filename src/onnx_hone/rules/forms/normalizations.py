@@ -8,6 +8,7 @@ from onnx_hone.errors import require
 from onnx_hone.graph import dims
 from onnx_hone.graph.edges import use_count
 from onnx_hone.graph.facts import dtype, fixed, rank, shape
+from onnx_hone.graph.kinds import uses_batch_statistics
 from onnx_hone.graph.nodes import attribute, axis_of, inputs, ints, maybe_input, op, operand, opset, positives
 from onnx_hone.graph.schemas import FIRST_CHANNEL_SCALES
 from onnx_hone.rewrite.builder import Builder
@@ -66,7 +67,7 @@ def group_normalized(
 @rule("BatchNormalization", exactness=ROUNDING, keeps_units=False)
 def spell_out_batch_norm(node: Node, g: Builder) -> Replacement:
     """A BatchNormalization that does not train becomes a Sub, a Mul and an Add."""
-    require(len(node.outputs) == 1 and not attribute(node, "training_mode", 0), "it is in training mode")
+    require(not uses_batch_statistics(node), "it is in training mode")
     require(attribute(node, "spatial", 1) and rank(operand(node)) > 1, "its statistics are not those of channels")
     x = widened(operand(node), g)  # Neither a usual epsilon nor the statistics need fit into float16.
     scale, bias, mean, variance = (as_type(value, dtype(x), g) for value in inputs(node)[1:])
