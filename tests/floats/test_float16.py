@@ -1,3 +1,5 @@
+from collections import Counter
+
 import numpy as np
 import onnx
 import pytest
@@ -169,6 +171,21 @@ def test_a_fused_attention_is_converted_though_no_sample_has_padding():
     result = halved(proto, [QKV | {"m": np.ones(5, np.int64)}], target="ort-gpu")
     assert result.nodes("MultiHeadAttention") and "MultiHeadAttention" not in result.reasons
     assert result.decibels(QKV | {"m": np.array([1, 1, 0, 1, 0])}) > 55
+
+
+@pytest.mark.parametrize("level", ["-3e38", "-1e4"])
+def test_the_report_lists_a_mask_that_layers_share_once(level):
+    layer = """t{0} = Transpose<perm = [0, 2, 1]>(x{0})  s{0} = MatMul(x{0}, t{0})  a{0} = Add(s{0}, bias)
+        p{0} = Softmax(a{0})  x{1} = MatMul(p{0}, x{0})"""
+    text = f"""g (float[2, 3, 32] x0, int64[2, 1, 3] m) => (float[2, 3, 32] x2)
+    <float one = {{1}}, float c = {{{level}}}> {{
+        f = Cast<to = 1>(m)  h = Sub(one, f)  bias = Mul(h, c)  {layer.format(0, 1)}  {layer.format(1, 2)}
+    }}"""
+    feeds = {"x0": QKV["q"] / 4, "m": np.array([[[1, 1, 0]], [[0, 0, 0]]])}
+    result = halved(parse(text), [feeds], target="ort-gpu")
+    listed = Counter(node["op"] for node in result.report["precision"]["in_float"])
+    assert all(listed[name] == len(result.nodes(name)) > 0 for name in ("Expand", "Max", "ReduceMax"))
+    assert len(result.nodes("MultiHeadAttention")) == 2 and result.decibels(feeds) > 40
 
 
 def test_a_huge_fill_that_no_sample_uses_stays_finite():

@@ -24,6 +24,7 @@ from onnx_hone.rules.attention.recognition import scores_of
 from onnx_hone.rules.masks.hidden_rows import absorbing_level
 from onnx_hone.rules.masks.passes import shrink_mask
 from onnx_hone.rules.masks.spans import HUGE, trace
+from onnx_hone.rules.sharing import common_subexpression
 
 _LARGEST_SCORE = 2000  # Smaller masks hide scores up to here.
 _ABSORBING = absorbing_level(FLOAT)
@@ -33,9 +34,18 @@ _CARRY_MASKS = MOVEMENT | {"Add", "Cast", "Concat", "Max", "Min", "Mul", "Sub", 
 
 def level_shifted_rows(g: Editor) -> None:
     """A mask such as -10000 only shifts a row that it hides entirely. In float16 it would round those scores away."""
-    for node in g.begin_sweep():
+    nodes = g.begin_sweep()
+    for node in nodes:
         if op(node) == "Softmax" or op(node) in FUSED_ATTENTION:
             g.rewrite(node, functools.partial(_with_level_rows, node, g))
+    _share_new_nodes(set(nodes), g)
+
+
+def _share_new_nodes(old: set[Node], g: Editor) -> None:
+    """Layers have one mask. A copy for each would count as often when the Casts are placed, and in the report."""
+    for node in g.begin_sweep():
+        if node not in old:
+            g.rewrite(node, functools.partial(common_subexpression.function, node, g), is_step=False)
     g.settle()
 
 
@@ -76,7 +86,7 @@ def fit_masks(extremes: Extremes, g: Editor) -> set[Value]:
             given |= _from_input(bias)
             if extremes.inner_peaks.get(node, 0) < LARGEST / 4:
                 g.rewrite(node, functools.partial(_with_fitting_bias, node, extremes, g))
-    g.settle()
+    _share_new_nodes(set(nodes), g)
     if all(found.magnitude <= _LARGEST_SCORE for found in scores):
         shrink_mask.function(g)
     return given
