@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 
 from onnx_hone.rewrite.journal import Journal
@@ -23,6 +25,11 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--real"):
         items[:] = [item for item in items if not item.get_closest_marker("real")]
+
+
+def pytest_collection_finish():
+    """A search for a goal collects garbage after each trial, and would walk all the suite's modules and cases."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
