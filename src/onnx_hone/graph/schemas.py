@@ -12,9 +12,15 @@ from onnx_ir import AttributeType, DataType, Node, TensorType
 MICROSOFT = "com.microsoft"
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
 OLDEST_OPSET = 7  # Before it, broadcasting was spelled with attributes.
-SOFTMAX_HAS_ONE_AXIS = 13  # Before this opset it works over all axes from `axis` on.
-FIRST_CHANNEL_SCALES = 21  # Before this opset a GroupNormalization has a scale for each group.
-SHAPE_HAS_BOUNDS = 15  # This opset gives it a start and an end.
+
+# The opset from which each of these holds.
+AXES_MAY_BE_NEGATIVE = 11
+SOFTMAX_HAS_ONE_AXIS = 13  # Before, it works over all axes from `axis` on.
+QDQ_HAS_AXIS = 13
+RESHAPE_HAS_ALLOWZERO = 14
+SHAPE_HAS_BOUNDS = 15  # A start and an end.
+QDQ_HAS_16_BITS = 21
+GROUP_NORM_SCALES_CHANNELS = 21  # Before, it has a scale for each group.
 
 _TYPES = {f"tensor({name.lower()})": DataType(number) for name, number in onnx.TensorProto.DataType.items()
           if number in DataType._value2member_map_}  # fmt: skip

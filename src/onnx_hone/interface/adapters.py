@@ -18,6 +18,7 @@ from onnx_hone.graph.dims import LARGEST_SIZE, lower
 from onnx_hone.graph.edges import use_count
 from onnx_hone.graph.facts import Array, constant, dtype, facts, fixed, maybe_shape, rank, shape
 from onnx_hone.graph.nodes import attribute, axis_of, inputs, label, operand, opset
+from onnx_hone.graph.schemas import AXES_MAY_BE_NEGATIVE
 from onnx_hone.rewrite.editor import Editor
 
 Adapter = Callable[[Node, int, Editor], None]
@@ -102,7 +103,7 @@ def _along_the_last_axis(node: Node, version: int, g: Editor) -> None:
         attribute(node, "axis") == -1 or axis_of(node) == rank(operand(node)) - 1,
         "it does not work along the last axis",
     )
-    node.attributes.add(ir.AttrInt64("axis", -1 if version >= 11 else axis_of(node)))
+    node.attributes.add(ir.AttrInt64("axis", -1 if version >= AXES_MAY_BE_NEGATIVE else axis_of(node)))
     node.version = version
 
 

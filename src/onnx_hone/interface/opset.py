@@ -22,7 +22,8 @@ from onnx_hone.graph.kinds import CONTROL_FLOW
 from onnx_hone.graph.nodes import attribute, inputs, label, maybe_input, op, operand, opset, walk
 from onnx_hone.graph.protos import positional_proto
 from onnx_hone.graph.schemas import (
-    FIRST_CHANNEL_SCALES,
+    AXES_MAY_BE_NEGATIVE,
+    GROUP_NORM_SCALES_CHANNELS,
     NEWEST_OPSET,
     OLDEST_OPSET,
     first_opset_with,
@@ -40,7 +41,6 @@ from onnx_hone.rewrite.passes import graph_pass
 from onnx_hone.rewrite.rule import EXACT
 
 _NEEDS_NO_ADAPTER = {"Constant", *CONTROL_FLOW}
-_FIRST_NEGATIVE_AXES = 11
 
 
 @graph_pass("opset", exactness=EXACT)
@@ -68,7 +68,7 @@ def convert(g: Editor, version: int, cause: str) -> None:
             _convert(node, version, g)
         except HoneError as error:
             _refuse(node, cause, error)
-    for node in walk(model.graph) if version < _FIRST_NEGATIVE_AXES <= before else ():
+    for node in walk(model.graph) if version < AXES_MAY_BE_NEGATIVE <= before else ():
         try:
             _count_axes_from_the_front(node)
         except HoneError as error:
@@ -118,7 +118,7 @@ def _first_opset_for(node: Node) -> int:
     """That of a feature which the node uses and which only a form can do without, or else 0."""
     match op(node):
         case "GroupNormalization":
-            return FIRST_CHANNEL_SCALES
+            return GROUP_NORM_SCALES_CHANNELS
         case "ScatterElements" | "ScatterND":
             return {"none": 0, "add": 16, "mul": 16}.get(attribute(node, "reduction", "none"), 18)
         case "Split" if (lengths := maybe_input(node, "split")) is not None and not is_constant(lengths):

@@ -11,11 +11,9 @@ from onnx_hone.analysis.quantization import Quantization
 from onnx_hone.analysis.units import dequantizer, quantizer
 from onnx_hone.errors import attempt, require
 from onnx_hone.graph.facts import Array, static_shape
-from onnx_hone.graph.schemas import MICROSOFT
+from onnx_hone.graph.schemas import MICROSOFT, QDQ_HAS_16_BITS
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.qdq import dequantize, per_tensor, round_trip, spanning
-
-_FIRST_OPSET_WITH_16_BITS = 21
 
 
 def input_grid(value: Value | None) -> Quantization | None:
@@ -71,7 +69,7 @@ def retyped(grid: Quantization, code_type: DataType, g: Builder) -> Quantization
     """Parameters of a type with as many bits or more, which have a code for each value of these."""
     steps = 2 ** (code_type.bitwidth - grid.code_type.bitwidth)
     zero_point = (int(grid.zero_point.item()) - int(grid.code_type.min)) * steps + int(code_type.min)
-    domain = MICROSOFT if code_type.bitwidth == 16 and g.opset < _FIRST_OPSET_WITH_16_BITS else grid.domain
+    domain = MICROSOFT if code_type.bitwidth == 16 and g.opset < QDQ_HAS_16_BITS else grid.domain
     return per_tensor(g, grid.scale.item() / steps, zero_point, replace(grid, code_type=code_type, domain=domain))
 
 

@@ -18,11 +18,11 @@ from onnx_hone.analysis.quantization import real_constant
 from onnx_hone.errors import Unproved, attempt, require
 from onnx_hone.graph.dims import Dim, Shape
 from onnx_hone.graph.facts import fixed
+from onnx_hone.graph.schemas import RESHAPE_HAS_ALLOWZERO
 from onnx_hone.rewrite.builder import Builder
 
 MIXES_ROWS = "it works along the batch axis, so each row's result would depend on the others"
 NEEDS_ONE_ROW = "it does not keep the rows of the old batch apart. Export the model with a batch of 1"
-_FIRST_OPSET_WITH_ALLOWZERO = 14
 
 
 class Tensor(NamedTuple):
@@ -125,10 +125,10 @@ class Rows:
             sizes[axis] = -1
         elif sizes[axis] != -1:
             sizes[axis] = self.grown(sizes[axis])
-        if len(free) == 1 and self.g.opset < _FIRST_OPSET_WITH_ALLOWZERO:
+        if len(free) == 1 and self.g.opset < RESHAPE_HAS_ALLOWZERO:
             sizes[free[0]] = -1  # It may be 0, which there means the input's size on that axis.
         may_be_empty = not all(isinstance(size, int) and size for size in sizes) and -1 not in sizes
-        allowzero = 1 if may_be_empty and self.g.opset >= _FIRST_OPSET_WITH_ALLOWZERO else None
+        allowzero = 1 if may_be_empty and self.g.opset >= RESHAPE_HAS_ALLOWZERO else None
         return self.g.Reshape(value, self.sizes(sizes), allowzero=allowzero)
 
     def sizes(self, parts: Sequence[int | Value]) -> Value:

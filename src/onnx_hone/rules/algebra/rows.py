@@ -15,6 +15,7 @@ from onnx_hone.graph.edges import sole_reader
 from onnx_hone.graph.facts import is_constant, is_float, maybe_shape, rank, shape
 from onnx_hone.graph.kinds import RESHAPES, UNARY
 from onnx_hone.graph.nodes import attribute, axis_of, in_order, inputs, op, operand, opset, reduced_axes
+from onnx_hone.graph.schemas import AXES_MAY_BE_NEGATIVE
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
 from onnx_hone.rules.algebra.reshaping import can_reshape, reshape
@@ -136,5 +137,5 @@ def _has_bias(matmul: Node) -> bool:
 
 def _last_axis(node: Node) -> dict[str, object]:
     if op(node) == "ReduceMean":
-        return {"axes": [-1 if opset(node) >= 11 else 1]}
+        return {"axes": [-1 if opset(node) >= AXES_MAY_BE_NEGATIVE else 1]}
     return {"axis": 1 if op(node) == "Split" else -1} if op(node) in _ALONG_AN_AXIS else {}

@@ -11,10 +11,9 @@ from onnx_hone.errors import Unproved, attempt, require
 from onnx_hone.graph import dims
 from onnx_hone.graph.dims import Dim, Shape, Symbolic
 from onnx_hone.graph.facts import fixed, maybe_shape, shape
+from onnx_hone.graph.schemas import RESHAPE_HAS_ALLOWZERO
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rules.structure.reshapes import reshaped
-
-_FIRST_ALLOWZERO = 14
 
 
 def size_list(g: Builder, wanted: Shape, sources: Sequence[Value]) -> Value:
@@ -29,7 +28,7 @@ def resized(g: Builder, x: Value, wanted: Shape, sources: Sequence[Value]) -> Va
     """The elements of `x` in another shape, whichever sizes are free."""
     if (plain := attempt(reshaped, g, x, wanted)) is not None:
         return plain
-    require(g.opset >= _FIRST_ALLOWZERO, "a Reshape to its free sizes needs opset 14")
+    require(g.opset >= RESHAPE_HAS_ALLOWZERO, "a Reshape to its free sizes needs opset 14")
     return g.Reshape(x, size_list(g, wanted, sources), allowzero=1)
 
 

@@ -12,11 +12,10 @@ from onnx_hone.errors import require
 from onnx_hone.graph.edges import use_count
 from onnx_hone.graph.facts import INDEX_TYPES, constant, dtype, is_float, rank, scalar, shape, static_shape
 from onnx_hone.graph.nodes import attribute, axis_of, inputs, maybe_input, op, operand, opset, positive, reduced_axes
+from onnx_hone.graph.schemas import GROUP_NORM_SCALES_CHANNELS
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, ROUNDING, Replacement, rule
 from onnx_hone.rules.forms.axes import permuted, reshaped
-
-_FIRST_OPSET_WITH_CHANNEL_SCALES = 21
 
 
 @rule("Mish", "Swish", exactness=ROUNDING, keeps_units=False)
@@ -52,7 +51,7 @@ def spell_out_group_norm(node: Node, g: Builder) -> Replacement:
     """A GroupNormalization becomes an InstanceNormalization of its groups, a Mul and an Add."""
     (x, scale, bias), groups = inputs(node), attribute(node, "num_groups")
     sizes = static_shape(x)
-    require(opset(node) >= _FIRST_OPSET_WITH_CHANNEL_SCALES, "its opset has a scale for each group")
+    require(opset(node) >= GROUP_NORM_SCALES_CHANNELS, "its opset has a scale for each group")
     grouped = reshaped(x, [sizes[0], groups, math.prod(sizes[1:]) // groups], g)
     ones, zeros = (g.constant(np.full(groups, number), x) for number in (1, 0))
     normal = reshaped(g.InstanceNormalization(grouped, ones, zeros, epsilon=attribute(node, "epsilon")), sizes, g)

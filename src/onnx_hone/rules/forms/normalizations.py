@@ -10,7 +10,7 @@ from onnx_hone.graph.edges import use_count
 from onnx_hone.graph.facts import dtype, fixed, rank, shape
 from onnx_hone.graph.kinds import uses_batch_statistics
 from onnx_hone.graph.nodes import attribute, axis_of, inputs, ints, maybe_input, op, operand, opset, positives
-from onnx_hone.graph.schemas import FIRST_CHANNEL_SCALES
+from onnx_hone.graph.schemas import AXES_MAY_BE_NEGATIVE, GROUP_NORM_SCALES_CHANNELS
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, ROUNDING, Replacement, rule
 from onnx_hone.rules.attention.sizes import resized
@@ -30,7 +30,9 @@ def standard_rms_norm(node: Node, g: Builder) -> Replacement:
 def spell_out_layer_norm(node: Node, g: Builder) -> Replacement:
     """LayerNormalization and RMSNormalization become means, a Sqrt and a Div."""
     x, scale, epsilon = operand(node, 0), operand(node, 1), attribute(node, "epsilon", 1e-5)
-    axes = [-1] if attribute(node, "axis", -1) == -1 and g.opset >= 11 else _axes_from(axis_of(node), x)
+    axes = (
+        [-1] if attribute(node, "axis", -1) == -1 and g.opset >= AXES_MAY_BE_NEGATIVE else _axes_from(axis_of(node), x)
+    )
     result = as_type(normalized(widened(x, g), axes, epsilon, op(node) == "LayerNormalization", g), dtype(scale), g)
     result = plus(g.Mul(result, scale), maybe_input(node, 2), g)
     if not any(map(use_count, node.outputs[1:])):
@@ -49,7 +51,7 @@ def spell_out_channel_norm(node: Node, g: Builder) -> Replacement:
     if op(node) == "InstanceNormalization":
         require(rank(x) > 2, "it has no axes to normalize")
         return _affine(normalized(x, _axes_from(2, x), epsilon, True, g), scale, bias, g)
-    is_per_group = opset(node) < FIRST_CHANNEL_SCALES
+    is_per_group = opset(node) < GROUP_NORM_SCALES_CHANNELS
     return group_normalized(x, scale, bias, attribute(node, "num_groups"), epsilon, g, is_per_group)
 
 

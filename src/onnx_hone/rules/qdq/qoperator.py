@@ -13,7 +13,7 @@ from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.edges import use_count
 from onnx_hone.graph.facts import constant, dtype, is_constant, rank, scalar, static_shape
 from onnx_hone.graph.nodes import DQ, Q, attribute, inputs, maybe_input, op, operand, positive
-from onnx_hone.graph.schemas import MICROSOFT, SOFTMAX_HAS_ONE_AXIS
+from onnx_hone.graph.schemas import MICROSOFT, QDQ_HAS_AXIS, SOFTMAX_HAS_ONE_AXIS
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.qdq import dequantize, quantize
 from onnx_hone.rewrite.rule import EXACT, LOSSY, Replacement, rule
@@ -79,8 +79,7 @@ def _parameters(node: Node, at: int, codes: Value, g: Builder, axis: int | None 
         return Quantization(dtype(codes), g.constant(scales.reshape(())), g.constant(zero_points.reshape(())))
     require(axis is not None and max(scales.ndim, zero_points.ndim) == 1, "its scales do not run along the channels")
     scales, zero_points = np.broadcast_arrays(scales, zero_points)
-    # The standard DQ has had an axis since opset 13, and ONNX Runtime's own always has.
-    domain = "" if g.opset >= 13 else MICROSOFT
+    domain = "" if g.opset >= QDQ_HAS_AXIS else MICROSOFT  # ONNX Runtime's own DQ has always had one.
     return Quantization(dtype(codes), g.constant(scales), g.constant(zero_points), axis, domain=domain)
 
 

@@ -17,11 +17,11 @@ from onnx_hone.errors import attempt, require
 from onnx_hone.graph.facts import Array, constant, dtype, fixed, is_constant, rank, shape, static_shape
 from onnx_hone.graph.kinds import ELEMENTWISE, MOVEMENT
 from onnx_hone.graph.nodes import DQ, Q, attribute, maybe_input, op, operand, opset
+from onnx_hone.graph.schemas import QDQ_HAS_AXIS
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.qdq import dequantize
 from onnx_hone.rewrite.rule import LOSSY, Replacement, rule
 
-_FIRST_OPSET_PER_AXIS = 13
 _FEWEST_WEIGHT_CODES = 64
 _MOST_READERS = 32
 _LARGEST_BIAS_CODE = 2**30  # The other half of an int32 is for the sum.
@@ -86,7 +86,7 @@ def _weight_type(activations: Quantization) -> DataType:
 
 def _channel_axis(node: Node, activations: Quantization) -> int | None:
     """A scale for each output channel, where that is widely supported: in a Conv with symmetric weights."""
-    has_axis = activations.domain or opset(node) >= _FIRST_OPSET_PER_AXIS
+    has_axis = activations.domain or opset(node) >= QDQ_HAS_AXIS
     return 0 if op(node) == "Conv" and has_axis and activations.code_type.is_signed() else None
 
 

@@ -16,6 +16,7 @@ from onnx_hone.graph.edges import use_count
 from onnx_hone.graph.facts import fixed, is_constant, maybe_shape, rank, shape
 from onnx_hone.graph.kinds import BROADCASTING, ELEMENTWISE, REDUCTIONS, RESHAPES, UNARY
 from onnx_hone.graph.nodes import attribute, axis_of, in_order, inputs, op, operand, padding, reduced_axes
+from onnx_hone.graph.schemas import AXES_MAY_BE_NEGATIVE
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
 from onnx_hone.rules.structure.reshapes import reshaped
@@ -118,7 +119,7 @@ class _Region:
         if name == "Pad":
             before, after = fixed(padding(node)[-1])
             return [g.like(node, operands[0], pads=[0] * last + [before] + [0] * last + [after], axes=None)]
-        axis = -1 if g.opset >= 11 else last
+        axis = -1 if g.opset >= AXES_MAY_BE_NEGATIVE else last
         arguments = {"axes": [axis]} if name in REDUCTIONS else {"axis": axis} if name in _ALONG_AN_AXIS else {}
         return list(g.copy(node, *operands, **arguments))
 

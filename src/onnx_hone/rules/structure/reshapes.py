@@ -12,6 +12,7 @@ from onnx_hone.graph.dims import Dim, Shape
 from onnx_hone.graph.facts import is_constant, maybe_shape, shape
 from onnx_hone.graph.kinds import REDUCTIONS, RESHAPES
 from onnx_hone.graph.nodes import attribute, axis_of, ints, op, operand, opset, reduced_axes, sizes
+from onnx_hone.graph.schemas import AXES_MAY_BE_NEGATIVE
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
 
@@ -32,7 +33,7 @@ def standard_axes(node: Node, g: Builder) -> Replacement:
     """A Flatten before opset 11 counts its axis from the front, and a Squeeze drops an empty list of axes."""
     # ONNX Runtime runs both. onnx's inference rejects the one and misreads the other, once folding shows it the shapes.
     if op(node) == "Flatten":
-        require(opset(node) < 11 and attribute(node, "axis") < 0, "its opset allows its axis")
+        require(opset(node) < AXES_MAY_BE_NEGATIVE and attribute(node, "axis") < 0, "its opset allows its axis")
         return g.like(node, axis=axis_of(node))
     require(ints(node, "axes", None) in ([], ()), "it has no empty list of axes")
     return g.like(node, axes=None)

@@ -8,19 +8,17 @@ from onnx_hone.analysis.units import data_inputs, keeps_parameters
 from onnx_hone.graph.facts import is_constant
 from onnx_hone.graph.kinds import names
 from onnx_hone.graph.nodes import inputs, op
+from onnx_hone.graph.schemas import QDQ_HAS_AXIS
 from onnx_hone.options import Options
 from onnx_hone.precision.scheme import FLOAT, Level, Scheme
 
 _HAVE_A_KERNEL = names("Add AveragePool Concat GlobalAveragePool LeakyRelu Mul Sigmoid")
-_FIRST_OPSET_PER_AXIS = 13
 _FURTHEST_FROM_A_CONV = 6
 
 
 def scheme(options: Options) -> Scheme:
     levels = [Level("static int8", DataType.UINT8, DataType.INT8), FLOAT]
-    return Scheme(
-        levels=levels, takes=_takes, opset=_FIRST_OPSET_PER_AXIS, fused=["LayerNormalization"], has_cpu_kernels=True
-    )
+    return Scheme(levels=levels, takes=_takes, opset=QDQ_HAS_AXIS, fused=["LayerNormalization"], has_cpu_kernels=True)
 
 
 def _takes(node: Node, activations: DataType) -> bool:

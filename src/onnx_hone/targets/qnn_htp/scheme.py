@@ -7,12 +7,12 @@ from onnx_ir import DataType, Node
 from onnx_hone.graph.facts import is_constant
 from onnx_hone.graph.kinds import names
 from onnx_hone.graph.nodes import op
+from onnx_hone.graph.schemas import QDQ_HAS_16_BITS
 from onnx_hone.options import Options
 from onnx_hone.precision.scheme import FLOAT, Level, Scheme
 from onnx_hone.targets.qnn_htp.accepted import NO_UNIT_FOR, OPERATORS
 from onnx_hone.targets.qnn_htp.chips import chip_of
 
-_FIRST_OPSET_WITH_16_BITS = 21
 # The HTP has these, but only in float16.
 _NO_UNIT = names("""
     Attention Cast CastLike Dropout GRU GroupNormalization IsNaN LSTM LpPool MaxRoiPool RotaryEmbedding STFT Selu
@@ -32,7 +32,7 @@ def scheme(options: Options) -> Scheme:
     return Scheme(
         levels=levels,
         takes=_takes,
-        opset=_FIRST_OPSET_WITH_16_BITS,
+        opset=QDQ_HAS_16_BITS,
         fused=("RMSNormalization",),
         floats_have_16_bits=chip.has_float16,
     )
