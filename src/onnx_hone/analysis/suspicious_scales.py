@@ -16,7 +16,7 @@ from onnx_hone.analysis.ranges import Ranges
 from onnx_hone.analysis.units import quantizer
 from onnx_hone.errors import Unproved, attempt, require
 from onnx_hone.graph.facts import is_constant, is_float
-from onnx_hone.graph.nodes import DQ, Q, inputs, label, maybe_input, op, operand, walk
+from onnx_hone.graph.nodes import DQ, Q, inputs, label, maybe_input, op, operand, reads, walk
 
 # A pair is too coarse for its tensor if its range is this many times wider.
 _LEAST_WASTE = 8
@@ -100,7 +100,7 @@ def _ends_before(concats: list[Node], model: ir.Model, ranges: Ranges) -> list[V
     computed = set(model.graph.inputs)
     ends = []
     for node in model.graph:
-        read = [value for inner in walk([node]) for value in inputs(inner)]
+        read = reads(node)
         if node in concats or not lost.isdisjoint(read):
             ends += [value for value in read if value in computed and value not in lost and is_float(value)]
             lost.update(node.outputs)

@@ -18,6 +18,11 @@ def declared_size(size: int | ir.SymbolicDim) -> int | str | None:
     return None if size.value in UNKNOWN_NAMES else size.value
 
 
+def declared_sizes(value: Value) -> list[int | str | None]:
+    """The list is empty if the value declares no shape."""
+    return [declared_size(size) for size in value.shape or ()]
+
+
 def proved_shape(value: Value) -> ir.Shape | None:
     """The proved sizes that a file can state: numbers, and the names of input dimensions."""
     sizes = maybe_shape(value)

@@ -166,6 +166,21 @@ def walk(nodes: Iterable[Node]) -> Iterator[Node]:
                 yield from walk(graph)
 
 
+def reads(node: Node) -> list[Value]:
+    """Its inputs, and those of the nodes in its subgraphs."""
+    return [value for inner in walk([node]) for value in inputs(inner)]
+
+
+def needed_nodes(graph: Graph) -> list[Node]:
+    """Those of the graph's own nodes that its outputs are computed from, in order."""
+    needed, found = set(graph.outputs), []
+    for node in reversed(graph):
+        if not needed.isdisjoint(node.outputs):
+            found.append(node)
+            needed.update(reads(node))
+    return found[::-1]
+
+
 def all_nodes(model: Model) -> Iterator[Node]:
     """Those of subgraphs and local functions too."""
     return (node for top in (model.graph, *model.functions.values()) for node in walk(top))

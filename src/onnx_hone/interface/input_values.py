@@ -11,7 +11,7 @@ import onnx_ir as ir
 from onnx_ir import DataType, Value
 
 from onnx_hone.errors import HoneError
-from onnx_hone.graph.declared import declared_size
+from onnx_hone.graph.declared import declared_sizes
 from onnx_hone.graph.facts import Array, dtype
 from onnx_hone.rewrite.constants import array_tensor
 from onnx_hone.rewrite.editor import Editor
@@ -75,7 +75,7 @@ def _typed(array: Array, kind: DataType) -> Array:
 def _shaped(array: Array, value: Value) -> Array:
     if value.shape is None:
         return array
-    sizes = [size if isinstance(size, int) else -1 for size in map(declared_size, value.shape)]
+    sizes = [size if isinstance(size, int) else -1 for size in declared_sizes(value)]
     if array.ndim == len(sizes) and all(size in (-1, found) for size, found in zip(sizes, array.shape, strict=True)):
         return array
     if array.size == 1 and -1 not in sizes and math.prod(sizes) <= _MOST_REPEATS:

@@ -12,7 +12,7 @@ from onnx_ir import Value
 from onnx_hone.analysis.shapes.infer import infer_model
 from onnx_hone.analysis.shapes.standard import fails_shape_inference
 from onnx_hone.errors import HoneError
-from onnx_hone.graph.declared import declared_size, proved_shape
+from onnx_hone.graph.declared import declared_sizes, proved_shape
 from onnx_hone.graph.dims import LARGEST_SIZE
 from onnx_hone.graph.facts import maybe_shape
 from onnx_hone.graph.nodes import inputs, label, values
@@ -39,7 +39,7 @@ def fix_sizes(g: Editor) -> None:
     for value, axis, size, flag in _requests(model, options):
         if not isinstance(size, numbers.Integral) or not 0 <= size <= LARGEST_SIZE:
             raise HoneError(f"{flag}: a size must be a whole number from 0 to {LARGEST_SIZE}")
-        declared = _declared(value)[axis]
+        declared = declared_sizes(value)[axis]
         if isinstance(declared, int):
             if declared != size:
                 fault = f"{flag} contradicts '{value.name}', whose axis {axis} has the fixed size {declared}"
@@ -51,12 +51,12 @@ def fix_sizes(g: Editor) -> None:
         if earlier != size:
             raise HoneError(f"{earlier_flag} and {flag} disagree on axis {axis} of '{value.name}'")
     if isinstance(options.batch, int):  # One that is fixed, by now, is for `change_batch`.
-        free = [_declared(value)[axis] or (value, axis) for value, axis in batch_axes(model)[1].items()]
+        free = [declared_sizes(value)[axis] or (value, axis) for value, axis in batch_axes(model)[1].items()]
         chosen = {key: (options.batch, f"--batch {options.batch}") for key in free if not isinstance(key, int)} | chosen
     if not chosen and not (options.dims or options.denotations or options.input_shapes):
         return
     for value in values(model.graph):
-        for axis, declared in enumerate(_declared(value)):
+        for axis, declared in enumerate(declared_sizes(value)):
             if not isinstance(declared, int) and (choice := chosen.get(declared or (value, axis))):
                 _set_size(value, axis, choice[0])
     infer_model(model)
@@ -73,16 +73,12 @@ def fix_sizes(g: Editor) -> None:
 def _warn_of_formulas(model: ir.Model, fixed_names: list[str], journal: Journal) -> None:
     """A name such as "past + 1" is only a label, and exporters write it where the true size is past + tokens."""
     for value in model.graph.inputs:
-        for name in (size for size in _declared(value) if isinstance(size, str)):
+        for name in (size for size in declared_sizes(value) if isinstance(size, str)):
             if not set(re.findall(r"[\w.]+", name)).isdisjoint(fixed_names):
                 journal.warn(
                     f"The dimension '{name}' of input '{value.name}' stays free: its name is only a label, and may "
                     f'not be its true size. To fix it too, pass --dim "{name}=N".'
                 )
-
-
-def _declared(value: Value) -> list[int | str | None]:
-    return [declared_size(size) for size in value.shape or ()]
 
 
 def _set_size(value: Value, axis: int, size: int) -> None:
@@ -103,7 +99,7 @@ def _requests(model: ir.Model, options: Options) -> Iterator[tuple[Value, int, i
             raise HoneError(f"{flag}: that input has {len(value.shape)} axes: {value.shape}")
         yield from ((value, axis, size, flag) for axis, size in enumerate(sizes))
     axes = [(value, axis) for value in by_name.values() for axis in range(len(value.shape or ()))]
-    names = [size if isinstance(size := _declared(value)[axis], str) else "" for value, axis in axes]
+    names = [size if isinstance(size := declared_sizes(value)[axis], str) else "" for value, axis in axes]
     for name, size in options.dims.items():
         flag = f"--dim {name}={size}"
         _require_known(name, names, flag, "free input dimension", "free dimensions")

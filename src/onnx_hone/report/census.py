@@ -9,7 +9,7 @@ import onnx_ir as ir
 from onnx_ir import Node, Value
 
 from onnx_hone.analysis.units import is_unit, runs_in_float
-from onnx_hone.graph.declared import declared_size
+from onnx_hone.graph.declared import declared_sizes
 from onnx_hone.graph.facts import is_constant
 from onnx_hone.graph.names import CARRIED
 from onnx_hone.graph.nodes import DQ, Q, inputs, op, walk
@@ -55,7 +55,7 @@ def _end(value: Value) -> InputOrOutput:
     return {
         "name": value.name,
         "type": kind,
-        "shape": None if value.shape is None else [declared_size(size) for size in value.shape],
+        "shape": None if value.shape is None else declared_sizes(value),
         "has_default": value.is_graph_input() and value.is_initializer(),
     }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable
 
 import onnx_ir as ir
@@ -9,6 +10,7 @@ from onnx_ir import Graph, Node, Value
 
 from onnx_hone.errors import attempt
 from onnx_hone.graph import dims
+from onnx_hone.graph.equations import einsum_terms
 from onnx_hone.graph.facts import is_float, shape
 from onnx_hone.graph.kinds import CONTROL_FLOW, ELEMENTWISE, MOVEMENT, REDUCTIONS, names
 from onnx_hone.graph.nodes import attribute, inputs, op, operand, reduced_axes, subgraphs
@@ -103,11 +105,7 @@ def _has_several_terms(node: Node) -> bool:
 
 
 def _contracted_sizes(einsum: Node) -> list[dims.Dim]:
-    """The sizes of the lettered axes that it sums over."""
-    terms, arrow, result = attribute(einsum, "equation").replace(" ", "").partition("->")
-    sizes: list[dims.Dim] = []
-    for term, x in zip(terms.split(","), inputs(einsum), strict=False):
-        head, _, tail = term.partition("...")
-        axes = [*zip(head, shape(x), strict=False), *zip(reversed(tail), reversed(shape(x)), strict=False)]
-        sizes += [size for letter, size in axes if (letter not in result if arrow else terms.count(letter) > 1)]
-    return sizes
+    """The sizes of the axes that it sums over."""
+    terms, result = einsum_terms(einsum)
+    axes = (zip(term, shape(x), strict=True) for term, x in zip(terms, inputs(einsum), strict=True))
+    return [size for letter, size in itertools.chain(*axes) if letter not in result]

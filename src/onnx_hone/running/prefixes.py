@@ -7,11 +7,11 @@ import functools
 from collections.abc import Callable
 
 import onnx_ir as ir
-from onnx_ir import Node, Value
+from onnx_ir import Node
 
 from onnx_hone.analysis.units import is_redundant_clamp
 from onnx_hone.graph.initializers import drop_unread_initializers
-from onnx_hone.graph.nodes import DQ, Q, inputs, op, walk
+from onnx_hone.graph.nodes import DQ, Q, inputs, needed_nodes, op, reads
 from onnx_hone.rewrite.editor import Editor
 from onnx_hone.running.subject import Subject
 
@@ -31,11 +31,10 @@ def first_at_fault(subject: Subject, is_faulty: Callable[[Subject], bool]) -> No
 
 def _owners(model: ir.Model) -> dict[Node, Node | None]:
     """The operator that each node on a path from an input to an output belongs to. An input's Q and DQ have none."""
-    needed = _ancestors(model, list(model.graph.outputs))
     computed = {value for value in model.graph.inputs if not value.is_initializer()}
     owners: dict[Node, Node | None] = {}
-    for node in model.graph:
-        if node in needed and not computed.isdisjoint(_reads(node)):
+    for node in needed_nodes(model.graph):
+        if not computed.isdisjoint(reads(node)):
             computed.update(node.outputs)
             source = next((value.producer() for value in inputs(node)), None)
             is_clamp = op(node) in ("Relu", "Clip") and op(source) not in ("", DQ) and is_redundant_clamp(node)
@@ -47,24 +46,11 @@ def _keep_first(model: ir.Model, count: int) -> None:
     owners = _owners(model)
     kept = set(list(dict.fromkeys(filter(None, owners.values())))[:count])
     later = (node for node, owner in owners.items() if owner is not None and owner not in kept)
-    wanted = {*model.graph.outputs, *(value for node in later for value in _reads(node))}
+    wanted = {*model.graph.outputs, *(value for node in later for value in reads(node))}
     shown = [value for node, owner in owners.items() if owner in kept for value in node.outputs if value in wanted]
     model.graph.outputs[:] = shown
-    g, needed = Editor(model), _ancestors(model, shown)
+    g, needed = Editor(model), set(needed_nodes(model.graph))
     for node in reversed(list(model.graph)):
         if node not in needed:
             g.remove(node)
     drop_unread_initializers(model.graph)
-
-
-def _ancestors(model: ir.Model, ends: list[Value]) -> set[Node]:
-    needed, found = set(ends), set()
-    for node in reversed(model.graph):
-        if not needed.isdisjoint(node.outputs):
-            found.add(node)
-            needed.update(_reads(node))
-    return found
-
-
-def _reads(node: Node) -> list[Value]:
-    return [value for inner in walk([node]) for value in inputs(inner)]

@@ -16,7 +16,7 @@ from google.protobuf.message import DecodeError
 from onnx_ir import DataType, Value
 
 from onnx_hone.errors import HoneError
-from onnx_hone.graph.declared import declared_size
+from onnx_hone.graph.declared import declared_sizes
 from onnx_hone.graph.facts import Array
 from onnx_hone.options import StrPath
 from onnx_hone.running.copies import is_foreign
@@ -194,7 +194,7 @@ def _fitted(given: Any, value: Value) -> Any:
             raise HoneError(f"array '{value.name}' is {array.dtype}, but the model takes {wanted}")
         array = array.astype(wanted, order="C", copy=False)
     if value.shape is not None:
-        pairs = zip(map(declared_size, value.shape), array.shape, strict=False)
+        pairs = zip(declared_sizes(value), array.shape, strict=False)
         if len(value.shape) != array.ndim or any(isinstance(want, int) and want != got for want, got in pairs):
             raise HoneError(f"array '{value.name}' has shape {list(array.shape)}, but the model takes {value.shape}")
     return array

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 from onnx_ir import Value
 
-from onnx_hone.graph.declared import declared_size
+from onnx_hone.graph.declared import declared_sizes
 from onnx_hone.graph.facts import is_float
 from onnx_hone.running.roles import Role
 
@@ -104,4 +104,4 @@ class SizePlan:
 def _axes(value: Value, attempt: int) -> list[int | Key]:
     if value.shape is None:
         return [f"axis {axis}" for axis in range(_RANKS_TO_TRY[attempt % len(_RANKS_TO_TRY)])]
-    return [(value, axis) if size is None else size for axis, size in enumerate(map(declared_size, value.shape))]
+    return [(value, axis) if size is None else size for axis, size in enumerate(declared_sizes(value))]

@@ -14,7 +14,7 @@ from onnx_ir import Node
 
 from onnx_hone.graph.facts import dtype, is_float
 from onnx_hone.graph.initializers import initializers_unlisted
-from onnx_hone.graph.nodes import DQ, Q, inputs, op, walk
+from onnx_hone.graph.nodes import DQ, Q, needed_nodes, op, reads, walk
 from onnx_hone.io.load import Loaded, load
 from onnx_hone.io.save import Storage, write
 from onnx_hone.io.slots import weight_bytes
@@ -55,10 +55,8 @@ class Subject:
     @property
     def narrowest_float(self) -> int:
         """In bytes, among the values that the outputs are computed from."""
-        needed = set(self.model.graph.outputs)
-        for node in reversed(self.model.graph):
-            if not needed.isdisjoint(node.outputs):
-                needed.update(value for inner in walk([node]) for value in inputs(inner))
+        graph = self.model.graph
+        needed = [*graph.outputs, *(value for node in needed_nodes(graph) for value in reads(node))]
         return min((int(dtype(value).itemsize) for value in needed if is_float(value)), default=8)
 
     @functools.cached_property

@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import Value
 
-from onnx_hone.graph.declared import declared_size
+from onnx_hone.graph.declared import declared_sizes
 from onnx_hone.graph.facts import INDEX_TYPES, MOST_ELEMENTS, Array, constant, is_constant, size
 from onnx_hone.graph.nodes import values
 from onnx_hone.running.inputs import FEW
@@ -115,7 +115,7 @@ def sizes_stuck_at_one(inputs: Iterable[Value], shapes: Sequence[Mapping[str, Se
     """The free dimensions that were never above 1, by what a message calls them."""
     free: dict[str, Places] = {}
     for value in inputs:
-        for axis, declared in enumerate(map(declared_size, value.shape or ())):
+        for axis, declared in enumerate(declared_sizes(value)):
             if not isinstance(declared, int):
                 label = f"'{declared}'" if declared else f"at axis {axis} of '{value.name}'"
                 free.setdefault(label, []).append((value.name or "", axis))

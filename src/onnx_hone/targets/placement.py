@@ -12,7 +12,7 @@ from onnx_ir import Node, Value
 
 from onnx_hone.graph.facts import facts, is_constant, maybe_shape
 from onnx_hone.graph.kinds import CONTROL_FLOW, is_deterministic, is_random
-from onnx_hone.graph.nodes import DQ, Q, inputs, label, op, walk
+from onnx_hone.graph.nodes import DQ, Q, inputs, label, op, reads
 from onnx_hone.options import Options
 from onnx_hone.targets.sizes import has_fixed_size, size_fault
 from onnx_hone.targets.target import Target
@@ -94,7 +94,7 @@ def place(model: ir.Model, refusal: _Judge, doubt: _Judge = lambda _: None) -> P
     cpu_nodes, doubts = [], []
     unsized: dict[Value, CpuNode] = {}
     for node in running_nodes(model):
-        turn = max((turns.get(value, 0) for inner in walk([node]) for value in inputs(inner)), default=0)
+        turn = max((turns.get(value, 0) for value in reads(node)), default=0)
         reason = refusal(node)
         if reason is not None:
             turn += turn % 2
@@ -151,5 +151,5 @@ def running_nodes(model: ir.Model) -> Iterable[Node]:
     for node in reversed(model.graph):
         if not needed.isdisjoint(node.outputs) and known.isdisjoint(node.outputs):
             running.append(node)
-            needed.update(value for inner in walk([node]) for value in inputs(inner))
+            needed.update(reads(node))
     return reversed(running)

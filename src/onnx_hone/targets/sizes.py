@@ -6,7 +6,7 @@ import shlex
 
 import onnx_ir as ir
 
-from onnx_hone.graph.declared import declared_size
+from onnx_hone.graph.declared import declared_size, declared_sizes
 from onnx_hone.graph.facts import maybe_shape
 from onnx_hone.graph.nodes import inputs
 
@@ -17,7 +17,7 @@ def free_sizes(model: ir.Model) -> str | None:
     for value in model.graph.inputs:
         if type(value.type) is not ir.TensorType or value.is_initializer():
             continue
-        sizes = [declared_size(size) for size in value.shape or ()]
+        sizes = declared_sizes(value)
         if value.shape is None or None in sizes:
             pattern = ",".join(str(size) if isinstance(size, int) else "N" for size in sizes) or "N,..."
             flags[f"the shape of '{value.name}'"] = f"--input-shape {shlex.quote(f'{value.name}={pattern}')}"

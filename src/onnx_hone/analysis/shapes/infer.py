@@ -17,7 +17,7 @@ from onnx_hone.analysis.shapes.handlers import HANDLERS, Sizes
 from onnx_hone.analysis.shapes.standard import infer_with_onnx
 from onnx_hone.errors import Unproved
 from onnx_hone.graph import dims
-from onnx_hone.graph.declared import declared_size
+from onnx_hone.graph.declared import declared_sizes
 from onnx_hone.graph.facts import INDEX_TYPES, MOST_ELEMENTS, facts, maybe_shape, set_constant, shape, static_shape
 from onnx_hone.graph.kinds import CONTROL_FLOW
 from onnx_hone.graph.nodes import DQ, Q, attribute, maybe_input, op, positive, subgraphs
@@ -37,10 +37,8 @@ def infer_model(model: ir.Model) -> None:
         if value.const_value is not None and model.ir_version < 4:
             set_constant(value, value.const_value)
         elif value.shape is not None and type(value.type) is TensorType:
-            declared = map(declared_size, value.shape)
-            _set_shape(
-                value, [dims.named(size, size in nonzero) if isinstance(size, str) else size for size in declared]
-            )
+            sizes = declared_sizes(value)
+            _set_shape(value, [dims.named(size, size in nonzero) if isinstance(size, str) else size for size in sizes])
     _infer_graph(model.graph)
 
 

@@ -15,6 +15,7 @@ from onnx_hone.analysis.shapes.windows import slice_length
 from onnx_hone.errors import require
 from onnx_hone.graph import dims, kinds
 from onnx_hone.graph.dims import Dim, Shape
+from onnx_hone.graph.equations import einsum_terms
 from onnx_hone.graph.facts import maybe_shape, rank, shape
 from onnx_hone.graph.nodes import (
     DQ,
@@ -224,26 +225,14 @@ def _gemm(node: Node) -> Sizes:
 
 @shape_of("Einsum")
 def _einsum(node: Node) -> Sizes:
-    """Axes of one label broadcast. onnx takes the first even if that is a 1, so such a size is left open."""
-    terms, arrow, result = attribute(node, "equation").replace(" ", "").replace("...", ".").partition("->")
-    require(arrow, "the equation has no arrow")
-    require(terms.count(",") + 1 == len(node.inputs), "the equation does not have a term for each input")
-    columns: defaultdict[str | int, list[Dim]] = defaultdict(list)
-    for term, x in zip(terms.split(","), map(shape, node.inputs), strict=True):
-        labels = _labels(term, len(x) - len(term) + 1)
-        require(len(labels) == len(x), "a term does not fit its tensor's rank")
-        for label, size in zip(labels, x, strict=True):
-            columns[label].append(size)
-    chosen = [columns[label] for label in _labels(result, sum(isinstance(label, int) for label in columns))]
-    return [
-        None if sizes[0] == 1 and set(sizes) != {1} else functools.reduce(dims.broadcast, sizes) for sizes in chosen
-    ]
-
-
-def _labels(term: str, unnamed: int) -> list[str | int]:
-    """One for each axis. Those that the ellipsis stands for are numbered from the back."""
-    before, ellipsis, after = term.partition(".")
-    return [*before, *range(-unnamed if ellipsis else 0, 0), *after]
+    """Axes of one letter broadcast. onnx takes the first even if that is a 1, so such a size is left open."""
+    terms, result = einsum_terms(node)
+    by_letter: defaultdict[str, list[Dim]] = defaultdict(list)
+    for term, x in zip(terms, node.inputs, strict=True):
+        for letter, size in zip(term, shape(x), strict=True):
+            by_letter[letter].append(size)
+    columns = (by_letter[letter] for letter in result)
+    return [None if c[0] == 1 and set(c) != {1} else functools.reduce(dims.broadcast, c) for c in columns]
 
 
 @shape_of("NonZero")

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from onnx_ir import Value
 
 from onnx_hone.errors import HoneError
-from onnx_hone.graph.declared import declared_size
+from onnx_hone.graph.declared import declared_sizes
 from onnx_hone.graph.nodes import values
 from onnx_hone.interface.batch.inputs import batch_axes
 from onnx_hone.rewrite.editor import Editor
@@ -67,13 +67,13 @@ def _declare_free_batch(g: Editor, old: str | None, new: int | str, input_axes: 
     if isinstance(new, str):
         _require_new_name(g.model.graph, new)
     for value in values(g.model.graph):
-        for axis, size in enumerate(map(declared_size, value.shape or ())):
+        for axis, size in enumerate(declared_sizes(value)):
             if (old and size == old) or input_axes.get(value) == axis:
                 value.shape = _with_size(value.shape, axis, new)
 
 
 def _require_new_name(graph: ir.Graph, name: str) -> None:
-    if any(name in map(declared_size, value.shape or ()) for value in graph.inputs):
+    if any(name in declared_sizes(value) for value in graph.inputs):
         raise HoneError("another dimension has that name already. Choose a new one")
 
 

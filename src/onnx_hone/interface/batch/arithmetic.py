@@ -9,6 +9,7 @@ from onnx_ir import Value
 
 from onnx_hone.errors import attempt, require
 from onnx_hone.graph.dims import Shape
+from onnx_hone.graph.equations import written_terms
 from onnx_hone.graph.facts import elements, maybe_shape
 from onnx_hone.graph.kinds import BROADCASTING, UNARY
 from onnx_hone.graph.nodes import attribute, op
@@ -160,11 +161,8 @@ def _gemm_of_each_row(site: Site) -> Sequence[Tensor]:
 
 @handles("Einsum")
 def _einsum(site: Site) -> Sequence[Tensor]:
-    equation = attribute(site.node, "equation").replace(" ", "")
-    left, arrow, result = equation.partition("->")
-    terms = left.split(",")
-    if not arrow:  # The result then has the letters that occur once, in alphabetical order.
-        result = "..." * ("." in left) + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
+    terms, result = written_terms(site.node)
+    equation = "".join((*terms, result))
     pairs = list(zip(terms, site.present, strict=True))
     if "." not in equation and all(x.rank for x in site.present):
         letter = next(term[x.axis] for term, x in pairs if x.axis is not None)

@@ -8,7 +8,7 @@ from onnx_ir import Graph, Node, Value
 
 from onnx_hone.errors import HoneError, Unproved, require
 from onnx_hone.graph.facts import facts, is_constant, maybe_shape
-from onnx_hone.graph.nodes import inputs, label, op, subgraphs, walk
+from onnx_hone.graph.nodes import label, op, reads, subgraphs
 from onnx_hone.interface.batch import arithmetic, axes, layers, movement  # noqa: F401  These fill HANDLERS.
 from onnx_hone.interface.batch.rows import Rows, Tensor
 from onnx_hone.interface.batch.site import HANDLERS, Site
@@ -39,7 +39,7 @@ class Carrier:
 
     def through(self, nodes: Sequence[Node]) -> None:
         for node in nodes:
-            if any(value in self.axes for inner in walk([node]) for value in inputs(inner)):
+            if any(value in self.axes for value in reads(node)):
                 self._apply(node, self._branches(node) if op(node) == "If" else _handler)
 
     def output_axis(self, graph: Graph, index: int) -> int | None:

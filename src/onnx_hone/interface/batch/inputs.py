@@ -7,7 +7,7 @@ from onnx_ir import Value
 
 from onnx_hone.errors import HoneError
 from onnx_hone.graph import dims
-from onnx_hone.graph.declared import declared_size
+from onnx_hone.graph.declared import declared_sizes
 from onnx_hone.graph.facts import maybe_shape
 from onnx_hone.graph.nodes import DQ, Q, attribute, op, operand, walk
 
@@ -24,12 +24,12 @@ def batch_axes(model: ir.Model) -> tuple[int | str | None, dict[Value, int]]:
     """The batch size as the file declares it, and the axis of each input that has it."""
     fed = [v for v in model.graph.inputs if not v.is_initializer() and type(v.type) is ir.TensorType and v.shape]
     settings = _settings(model)
-    fed = [value for value in fed if len(_sizes(value)) > 1 or value not in settings]
+    fed = [value for value in fed if len(declared_sizes(value)) > 1 or value not in settings]
     likely = {value: _likely_axis(value) for value in fed}
     if not likely:
         raise HoneError("--batch: no input has an axis that could be the batch")
-    telling = [value for value in fed if len(_sizes(value)) > 1] or fed
-    sizes = [_sizes(value)[likely[value]] for value in telling]
+    telling = [value for value in fed if len(declared_sizes(value)) > 1] or fed
+    sizes = [declared_sizes(value)[likely[value]] for value in telling]
     # An input with another first size, as the texts beside one image are, is shared by all rows.
     size = (
         1
@@ -38,20 +38,20 @@ def batch_axes(model: ir.Model) -> tuple[int | str | None, dict[Value, int]]:
     )
     axes = {}
     for value, axis in likely.items():
-        if _sizes(value)[axis] == size:
+        if declared_sizes(value)[axis] == size:
             axes[value] = axis
-        elif len(_sizes(value)) > 2 and _sizes(value)[1] == size:  # A recurrent state has its layers first.
+        elif (
+            len(declared_sizes(value)) > 2 and declared_sizes(value)[1] == size
+        ):  # A recurrent state has its layers first.
             axes[value] = 1
     return size, axes
 
 
-def _sizes(value: Value) -> list[int | str | None]:
-    return [declared_size(size) for size in value.shape or ()]
-
-
 def _is_common(size: int | str | None, values: list[Value]) -> bool:
     """Whether all inputs have it, but for integers with a first size of 1, which may be positions that rows share."""
-    return all(size in _sizes(value)[:2] or (value.dtype is not None and value.dtype.is_integer()) for value in values)
+    return all(
+        size in declared_sizes(value)[:2] or (value.dtype is not None and value.dtype.is_integer()) for value in values
+    )
 
 
 def _likely_axis(value: Value) -> int:

@@ -10,7 +10,16 @@ from onnx_hone.errors import attempt, require
 from onnx_hone.graph.edges import use_count
 from onnx_hone.graph.facts import SMALL_BYTES, byte_size, constant, fixed, is_constant, scalar, shape
 from onnx_hone.graph.kinds import BROADCASTING, is_deterministic, names
-from onnx_hone.graph.nodes import attribute, inputs, ints, maybe_input, op, operand, positive, subgraphs, walk
+from onnx_hone.graph.nodes import (
+    attribute,
+    ints,
+    maybe_input,
+    needed_nodes,
+    op,
+    operand,
+    positive,
+    subgraphs,
+)
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
 
@@ -121,15 +130,10 @@ def _branches(node: Node) -> tuple[Graph, Graph]:
 
 def _always_fails(branch: Graph) -> bool:
     """A node that no result needs does not count, since a runtime may skip it."""
-    needed = set(branch.outputs)
-    for node in reversed(branch):
-        if not needed.isdisjoint(node.outputs):
-            if attempt(_never_fits, node):
-                return True
-            if op(node) == "If" and all(map(_always_fails, _branches(node))):
-                return True
-            needed.update(value for reader in walk([node]) for value in inputs(reader))
-    return False
+    return any(
+        all(map(_always_fails, _branches(node))) if op(node) == "If" else attempt(_never_fits, node)
+        for node in needed_nodes(branch)
+    )
 
 
 def _never_fits(node: Node) -> bool:
