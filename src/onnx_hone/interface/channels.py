@@ -17,7 +17,7 @@ from onnx_hone.rewrite.editor import Editor
 from onnx_hone.rewrite.journal import Bridge
 from onnx_hone.rewrite.passes import graph_pass
 from onnx_hone.rewrite.rule import EXACT
-from onnx_hone.rules.layout.perms import Perm, identity, inverse, permuted
+from onnx_hone.rules.layout.perms import Perm, identity, inverse, permuted, to_channels_first, to_channels_last
 
 
 @graph_pass("channels_last", "channels_first", exactness=EXACT)
@@ -38,7 +38,7 @@ def new_layout(name: str, count: int, options: Options) -> Perm:
 
 
 def permutation(count: int, place: str) -> Perm:
-    return (0, *range(2, count), 1) if place == "last" else (0, count - 1, *range(1, count - 1))
+    return to_channels_last(count) if place == "last" else to_channels_first(count)
 
 
 def metadata_key(name: str) -> str:

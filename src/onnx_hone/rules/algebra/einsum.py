@@ -11,6 +11,7 @@ from onnx_hone.graph.nodes import inputs
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.growth import is_cheap_to_change
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
+from onnx_hone.rules.reshaping import reordered
 
 
 @rule("Einsum", exactness=ROUNDING)
@@ -32,13 +33,8 @@ def einsum_to_matmul(node: Node, g: Builder) -> Replacement:
         first, second = (batch[len(batch) + 2 - len(term) :] for term in (left, right))
         if _can_be(a, left, first + row + inner) and _can_be(b, right, second + inner + column):
             require(first == second or not second, "ONNX Runtime's MatMul may refuse to broadcast an empty batch")
-            return g.MatMul(in_order(g, a, left, first + row + inner), in_order(g, b, right, second + inner + column))
+            return g.MatMul(reordered(g, a, left, first + row + inner), reordered(g, b, right, second + inner + column))
     raise Unproved("a MatMul would need Transposes")
-
-
-def in_order(g: Builder, x: Value, axes: str, wanted: str) -> Value:
-    """`x`, whose axes have these letters, with them in the order wanted."""
-    return x if axes == wanted else g.Transpose(x, perm=[axes.index(axis) for axis in wanted])
 
 
 def _can_be(x: Value, axes: str, wanted: str) -> bool:

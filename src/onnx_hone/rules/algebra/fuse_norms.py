@@ -21,7 +21,8 @@ from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
 from onnx_hone.rules.algebra.patterns.norms import Norm, norm
 from onnx_hone.rules.algebra.patterns.view import OTHER_FORM, PLAIN
-from onnx_hone.rules.structure.reshapes import reshaped
+from onnx_hone.rules.layout.perms import to_channels_first, to_channels_last
+from onnx_hone.rules.reshaping import reshaped
 
 _FEWEST_TO_TRANSPOSE = 32  # Shorter rows are normalized faster where they lie.
 _FURTHEST_CONV = 6
@@ -36,8 +37,8 @@ def fuse_layer_norm(anchor: Node, g: Builder) -> Replacement:
     if _is_instance_norm(found, last):
         normalized = _instance_norm(x, found.epsilon, g)
     elif end > 2 and found.axes == tuple(range(1, end)) and _has_pixels(x):  # The channels are last.
-        image = g.Transpose(x, perm=[0, end, *found.axes])
-        normalized = g.Transpose(_instance_norm(image, found.epsilon, g), perm=[0, *range(2, end + 1), 1])
+        image = g.Transpose(x, perm=to_channels_first(rank(x)))
+        normalized = g.Transpose(_instance_norm(image, found.epsilon, g), perm=to_channels_last(rank(x)))
     else:
         normalized = _along_last_axes("LayerNormalization", found, g)
     return {last.outputs[0]: _finished(normalized, found, g)}

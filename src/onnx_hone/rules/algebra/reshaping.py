@@ -1,4 +1,4 @@
-"""Reshape to sizes that only a graph input can supply."""
+"""Reshape to free sizes by a target that all layers share: the leading sizes of a graph input, then constants."""
 
 from __future__ import annotations
 

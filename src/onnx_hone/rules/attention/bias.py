@@ -13,7 +13,7 @@ from onnx_hone.graph.kinds import RESHAPES
 from onnx_hone.graph.nodes import op, operand
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rules.attention.description import Attention, Step
-from onnx_hone.rules.attention.sizes import expanded, resized
+from onnx_hone.rules.reshaping import dynamic_reshape, expanded
 
 # Adding a score to a float32 this low changes nothing, so it may be added to the score instead of replacing it.
 ABSORBING = -1e30
@@ -65,7 +65,7 @@ def in_four_axes(bias: Value, attention: Attention, g: Builder, is_full: bool) -
     sources, leading = tensors_of(attention), shape(operand(attention.softmax))[:-2]
     lengths, whole = attention.lengths, (attention.batch, attention.heads)
     if leading != whole and (rank(bias) > 4 or any(size != 1 for size in shape(bias)[:-2])):
-        return resized(g, expanded(g, bias, (*leading, *lengths), sources), (*whole, *lengths), sources)
+        return dynamic_reshape(g, expanded(g, bias, (*leading, *lengths), sources), (*whole, *lengths), sources)
     return expanded(g, bias, (*(whole if is_full else (1, 1, *shape(bias)[:-2])[-2:]), *lengths), sources)
 
 
@@ -107,7 +107,7 @@ def _after(step: Step, bias: Value | None, attention: Attention, g: Builder) -> 
     if name in RESHAPES:
         sources, lengths = tensors_of(attention), attention.lengths
         whole = expanded(g, bias, (*shape(step.scores)[:-2], *lengths), sources)
-        return resized(g, whole, (*shape(node.outputs[0])[:-2], *lengths), sources)
+        return dynamic_reshape(g, whole, (*shape(node.outputs[0])[:-2], *lengths), sources)
     return g.like(node, *(bias if value is step.scores else value for value in node.inputs))
 
 

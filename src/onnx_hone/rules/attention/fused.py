@@ -22,8 +22,8 @@ from onnx_hone.rules.attention.bias import (
 )
 from onnx_hone.rules.attention.description import Attention, Cache, Heads
 from onnx_hone.rules.attention.hidden_rows import may_hide_a_row, without_hidden_queries
-from onnx_hone.rules.attention.sizes import resized
 from onnx_hone.rules.masks.hidden_rows import absorbing_level
+from onnx_hone.rules.reshaping import dynamic_reshape
 
 
 def as_multi_head_attention(attention: Attention, g: Builder) -> dict[Value, Value]:
@@ -104,7 +104,7 @@ def _evened(query: Value, bias: Value, attention: Attention, g: Builder) -> Valu
 def _as_rows(heads: Heads, attention: Attention, g: Builder, repeats: int = 1) -> Value:
     """[batch, length, heads * size]"""
     count = attention.heads // heads.repeats
-    x = resized(g, heads.tensor, (attention.batch, count, *shape(heads.tensor)[-2:]), tensors_of(attention))
+    x = dynamic_reshape(g, heads.tensor, (attention.batch, count, *shape(heads.tensor)[-2:]), tensors_of(attention))
     x = g.Transpose(x, perm=[0, 3, 1, 2] if heads.is_transposed else [0, 2, 1, 3])
     if repeats > 1:
         x = g.Expand(g.Unsqueeze(x, axes=[3]), shape=[1, 1, 1, repeats, 1])
@@ -116,5 +116,5 @@ def _replacements(
 ) -> dict[Value, Value]:
     old, order = attention.mixing.result, [0, 2, 3, 1] if attention.mixing.is_swapped else [0, 2, 1, 3]
     by_head = g.Transpose(g.Reshape(rows, shape=[0, 0, attention.heads, attention.value.size]), perm=order)
-    result = resized(g, by_head, shape(old), tensors_of(attention))
+    result = dynamic_reshape(g, by_head, shape(old), tensors_of(attention))
     return {old: result} | {cache.present: new for cache, new in zip(caches or (), presents, strict=True)}

@@ -16,7 +16,7 @@ from onnx_hone.graph.nodes import axis_of, op, operand, permutation, windows
 from onnx_hone.graph.schemas import MICROSOFT
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rules.attention.heads import scaling
-from onnx_hone.rules.attention.sizes import expanded, resized
+from onnx_hone.rules.reshaping import dynamic_reshape, expanded
 
 _SWAP = [0, 2, 1, 3]
 
@@ -61,10 +61,10 @@ def as_microsoft_operator(rotation: Rotation, g: Builder) -> dict[Value, Value]:
     if rank(halves[0]) == 4 and shape(halves[0])[0] != 1:
         require(shape(halves[0])[0] == batch, "its angles are not proved to have the batch's size")
         length = batch * length
-        rows = resized(g, rows, (1, length, width), sources)
-    tables = [resized(g, half, (length, shape(half)[-1]), sources) for half in halves]
+        rows = dynamic_reshape(g, rows, (1, length, width), sources)
+    tables = [dynamic_reshape(g, half, (length, shape(half)[-1]), sources) for half in halves]
     turned = g.op("RotaryEmbedding", rows, g.constant([0], DataType.INT64), *tables, domain=MICROSOFT)
-    return _replacement(rotation, resized(g, turned, sizes, sources), g)
+    return _replacement(rotation, dynamic_reshape(g, turned, sizes, sources), g)
 
 
 def as_standard_operator(rotation: Rotation, g: Builder) -> dict[Value, Value]:
@@ -73,7 +73,7 @@ def as_standard_operator(rotation: Rotation, g: Builder) -> dict[Value, Value]:
     tables = []
     for half in (_first_half(angles, g) for angles in (rotation.cos, rotation.sin)):
         own_batch, pairs = shape(half)[0] if rank(half) == 4 else 1, shape(half)[-1]
-        table = resized(g, half, (own_batch, length, pairs), sources)
+        table = dynamic_reshape(g, half, (own_batch, length, pairs), sources)
         tables.append(expanded(g, table, (batch, length, pairs), sources))
     return _replacement(rotation, g.RotaryEmbedding(rows, *tables, num_heads=_heads_and_size(rotation)[0]), g)
 

@@ -9,7 +9,7 @@ from onnx_ir import DataType, Value
 from onnx_hone.errors import require
 from onnx_hone.graph.facts import dtype, fixed, shape
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rules.attention.sizes import size_list
+from onnx_hone.rules.reshaping import size_list
 
 _SWAP = [0, 2, 1, 3]
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 from onnx_ir import DataType, Value
 
@@ -12,6 +10,7 @@ from onnx_hone.errors import require
 from onnx_hone.graph.facts import Array, constant, dtype, rank, static_shape
 from onnx_hone.graph.nodes import inputs
 from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rules.reshaping import transposed
 
 _LONGEST_AXIS = 2048
 
@@ -42,13 +41,4 @@ def mixed(x: Value, axis: int, matrix: Array, g: Builder) -> Value:
     require(g.can_afford(matrix.nbytes), "its matrix would make the file too large")
     order = list(range(rank(x)))
     order[axis], order[-1] = order[-1], order[axis]
-    return permuted(g.MatMul(permuted(x, order, g), g.constant(matrix.astype(dtype(x).numpy()))), order, g)
-
-
-def permuted(x: Value, order: Sequence[int], g: Builder) -> Value:
-    return x if list(order) == sorted(order) else g.Transpose(x, perm=list(order))
-
-
-def reshaped(x: Value, sizes: Sequence[int], g: Builder) -> Value:
-    require(all(sizes), "a tensor is empty")
-    return x if static_shape(x) == tuple(sizes) else g.Reshape(x, shape=list(sizes))
+    return transposed(g, g.MatMul(transposed(g, x, order), g.constant(matrix.astype(dtype(x).numpy()))), order)

@@ -17,8 +17,7 @@ from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.grids import input_grid, on_grid
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
 from onnx_hone.rules.algebra import numbers
-from onnx_hone.rules.algebra.einsum import in_order
-from onnx_hone.rules.attention.sizes import resized, size_list
+from onnx_hone.rules.reshaping import dynamic_reshape, reordered, size_list
 
 
 class _Term(NamedTuple):
@@ -39,7 +38,7 @@ def einsum_to_products(node: Node, g: Builder) -> Replacement:
     for count, other in enumerate(others, 2):
         needed = "".join(dict.fromkeys(result + "".join(terms[count:])))
         total = _product(_summed(total, needed + other.axes, g), _summed(other, needed + total.axes, g), needed, g)
-    return in_order(g, *_summed(total, result, g), result)
+    return reordered(g, *_summed(total, result, g), result)
 
 
 @rule("Gemm", exactness=ROUNDING, keeps_units=False)
@@ -83,7 +82,7 @@ def _diagonals(term: _Term, g: Builder) -> _Term:
         turned = g.Transpose(term.x, perm=[*rest, *pair])
         rows, columns = fixed(shape(turned)[-2:])
         require(rows == columns, "it takes the diagonal of axes that differ in size")
-        flat = resized(g, turned, (*shape(turned)[:-2], rows * rows), [turned])
+        flat = dynamic_reshape(g, turned, (*shape(turned)[:-2], rows * rows), [turned])
         diagonal = g.Slice(flat, starts=[0], ends=[rows * rows], axes=[len(rest)], steps=[rows + 1])
         term = _Term(diagonal, "".join(term.axes[index] for index in rest) + repeated)
     return term
@@ -110,12 +109,12 @@ def _product(a: _Term, b: _Term, needed: str, g: Builder) -> _Term:
         left, right = _merged(a, [*batch, rows, inner], g), _merged(b, [*batch, inner, columns], g)
     product = g.MatMul(left, right)
     sizes = (*shape(product)[: len(batch)], *map(a.size, rows), *map(b.size, columns))
-    return _Term(resized(g, product, sizes, [a.x, b.x, product]), batch + rows + columns)
+    return _Term(dynamic_reshape(g, product, sizes, [a.x, b.x, product]), batch + rows + columns)
 
 
 def _lined_up(term: _Term, axes: str, g: Builder) -> Value:
     """With all of these axes, of which those that it lacks have size 1."""
-    ordered = in_order(g, *term, "".join(axis for axis in axes if axis in term.axes))
+    ordered = reordered(g, *term, "".join(axis for axis in axes if axis in term.axes))
     missing = [index for index, axis in enumerate(axes) if axis not in term.axes]
     return g.Unsqueeze(ordered, axes=missing) if missing else ordered
 
@@ -135,4 +134,4 @@ def _stretched(term: _Term, other: _Term, g: Builder) -> _Term:
 def _merged(term: _Term, groups: list[str], g: Builder) -> Value:
     """With one axis for each group of letters."""
     sizes = tuple(dims.product(map(term.size, letters)) for letters in groups)
-    return resized(g, in_order(g, *term, "".join(groups)), sizes, [term.x])
+    return dynamic_reshape(g, reordered(g, *term, "".join(groups)), sizes, [term.x])

@@ -15,7 +15,7 @@ from onnx_hone.graph.nodes import attribute, axis_of, inputs, maybe_input, op, o
 from onnx_hone.graph.schemas import GROUP_NORM_SCALES_CHANNELS
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, ROUNDING, Replacement, rule
-from onnx_hone.rules.forms.axes import permuted, reshaped
+from onnx_hone.rules.reshaping import fixed_reshape, transposed
 
 
 @rule("Mish", "Swish", exactness=ROUNDING, keeps_units=False)
@@ -52,10 +52,10 @@ def spell_out_group_norm(node: Node, g: Builder) -> Replacement:
     (x, scale, bias), groups = inputs(node), attribute(node, "num_groups")
     sizes = static_shape(x)
     require(opset(node) >= GROUP_NORM_SCALES_CHANNELS, "its opset has a scale for each group")
-    grouped = reshaped(x, [sizes[0], groups, math.prod(sizes[1:]) // groups], g)
+    grouped = fixed_reshape(g, x, [sizes[0], groups, math.prod(sizes[1:]) // groups])
     ones, zeros = (g.constant(np.full(groups, number), x) for number in (1, 0))
-    normal = reshaped(g.InstanceNormalization(grouped, ones, zeros, epsilon=attribute(node, "epsilon")), sizes, g)
-    scale, bias = (reshaped(weight, [sizes[1], *[1] * len(sizes[2:])], g) for weight in (scale, bias))
+    normal = fixed_reshape(g, g.InstanceNormalization(grouped, ones, zeros, epsilon=attribute(node, "epsilon")), sizes)
+    scale, bias = (fixed_reshape(g, weight, [sizes[1], *[1] * len(sizes[2:])]) for weight in (scale, bias))
     return g.Add(g.Mul(normal, scale), bias)
 
 
@@ -64,7 +64,8 @@ def normalize_volume_as_image(node: Node, g: Builder) -> Replacement:
     """A BatchNormalization or InstanceNormalization on more than 4 axes runs on 4, between Reshapes."""
     sizes = static_shape(operand(node))
     require(len(sizes) > 4 and not any(map(use_count, node.outputs[1:])), "it has at most 4 axes, or further outputs")
-    return reshaped(g.like(node, reshaped(operand(node), [*sizes[:2], math.prod(sizes[2:-1]), sizes[-1]], g)), sizes, g)
+    image = fixed_reshape(g, operand(node), [*sizes[:2], math.prod(sizes[2:-1]), sizes[-1]])
+    return fixed_reshape(g, g.like(node, image), sizes)
 
 
 @rule("LayerNormalization", "RMSNormalization", exactness=EXACT, keeps_units=False)
@@ -74,7 +75,7 @@ def expand_norm_weights(node: Node, g: Builder) -> Replacement:
     sizes = static_shape(x)[axis:]
     require(any(static_shape(weight) != sizes for weight in weights), "its weights have that shape")
     require(all(set(shape(weight)[: -len(sizes)]) <= {1} for weight in weights), "its weights differ between rows")
-    return g.copy(node, x, *(reshaped(g.Expand(weight, shape=list(sizes)), sizes, g) for weight in weights))
+    return g.copy(node, x, *(fixed_reshape(g, g.Expand(weight, shape=list(sizes)), sizes) for weight in weights))
 
 
 @rule("Attention", exactness=EXACT, keeps_units=False)
@@ -104,9 +105,9 @@ def top_k_of_last_axis(node: Node, g: Builder) -> Replacement:
     order[axis], order[-1] = order[-1], order[axis]
     require(axis != rank(x) - 1 or not is_largest, "it does so already")
     require(is_largest or is_float(x), "the least integer has no negative")
-    turned = permuted(x if is_largest else g.Neg(x), order, g)
+    turned = transposed(g, x if is_largest else g.Neg(x), order)
     found, places = g.copy(node, turned, axis=-1, **({} if is_largest else {"largest": None}))
-    return [permuted(found if is_largest else g.Neg(found), order, g), permuted(places, order, g)]
+    return [transposed(g, found if is_largest else g.Neg(found), order), transposed(g, places, order)]
 
 
 @rule("OneHot", exactness=EXACT, keeps_units=False)

@@ -12,6 +12,7 @@ from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, ROUNDING, Replacement, rule
 from onnx_hone.rules.forms.fused_layers import as_type, gelu, plus
 from onnx_hone.rules.forms.normalizations import group_normalized
+from onnx_hone.rules.layout.perms import to_channels_first, to_channels_last
 from onnx_hone.rules.structure.slices import sliced
 
 _EPSILON = 1e-5
@@ -56,8 +57,8 @@ def spell_out_bias_add(node: Node, g: Builder) -> Replacement:
 
 
 def _channels_first(x: Value, g: Builder) -> Value:
-    return g.Transpose(x, perm=[0, rank(x) - 1, *range(1, rank(x) - 1)])
+    return g.Transpose(x, perm=to_channels_first(rank(x)))
 
 
 def _channels_last(x: Value, g: Builder) -> Value:
-    return g.Transpose(x, perm=[0, *range(2, rank(x)), 1])
+    return g.Transpose(x, perm=to_channels_last(rank(x)))

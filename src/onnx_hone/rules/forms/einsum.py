@@ -12,7 +12,7 @@ from onnx_hone.graph.equations import einsum_terms
 from onnx_hone.graph.facts import rank, static_shape
 from onnx_hone.graph.nodes import inputs
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rules.forms.axes import permuted, reshaped
+from onnx_hone.rules.reshaping import fixed_reshape, transposed
 
 
 def spelled_out(einsum: Node, g: Builder, finish: Callable[[Value], Value] = lambda product: product) -> Value:
@@ -29,8 +29,8 @@ def spelled_out(einsum: Node, g: Builder, finish: Callable[[Value], Value] = lam
         kept = "".join(parts)
         if summed := [index for index, axis in enumerate(term) if axis not in kept]:
             x, term = g.ReduceSum(x, axes=summed, keepdims=0), "".join(axis for axis in term if axis in kept)
-        ordered = permuted(x, [term.index(axis) for axis in kept], g)
-        return reshaped(ordered, [math.prod(sizes[axis] for axis in part) for part in parts], g)
+        ordered = transposed(g, x, [term.index(axis) for axis in kept])
+        return fixed_reshape(g, ordered, [math.prod(sizes[axis] for axis in part) for part in parts])
 
     (x, left), *others = zip(inputs(einsum), terms, strict=True)
     for count, (y, right) in enumerate(others, 2):
@@ -40,5 +40,5 @@ def spelled_out(einsum: Node, g: Builder, finish: Callable[[Value], Value] = lam
         inner = "".join(axis for axis in left if axis in right and axis not in needed)
         product = g.MatMul(arranged(x, left, batch, rows, inner), arranged(y, right, batch, inner, columns))
         left = batch + rows + columns
-        x = reshaped(finish(product) if count == len(terms) else product, [sizes[axis] for axis in left], g)
+        x = fixed_reshape(g, finish(product) if count == len(terms) else product, [sizes[axis] for axis in left])
     return arranged(x, left, *result)

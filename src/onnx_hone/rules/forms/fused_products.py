@@ -13,6 +13,7 @@ from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
 from onnx_hone.rules.attention.spelled import positions
 from onnx_hone.rules.forms.fused_layers import gelu, normalized, plus
+from onnx_hone.rules.reshaping import transposed
 
 # The parameters of each activation that can be fused, in the order in which they are stored.
 _PARAMETERS = {
@@ -41,7 +42,7 @@ def split_off_activation(node: Node, g: Builder) -> Replacement:
 def spell_out_fused_matmul(node: Node, g: Builder) -> Replacement:
     """FusedMatMul becomes Transposes, a MatMul and a Mul."""
     require(rank(operand(node, 1)) > 1 or not attribute(node, "transA", 0), "ONNX Runtime may ignore its transA")
-    product = g.MatMul(*(_turned(node, operand(node, index), side, g) for index, side in enumerate("AB")))
+    product = g.MatMul(*(_transposed_operand(node, operand(node, index), side, g) for index, side in enumerate("AB")))
     alpha = attribute(node, "alpha", 1.0)
     return product if alpha == 1 else g.Mul(product, g.constant(alpha, product))
 
@@ -52,14 +53,14 @@ def split_off_gelu(node: Node, g: Builder) -> Replacement:
     return gelu(plus(g.MatMul(operand(node), operand(node, 1)), maybe_input(node, 2), g), True, g)
 
 
-def _turned(node: Node, x: Value, side: str, g: Builder) -> Value:
+def _transposed_operand(node: Node, x: Value, side: str, g: Builder) -> Value:
     order: Sequence[int] = range(rank(x))
     if attribute(node, f"transBatch{side}", 0):  # Its first axis goes behind those of the batch.
         require(rank(x) > 2, "it transposes the batch of a matrix")
         order = [*order[1:-1], 0, order[-1]]
     if attribute(node, f"trans{side}", 0):
         order = [*order[:-2], *reversed(order[-2:])]
-    return x if list(order) == sorted(order) else g.Transpose(x, perm=list(order))
+    return transposed(g, x, order)
 
 
 @rule("com.microsoft.EmbedLayerNormalization", exactness=ROUNDING, keeps_units=False)

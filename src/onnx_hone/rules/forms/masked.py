@@ -13,7 +13,7 @@ from onnx_hone.graph.kinds import BROADCASTING, ELEMENTWISE, RESHAPES
 from onnx_hone.graph.nodes import attribute, axis_of, op, operand, permutation, windows
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
-from onnx_hone.rules.attention.sizes import resized
+from onnx_hone.rules.reshaping import dynamic_reshape
 
 _LONGEST_FORMULA = 64
 
@@ -132,14 +132,14 @@ def _flat(x: Value, g: Builder) -> Value:
 
 def _rows(x: Value, count: int, g: Builder) -> Value:
     """With its first axes merged."""
-    return resized(g, x, (dims.product(shape(x)[:count]), *shape(x)[count:]), [x])
+    return dynamic_reshape(g, x, (dims.product(shape(x)[:count]), *shape(x)[count:]), [x])
 
 
 def _spread(updates: Value, mask: Value, x: Value, g: Builder) -> Value:
     """The updates at their places: the nth true element gets the nth row. A spare row serves those before the first."""
     spare = g.Slice(_rows(x, rank(mask), g), starts=[0], ends=[1], axes=[0])
     counts = g.CumSum(g.Cast(_flat(mask, g), to=DataType.INT64), axis=0)
-    return resized(g, g.Gather(g.Concat(spare, updates, axis=0), counts, axis=0), shape(x), [x])
+    return dynamic_reshape(g, g.Gather(g.Concat(spare, updates, axis=0), counts, axis=0), shape(x), [x])
 
 
 class _Everywhere:

@@ -13,8 +13,7 @@ from onnx_hone.graph.facts import INDEX_TYPES, constant, dtype, fixed, is_consta
 from onnx_hone.graph.nodes import attribute, axis_of, inputs, maybe_input, op, operand
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, ROUNDING, Replacement, rule
-from onnx_hone.rules.algebra.einsum import in_order
-from onnx_hone.rules.attention.sizes import resized, size_list
+from onnx_hone.rules.reshaping import dynamic_reshape, reordered, size_list
 from onnx_hone.rules.structure.slices import sliced
 
 _MOST_COPIES = 64
@@ -103,8 +102,8 @@ def shuffle_to_transpose(node: Node, g: Builder) -> Replacement:
     sizes = dict(zip("nchwyx", (shape(x)[0], shape(wide)[1], *shape(deep)[2:], side, side), strict=True))
     orders = ["nyxchw" if are_blocks_first else "ncyxhw", "nchywx"]
     before, after = orders if deep is x else reversed(orders)
-    blocks = resized(g, x, tuple(sizes[axis] for axis in before), [x])
-    return resized(g, in_order(g, blocks, before, after), shape(result), [x])
+    blocks = dynamic_reshape(g, x, tuple(sizes[axis] for axis in before), [x])
+    return dynamic_reshape(g, reordered(g, blocks, before, after), shape(result), [x])
 
 
 @rule("Tile", exactness=EXACT, keeps_units=False)

@@ -13,8 +13,8 @@ from onnx_hone.graph.nodes import attribute, axis_of, inputs, ints, maybe_input,
 from onnx_hone.graph.schemas import AXES_MAY_BE_NEGATIVE, GROUP_NORM_SCALES_CHANNELS
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, ROUNDING, Replacement, rule
-from onnx_hone.rules.attention.sizes import resized
 from onnx_hone.rules.forms.fused_layers import as_type, normalized, plus, widened
+from onnx_hone.rules.reshaping import dynamic_reshape
 
 _VARIANCE_NORM_EPSILON = 1e-9
 
@@ -59,11 +59,11 @@ def group_normalized(
     x: Value, scale: Value, bias: Value, groups: int, epsilon: float, g: Builder, is_per_group: bool = False
 ) -> Value:
     (channels,) = fixed(shape(x)[1:2])
-    rows = resized(g, x, (shape(x)[0], groups, channels // groups * dims.product(shape(x)[2:])), [x])
+    rows = dynamic_reshape(g, x, (shape(x)[0], groups, channels // groups * dims.product(shape(x)[2:])), [x])
     result = normalized(rows, [2], epsilon, True, g)
     if is_per_group:
-        return resized(g, _affine(result, scale, bias, g), shape(x), [x])
-    return _affine(resized(g, result, shape(x), [x]), scale, bias, g)
+        return dynamic_reshape(g, _affine(result, scale, bias, g), shape(x), [x])
+    return _affine(dynamic_reshape(g, result, shape(x), [x]), scale, bias, g)
 
 
 @rule("BatchNormalization", exactness=ROUNDING, keeps_units=False)

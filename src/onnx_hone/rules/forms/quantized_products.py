@@ -14,8 +14,8 @@ from onnx_hone.graph.nodes import DQ, Q, attribute, maybe_input, op, operand
 from onnx_hone.graph.schemas import MICROSOFT
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, LOSSY, ROUNDING, Replacement, rule
-from onnx_hone.rules.attention.sizes import resized
 from onnx_hone.rules.forms.fused_layers import as_type, plus
+from onnx_hone.rules.reshaping import dynamic_reshape
 
 _FULL_ACCURACY = (0, 1)  # At other accuracy levels a MatMulNBits may round its input to 16 or 8 bits.
 
@@ -87,14 +87,14 @@ def gathered_blocks(
             pairs, sixteen = g.Unsqueeze(codes, axes=[rank(codes)]), g.constant(16, codes)
             high = g.Div(pairs, sixteen)
             halves = g.Concat(g.Sub(pairs, g.Mul(high, sixteen)), high, axis=rank(codes))
-            flat = resized(g, halves, (*shape(indices), 2 * shape(packed)[1]), [indices])
+            flat = dynamic_reshape(g, halves, (*shape(indices), 2 * shape(packed)[1]), [indices])
             codes = g.Slice(flat, starts=[0], ends=[math.prod(sizes)], axes=[rank(indices)])
-        return resized(g, codes, (*shape(indices), *sizes), [indices])
+        return dynamic_reshape(g, codes, (*shape(indices), *sizes), [indices])
 
     zeros = g.constant(1 << bits - 1, DataType.INT32) if zero is None else rows(zero, blocks, 1)
     scales = g.Unsqueeze(g.Gather(scale, indices, axis=0), axes=[rank(indices) + 1])
     numbers = g.Mul(g.Cast(g.Sub(rows(table, blocks, block), zeros), to=dtype(scale)), scales)
-    return resized(g, numbers, (*shape(indices), blocks * block), [indices])
+    return dynamic_reshape(g, numbers, (*shape(indices), blocks * block), [indices])
 
 
 def _matmul_of_blocks(node: Node, g: Builder) -> Value:

@@ -14,7 +14,8 @@ from onnx_hone.graph.facts import Array, dtype, is_float, size, static_shape
 from onnx_hone.graph.nodes import attribute, maybe_input, operand, opset, positives
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, LOSSY, ROUNDING, Replacement, rule
-from onnx_hone.rules.forms.axes import evaluated, mixed, permuted, picked, reshaped, unit_rows
+from onnx_hone.rules.forms.axes import evaluated, mixed, picked, unit_rows
+from onnx_hone.rules.reshaping import fixed_reshape, transposed
 
 _FIRST_OPSET_WITH_MODES = 11
 
@@ -106,8 +107,8 @@ def resize_as_image(node: Node, g: Builder) -> Replacement:
     others, lengths = [before[axis] for axis in order[: -len(axes)]], [before[axis] for axis in axes]
     sizes = [*others[:1], *[1] * (not others), math.prod(others[1:]), *[1] * (2 - len(axes)), *lengths]
     arguments = _arguments(node, [*[None] * (4 - len(axes)), *axes], sizes, g)
-    image = g.like(node, reshaped(permuted(x, order, g), sizes, g), **arguments)
-    return permuted(reshaped(image, [after[axis] for axis in order], g), np.argsort(order).tolist(), g)
+    image = g.like(node, fixed_reshape(g, transposed(g, x, order), sizes), **arguments)
+    return transposed(g, fixed_reshape(g, image, [after[axis] for axis in order]), np.argsort(order).tolist())
 
 
 @rule("Resize", exactness=EXACT, keeps_units=False)

@@ -17,7 +17,7 @@ from onnx_hone.graph.kinds import RESHAPES
 from onnx_hone.graph.nodes import attribute, axis_of, inputs, op, operand
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
-from onnx_hone.rules.attention.sizes import resized
+from onnx_hone.rules.reshaping import dynamic_reshape
 from onnx_hone.rules.structure.ramps import coordinate_columns, ramp
 
 _MOST_PLACES = 1 << 24
@@ -40,7 +40,7 @@ def scatter_to_gather(node: Node, g: Builder) -> Replacement:
     except Unproved:
         require(is_constant(indices), "its indices are computed, and are not all combinations of a list for each axis")
         return _assigned_flat(node, reduction, g)
-    return _assigned(x, grid, resized(g, updates, block, [updates, x, indices]), reduction, g)
+    return _assigned(x, grid, dynamic_reshape(g, updates, block, [updates, x, indices]), reduction, g)
 
 
 def _grid_of_coordinates(x: Value, indices: Value, g: Builder) -> tuple[_Grid, Shape]:
@@ -135,8 +135,9 @@ def _assigned_flat(node: Node, reduction: str, g: Builder) -> Value:
         return x
     sizes, rest = fixed(shape(x)[: len(columns)]), shape(x)[len(columns) :]
     flat = np.ravel_multi_index(list(map(_wrapped, columns, sizes)), sizes).ravel()
-    rows, new = (resized(g, data, (count, *rest), [x]) for data, count in ((x, math.prod(sizes)), (updates, flat.size)))
-    return resized(g, _assigned(rows, {0: flat}, new, reduction, g), shape(x), [x])
+    rows = dynamic_reshape(g, x, (math.prod(sizes), *rest), [x])
+    new = dynamic_reshape(g, updates, (flat.size, *rest), [x])
+    return dynamic_reshape(g, _assigned(rows, {0: flat}, new, reduction, g), shape(x), [x])
 
 
 def _assigned(x: Value, grid: _Grid, updates: Value, reduction: str, g: Builder) -> Value:

@@ -15,7 +15,8 @@ from onnx_hone.graph.facts import Array, dtype, fixed, static_shape
 from onnx_hone.graph.nodes import attribute, number, op, operand, padding
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, LOSSY, ROUNDING, Replacement, rule
-from onnx_hone.rules.forms.axes import evaluated, mixed, picked, reshaped, unit_rows
+from onnx_hone.rules.forms.axes import evaluated, mixed, picked, unit_rows
+from onnx_hone.rules.reshaping import fixed_reshape
 
 _WIDEST_WINDOW = 16
 
@@ -57,9 +58,9 @@ def pool_volume_in_planes(pool: Node, g: Builder) -> Replacement:
     before, after = static_shape(operand(pool)), static_shape(pool.outputs[0])
     require(len(before) == 5, "it does not pool three axes")
     batch, channels, depth, *plane = before
-    planes = g.like(pool, reshaped(operand(pool), [batch, channels * depth, *plane], g), **_along(pool, [1, 2]))
-    columns = reshaped(planes, [batch, channels, depth, after[3] * after[4]], g)
-    return reshaped(g.like(pool, columns, **_along(pool, [0, None])), after, g)
+    planes = g.like(pool, fixed_reshape(g, operand(pool), [batch, channels * depth, *plane]), **_along(pool, [1, 2]))
+    columns = fixed_reshape(g, planes, [batch, channels, depth, after[3] * after[4]])
+    return fixed_reshape(g, g.like(pool, columns, **_along(pool, [0, None])), after)
 
 
 @rule("MaxPool", exactness=EXACT, keeps_units=False)

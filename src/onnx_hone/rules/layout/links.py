@@ -95,11 +95,11 @@ def steps_between(sizes: Shape, have: Perm, want: Layout) -> list[Step]:
 def take_steps(g: Builder, value: Value, steps: Sequence[Step]) -> Value:
     """New nodes in a row. Behind a DQ they get a Q and a DQ between them, which makes them units."""
     for index, (name, arguments) in enumerate(steps):
-        value = g.op(name, on_grid(g, value) if index else value, **arguments)
+        value = g.op(name, requantized(g, value) if index else value, **arguments)
     return value
 
 
-def on_grid(g: Builder, moved: Value) -> Value:
-    """What data movement made, with the Q that closes its unit and a DQ if it reads a DQ."""
+def requantized(g: Builder, moved: Value) -> Value:
+    """The result of data movement. If that reads a DQ, it gets a Q and a DQ with the same parameters."""
     grid = grid_of(moved)
     return round_trip(g, moved, grid) if grid is not None and grid.keeps_codes else moved

@@ -35,6 +35,16 @@ def matrix_swap(rank: int) -> Perm:
     return (*range(rank - 2), rank - 1, rank - 2)
 
 
+def to_channels_last(rank: int) -> Perm:
+    """From NCHW to NHWC."""
+    return (0, *range(2, rank), 1)
+
+
+def to_channels_first(rank: int) -> Perm:
+    """From NHWC to NCHW."""
+    return (0, rank - 1, *range(1, rank - 1))
+
+
 def keeps_order(sizes: Sequence[Dim], perm: Perm) -> bool:
     """Whether the Transpose moves only axes of size 1, so that every element stays where it is in memory."""
     moved = [axis for axis in perm if sizes[axis] != 1]

@@ -16,7 +16,7 @@ from onnx_hone.graph.nodes import DQ, Q, attribute, maybe_input, op, operand, pe
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
 from onnx_hone.rules.layout.cost import Estimates
-from onnx_hone.rules.layout.links import Step, constant_behind, on_grid, steps_between, take_steps
+from onnx_hone.rules.layout.links import Step, constant_behind, requantized, steps_between, take_steps
 from onnx_hone.rules.layout.perms import Perm, identity, matrix_swap, permuted
 from onnx_hone.rules.layout.ports import normalized
 
@@ -87,7 +87,9 @@ def swap_matmul(node: Node, g: Builder) -> Replacement:
         sum(len(side.swapped) - side.has_transpose for side in sides if side.elements) <= 0,
         "swapping would take more nodes",
     )
-    product = g.like(node, *(on_grid(g, take_steps(g, s.value, s.swapped)) if s.swapped else s.value for s in (b, a)))
+    product = g.like(
+        node, *(requantized(g, take_steps(g, s.value, s.swapped)) if s.swapped else s.value for s in (b, a))
+    )
     for requantizer in requantizers:
         product = g.like(requantizer, product)
     return {result.value: take_steps(g, product, result.swapped)}

@@ -17,6 +17,7 @@ from onnx_hone.graph.schemas import MICROSOFT, QDQ_HAS_AXIS, SOFTMAX_HAS_ONE_AXI
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.qdq import dequantize, quantize
 from onnx_hone.rewrite.rule import EXACT, LOSSY, Replacement, rule
+from onnx_hone.rules.layout.perms import to_channels_first, to_channels_last
 
 _UNARY = ("AveragePool", "GlobalAveragePool", "LeakyRelu", "ReduceMean", "Sigmoid", "Softmax")
 _OTHERS = ("Add", "Concat", "Mul", "Where")
@@ -64,9 +65,8 @@ def _in_layout(name: str, x: Value, others: list[Any], node: Node, g: Builder) -
     arguments = {key: found.value for key, found in node.attributes.items() if key != "channels_last"}
     if not attribute(node, "channels_last", 0):
         return g.op(name, x, *others, **arguments)
-    last = rank(x) - 1
-    result = g.op(name, g.Transpose(x, perm=[0, last, *range(1, last)]), *others, **arguments)
-    return g.Transpose(result, perm=[0, *range(2, last + 1), 1])
+    result = g.op(name, g.Transpose(x, perm=to_channels_first(rank(x))), *others, **arguments)
+    return g.Transpose(result, perm=to_channels_last(rank(x)))
 
 
 def _parameters(node: Node, at: int, codes: Value, g: Builder, axis: int | None = None) -> Quantization:

@@ -15,8 +15,8 @@ from onnx_hone.graph.kinds import RESHAPES
 from onnx_hone.graph.nodes import attribute, axis_of, op, operand
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
+from onnx_hone.rules.reshaping import reshaped
 from onnx_hone.rules.structure.ramps import Ramp, coordinates, flat_positions, ramp
-from onnx_hone.rules.structure.reshapes import reshaped
 from onnx_hone.rules.structure.sizes import holds_sizes
 from onnx_hone.rules.structure.slices import sliced, window_of
 

@@ -19,7 +19,7 @@ from onnx_hone.graph.nodes import attribute, axis_of, in_order, inputs, op, oper
 from onnx_hone.graph.schemas import AXES_MAY_BE_NEGATIVE
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
-from onnx_hone.rules.structure.reshapes import reshaped
+from onnx_hone.rules.reshaping import reshaped
 from onnx_hone.rules.structure.sizes import holds_sizes
 
 _ALONG_AN_AXIS = frozenset(("Concat", "LayerNormalization", "LogSoftmax", "RMSNormalization", "Softmax", "Split"))

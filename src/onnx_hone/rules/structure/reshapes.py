@@ -8,13 +8,14 @@ from onnx_hone.analysis.match import producer, sole_producer
 from onnx_hone.analysis.shapes.reshape import constant_target, joining_axis
 from onnx_hone.errors import Unproved, attempt, require
 from onnx_hone.graph import dims
-from onnx_hone.graph.dims import Dim, Shape
+from onnx_hone.graph.dims import Dim
 from onnx_hone.graph.facts import is_constant, maybe_shape, shape
 from onnx_hone.graph.kinds import REDUCTIONS, RESHAPES
 from onnx_hone.graph.nodes import attribute, axis_of, ints, op, operand, opset, reduced_axes, sizes
 from onnx_hone.graph.schemas import AXES_MAY_BE_NEGATIVE
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
+from onnx_hone.rules.reshaping import reshaped
 
 
 @rule(*RESHAPES, exactness=EXACT)
@@ -76,33 +77,6 @@ def reshape_after_concat(node: Node, g: Builder) -> Replacement:
     require(len(parts) > 1, "it has only one input")
     axis = joining_axis(list(map(shape, parts)), dims.product(shape(node.outputs[0])[: axis_of(node)]))
     return reshaped(g, g.like(node, *parts, axis=axis), shape(node.outputs[0]))
-
-
-def reshaped(g: Builder, x: Value, wanted: Shape, nonzero: list[Dim] | None = None) -> Value:
-    """The elements of `x` in another shape, by at most one node that reads no computed size."""
-    source = maybe_shape(x)
-    if source == wanted:
-        return x
-    if source is not None and (axes := _added_ones(source, wanted)):
-        return g.Unsqueeze(x, axes=axes)
-    if source is not None and (axes := _added_ones(wanted, source)):
-        return g.Squeeze(x, axes=axes)
-    if (target := constant_target(source, wanted, nonzero or ())) is not None:
-        return g.Reshape(x, shape=target)
-    for axis in range(len(source) + 1) if source is not None else ():
-        if wanted == (dims.product(shape(x)[:axis]), dims.product(shape(x)[axis:])):
-            return g.Flatten(x, axis=axis)
-    raise Unproved("no single node with a constant target gives the shape at every size")
-
-
-def _added_ones(short: Shape, long: Shape) -> list[int]:
-    """The axes of size 1 without which `long` is `short`, or none if it is not."""
-    axes: list[int] = []
-    for axis, size in enumerate(long):
-        place = axis - len(axes)
-        if short[place : place + 1] != (size,):
-            axes.append(axis)
-    return axes if len(short) + len(axes) == len(long) and all(long[axis] == 1 for axis in axes) else []
 
 
 def _target(node: Node) -> list[Dim]:

@@ -19,7 +19,7 @@ from onnx_hone.graph.kinds import RESHAPES
 from onnx_hone.graph.nodes import axis_of, inputs, op, operand, permutation
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
-from onnx_hone.rules.structure.reshapes import reshaped
+from onnx_hone.rules.reshaping import reshaped
 from onnx_hone.rules.structure.slices import constant_windows
 
 _MOVES = RESHAPES | {"Concat", "Gather", "Slice", "Split", "Transpose"}
