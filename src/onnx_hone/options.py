@@ -23,18 +23,14 @@ _output = Heading("output", OPTIMIZE)
 
 PRECISIONS = ("int8", "w8a16", "int4", "float16", "float32")
 _SMALLEST_SHARD = 4000  # Less is surely a forgotten unit.
-_LEVELS = "0: only what a flag asks for. 1: clean up, fold, Q/DQ, layout. 2 (default): also fuse"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Options:
     level: int = _runs.value(
-        "--level",
-        "0|1|2",
-        _LEVELS,
-        int,
-        2,
-    )
+        "--level", "0|1|2", "0: only what a flag asks for. 1: clean up, fold, Q/DQ, layout. 2 (default): also fuse",
+        int, default=2,
+    )  # fmt: skip
     skip: Sequence[str] = _runs.names("--skip", "RULE", "leave out a rule or a group of rules")
     only: Sequence[str] = _runs.names("--only", "RULE", "run no other rules or groups than these")
     why: Sequence[str] = _runs.names("--why", "RULE", "list where this rule was tried, and why it did not fire")
@@ -160,7 +156,7 @@ class Options:
             raise HoneError("--keep-float exempts nodes from --precision, which is not given")
         if not self.verify and (self.strict or self.min_db is not None or self.reference):
             raise HoneError("--no-verify contradicts --strict, --min-db and --reference, which need the models to run")
-        if self.min_db != self.min_db:
+        if self.min_db != self.min_db:  # NaN
             raise HoneError("--min-db must be a number")
         if self.shard_size is not None and (self.shard_bytes or 0) < _SMALLEST_SHARD:
             raise HoneError(

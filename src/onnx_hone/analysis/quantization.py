@@ -104,10 +104,8 @@ class Quantization:
             return False
         scale, zero_point = np.abs(self.scale.astype(np.float64)), self.zero_point.astype(np.float64)
         if self.code_type.is_integer():
-            least, most = (
-                1.0,
-                np.maximum(self.code_range[1] - zero_point, zero_point - self.code_range[0]).max(initial=0),
-            )
+            least = 1.0
+            most = np.maximum(self.code_range[1] - zero_point, zero_point - self.code_range[0]).max(initial=0)
             # The product and the quotient each round once, which together must stay below half a step.
             is_precise = most * float(real.eps) < 0.5
         else:
@@ -173,6 +171,12 @@ def quantized_constant(value: Value | None) -> tuple[Value, Quantization]:
     if dq is None or op(dq) != DQ or not is_constant(dq.inputs[0]):
         raise Unproved("an operand is not the DQ of a constant")
     return operand(dq), Quantization.of(dq)
+
+
+def is_stored(value: Value) -> bool:
+    """Whether it is a constant, or the DQ of one."""
+    dq = value.producer()
+    return is_constant(dq.inputs[0] if dq is not None and op(dq) == DQ else value)
 
 
 def real_constant(value: Value | None) -> Array:

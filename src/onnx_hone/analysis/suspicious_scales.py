@@ -11,11 +11,11 @@ import onnx_ir as ir
 from onnx_ir import DataType, Node, Value
 
 from onnx_hone.analysis.match import made_by, producer
-from onnx_hone.analysis.quantization import Quantization, real_constant
+from onnx_hone.analysis.quantization import Quantization, is_stored, real_constant
 from onnx_hone.analysis.ranges import Ranges
 from onnx_hone.analysis.units import quantizer
 from onnx_hone.errors import Unproved, attempt, require
-from onnx_hone.graph.facts import is_constant, is_float
+from onnx_hone.graph.facts import is_float
 from onnx_hone.graph.nodes import DQ, Q, inputs, label, maybe_input, op, operand, reads, walk
 
 # A pair is too coarse for its tensor if its range is this many times wider.
@@ -69,7 +69,7 @@ def _squeezing_concat(concat: Node, ranges: Ranges) -> str:
     step, count = joined.scale.item(), 2**joined.code_type.bitwidth
     parts = [_best_form(value, ranges) for value in inputs(concat)]
     # A tensor of one value, such as padding, needs no more than one code.
-    widths = {part: width for part in parts if not _is_stored(part) and 0 < (width := ranges.of(part).width) < np.inf}
+    widths = {part: width for part in parts if not is_stored(part) and 0 < (width := ranges.of(part).width) < np.inf}
     require(widths, "no input has a known range")
     narrowest = min(widths, key=widths.__getitem__)
     codes = int(widths[narrowest] / step) + 1
@@ -87,11 +87,6 @@ def _best_form(value: Value, ranges: Ranges) -> Value:
     q = made_by(dq.inputs[0], Q) if dq is not None else None
     is_coarse = q is not None and _LEAST_WASTE * ranges.of(operand(q)).width < ranges.of(value).width
     return operand(q) if q is not None and is_coarse else value
-
-
-def _is_stored(value: Value) -> bool:
-    dq = made_by(value, DQ)
-    return is_constant(value if dq is None else dq.inputs[0])
 
 
 def _ends_before(concats: list[Node], model: ir.Model, ranges: Ranges) -> list[Value]:

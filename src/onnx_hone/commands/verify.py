@@ -34,7 +34,7 @@ from onnx_hone.verification.inner import InnerTensor, Pair
 from onnx_hone.verification.interfaces import bridge_interfaces
 from onnx_hone.verification.verdict import FAILED, Titles, Verdict
 
-_LOSERS = 10
+_MOST_LOSSES_LISTED = 10
 _TRIALS_TO_LOOK_INSIDE = 3
 _TITLES = Titles("the first model", "the second model")
 
@@ -101,12 +101,15 @@ def _agree_on_sizes(first: Loaded, second: Loaded, options: Options, journal: Jo
 
 
 def _compare_outputs(first: ir.Model, second: ir.Model, journal: Journal) -> None:
-    """Results are matched by name, and some types are widened to be read. So neither would show in them."""
-    ours, theirs = ([f"{value.name} ({value.dtype})" for value in model.graph.outputs] for model in (first, second))
+    """Warn if the outputs differ in order or type, which comparing the results by name would not show."""
     bridged = {bridge.name for bridge in journal.bridges}
-    kept = ([(v.name, v.name in bridged or v.dtype) for v in model.graph.outputs] for model in (first, second))
-    if next(kept) != next(kept):
-        journal.warn(f"The first model returns {', '.join(ours)}, and the second {', '.join(theirs)}.")
+
+    def interface(model: ir.Model) -> list[object]:
+        return [(value.name, None if value.name in bridged else value.dtype) for value in model.graph.outputs]
+
+    if interface(first) != interface(second):
+        ours, theirs = (", ".join(f"{v.name} ({v.dtype})" for v in model.graph.outputs) for model in (first, second))
+        journal.warn(f"The first model returns {ours}, and the second {theirs}.")
 
 
 def _look_inside(baseline: Baseline, other: Subject, verdict: Verdict, journal: Journal, found: Verification) -> None:
@@ -129,8 +132,8 @@ def _look_inside(baseline: Baseline, other: Subject, verdict: Verdict, journal: 
     except RunError as error:
         journal.warn(f"The inner tensors could not be compared: {error}")
     if is_float_and_quantized:
-        losers = heapq.nlargest(_LOSERS, seen, key=lambda tensor: tensor.added_noise)
-        found["largest_losses"] = [_described(tensor) for tensor in losers if tensor.added_noise > 0]
+        worst = heapq.nlargest(_MOST_LOSSES_LISTED, seen, key=lambda tensor: tensor.added_noise)
+        found["largest_losses"] = [_described(tensor) for tensor in worst if tensor.added_noise > 0]
 
 
 def _blame(first: Loaded, second: Loaded, trials: Sequence[Tensors], options: Options, journal: Journal) -> None:

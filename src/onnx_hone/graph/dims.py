@@ -293,7 +293,7 @@ def broadcast(a: Dim, b: Dim) -> Dim:
     if isinstance(a, int) or isinstance(b, int):
         return a if isinstance(a, int) else b
     parts = _broadcast_parts(a) | _broadcast_parts(b)
-    parts -= {part for part in parts if any(_gives_way(part, other) for other in parts - {part})}
+    parts -= {part for part in parts if any(_broadcasts_to(part, other) for other in parts - {part})}
     return next(iter(parts)) if len(parts) == 1 else opaque("broadcast", frozenset(parts))
 
 
@@ -302,7 +302,7 @@ def _broadcast_parts(dim: Dim) -> set[Dim]:
     return set(atom.args) if atom else {dim}
 
 
-def _gives_way(dim: Dim, other: Dim) -> bool:
+def _broadcasts_to(dim: Dim, other: Dim) -> bool:
     """Whether broadcasting `dim` with `other` gives `other` whenever it works."""
     if atom := atom_of(dim, "min"):  # They differ only when other > dim >= 0, so other is not the 1 unless dim is 0.
         return other in atom.args and all(lower(arg) >= 1 for arg in atom.args if arg != other)

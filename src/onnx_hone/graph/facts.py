@@ -23,7 +23,7 @@ SMALL_BYTES = 16 * 1024  # Constants up to this size are kept in memory once rea
 MOST_ELEMENTS = 64  # Integer tensors up to this size are followed element by element.
 INDEX_TYPES = (DataType.INT64, DataType.INT32)
 FLOAT16_MAX = 65504.0
-_FLOATS = frozenset((DataType.FLOAT, DataType.FLOAT16, DataType.DOUBLE, DataType.BFLOAT16))
+FLOAT_TYPES = frozenset((DataType.FLOAT, DataType.FLOAT16, DataType.DOUBLE, DataType.BFLOAT16))
 
 
 class Facts:
@@ -82,7 +82,7 @@ def dtype(value: Value | None) -> DataType:
 
 def is_float(value: Value | None) -> bool:
     """Whether it is a tensor of a type that float arithmetic works on."""
-    return value is not None and type(value.type) is TensorType and value.type.dtype in _FLOATS
+    return value is not None and type(value.type) is TensorType and value.type.dtype in FLOAT_TYPES
 
 
 def maybe_shape(value: Value | None) -> Shape | None:

@@ -18,7 +18,7 @@ from onnx_hone.rewrite.passes import graph_pass
 from onnx_hone.rewrite.rule import EXACT
 
 # What rules often take out once they see the inputs.
-_OFTEN_IDLE = RESHAPES | names("Cast CastLike Constant Dropout Expand Identity If Shape Size Transpose")
+_OFTEN_REMOVED = RESHAPES | names("Cast CastLike Constant Dropout Expand Identity If Shape Size Transpose")
 
 
 @graph_pass("inline_functions", "avoid", exactness=EXACT)
@@ -90,8 +90,8 @@ def suggest_inlining(g: Editor) -> None:
 
     def would_gain(call: ir.Node) -> bool:
         body = walk(functions[call.op_identifier()])
-        has_idle = any(op(node) in _OFTEN_IDLE or node.op_identifier() in functions for node in body)
-        return has_idle or any(map(is_constant, call.inputs))
+        has_removable = any(op(node) in _OFTEN_REMOVED or node.op_identifier() in functions for node in body)
+        return has_removable or any(map(is_constant, call.inputs))
 
     if count := sum(map(would_gain, nodes)):
         calls = "1 call of a local function" if count == 1 else f"{count} calls of local functions"

@@ -34,7 +34,7 @@ _SIZE_OPTIONS = ("dims", "denotations", "input_shapes", "batch")
 @graph_pass(*_SIZE_OPTIONS, exactness=EXACT)
 def fix_sizes(g: Editor) -> None:
     model, options, journal = g.model, g.options, g.journal
-    sensible = [node for node in model.graph if not fails_shape_inference(node)]
+    valid_before = [node for node in model.graph if not fails_shape_inference(node)]
     chosen: dict[Key, tuple[int, str]] = {}
     for value, axis, size, flag in _requests(model, options):
         if not isinstance(size, numbers.Integral) or not 0 <= size <= LARGEST_SIZE:
@@ -61,7 +61,7 @@ def fix_sizes(g: Editor) -> None:
                 _set_size(value, axis, choice[0])
     infer_model(model)
     flags = " ".join(dict.fromkeys(flag for _, flag in chosen.values()))
-    if node := next(filter(fails_shape_inference, sensible), None):
+    if node := next(filter(fails_shape_inference, valid_before), None):
         given = " and ".join(str(proved_shape(value)) for value in inputs(node) if maybe_shape(value) is not None)
         raise HoneError(f"{flags}: the {node.op_type} '{label(node)}' cannot run then, on inputs of the shapes {given}")
     journal.changes.append(f"Fixed sizes: {flags or 'none was free'}")

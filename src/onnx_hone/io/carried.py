@@ -1,4 +1,7 @@
-"""Carry what onnx-ir has no place for, in disguise: sparse tensors, map types and training information."""
+"""Carry what onnx-ir has no place for: sparse tensors, map types and training information.
+
+Loading encodes them as opaque types, string attributes and nodes of a private domain, and saving decodes those.
+"""
 
 from __future__ import annotations
 
@@ -17,12 +20,12 @@ _SPARSE_ATTRIBUTES = (AttributeProto.SPARSE_TENSOR, AttributeProto.SPARSE_TENSOR
 def deserialize(proto: ModelProto) -> ir.Model:
     """The model of a proto, which is changed in the process."""
     aside = ModelProto(training_info=proto.training_info)
-    disguised = False
-    _favour_inputs(proto.graph)
+    is_encoded = False
+    _declare_outputs_as_inputs(proto.graph)
     for scope in _scopes(proto):
-        disguised |= _disguise(scope, aside if scope is proto.graph else None)
+        is_encoded |= _encode(scope, aside if scope is proto.graph else None)
     model = ir.serde.deserialize_model(proto)
-    if disguised or aside.ByteSize():
+    if is_encoded or aside.ByteSize():
         model.meta[CARRIED] = aside
     return model
 
@@ -34,7 +37,7 @@ def serialize(model: ir.Model) -> ModelProto:
         raise HoneError(f"the model cannot be written: {root_cause(error)}") from error
     if CARRIED in model.meta:
         for scope in _scopes(proto):
-            _unmask(scope)
+            _decode(scope)
         proto.MergeFrom(model.meta[CARRIED])
     return proto
 
@@ -50,7 +53,7 @@ def has_training_info(model: ir.Model) -> bool:
     return CARRIED in model.meta and bool(model.meta[CARRIED].training_info)
 
 
-def _favour_inputs(graph: GraphProto) -> None:
+def _declare_outputs_as_inputs(graph: GraphProto) -> None:
     """An input that is also an output has one declaration in onnx-ir. It must be the input's, on which facts rest."""
     declared = {info.name: info.type for info in graph.input}
     for info in graph.output:
@@ -83,7 +86,7 @@ def _is_plain(type_: TypeProto) -> bool:
     return kind != "map_type"
 
 
-def _disguise(scope: GraphProto | onnx.FunctionProto, aside: ModelProto | None) -> bool:
+def _encode(scope: GraphProto | onnx.FunctionProto, aside: ModelProto | None) -> bool:
     odd_types = [type_ for type_ in _types(scope) if not _is_plain(type_)]
     for type_ in odd_types:
         type_.CopyFrom(TypeProto(opaque_type=TypeProto.Opaque(domain=CARRIED, name=type_.SerializeToString().hex())))
@@ -104,7 +107,7 @@ def _disguise(scope: GraphProto | onnx.FunctionProto, aside: ModelProto | None) 
     return True
 
 
-def _unmask(scope: GraphProto | onnx.FunctionProto) -> None:
+def _decode(scope: GraphProto | onnx.FunctionProto) -> None:
     for type_ in _types(scope):
         if type_.opaque_type.domain == CARRIED:
             type_.ParseFromString(bytes.fromhex(type_.opaque_type.name))

@@ -83,6 +83,7 @@ def run(model: ir.Model, options: Options, journal: Journal) -> None:
 
 
 def make_baseline(model: ir.Model, options: Options, journal: Journal) -> None:
+    """Turn the original into what the result is compared with."""
     with initializers_unlisted(model):
         run_passes(BASELINE, model, options, journal)
     journal.baseline_steps = len(journal.steps)

@@ -41,8 +41,10 @@ def _rules_added(options: Options, target: Target) -> list[Stage]:
 
 
 def _forms(options: Options) -> list[Rule]:
-    if not options.avoid:
-        return []
+    return _all_forms() if options.avoid else []
+
+
+def _all_forms() -> list[Rule]:
     from onnx_hone.rules.forms.avoiding import RULES
 
     return RULES
@@ -97,7 +99,7 @@ def all_rules() -> list[Rule | Pass]:
     passes = [found for target in targets for found in (*target.before_rules, *target.after_rules) if found.exactness]
     every: list[Rule | Pass] = [*(rule for rules in added for rule in rules), *masks.RULES, *passes]
     by_name: dict[str, Rule | Pass] = {}
-    for rule in (*every, *_forms(Options(avoid=["any"]))):
+    for rule in (*every, *_all_forms()):
         if rule.name not in by_name or rule.group != FORMS_GROUP:  # A form is in the group that a target gives it.
             by_name[rule.name] = rule
     return list(by_name.values())

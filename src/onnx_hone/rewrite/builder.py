@@ -132,9 +132,8 @@ class Builder:
         for node in nodes:
             infer(node)
             for value in node.outputs:
-                if (
-                    type(value.type) is not ir.TensorType
-                ):  # A body may misdeclare a sequence, and nothing corrects that.
+                # A body may misdeclare a sequence, and nothing corrects that.
+                if type(value.type) is not ir.TensorType:
                     value.shape = None
         return results
 

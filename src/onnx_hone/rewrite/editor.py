@@ -72,7 +72,7 @@ class Editor(Builder):
         graph_pass.function(self)
         self._pass = outer
         self.settle()
-        # The pass of a flag may also have changed types and attributes, which takes no method here.
+        # A flag's pass always counts as an edit: it may have set types and attributes without going through the editor.
         if graph_pass.exactness is not None and (self._is_edited_in_place or graph_pass.options):
             self.journal.steps.append(Step(graph_pass))
             self.edit_count += 1
@@ -88,7 +88,7 @@ class Editor(Builder):
             self._nodes = list(walk(self.model.graph))
             self._rounding, self._units = RoundingGuard(self.model, self._nodes), UnitGuard(self._nodes)
         self._memos.clear()
-        if erased > _MANY_NODES:  # A node and its outputs are a cycle, and the command collects none by itself.
+        if erased > _MANY_NODES:  # Erased nodes are reference cycles, and the command turns the collector off.
             gc.collect()
         return self._nodes
 

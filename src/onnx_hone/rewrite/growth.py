@@ -29,7 +29,7 @@ def freed_bytes(replaced: Iterable[Value | None]) -> int:
 
 
 def require_room_to_fold(node: Node, result_bytes: int, limit: int) -> None:
-    """A weight that others read stays, so it is not copied either: a merged decoder would double in size."""
+    """The fold must stay within the limit, and copy no weight that others read: a merged decoder would double."""
     operands = set(inputs(node))
     freed = {value for value in operands if is_read_only_by(value, node)}
     growth = result_bytes - sum(map(byte_size, freed))

@@ -20,7 +20,7 @@ from onnx_hone.rewrite.target import TargetDescription
 
 FORMS_GROUP = "forms"
 
-_Census = Counter[tuple[str, QdqStatus]]
+_StatusCounts = Counter[tuple[str, QdqStatus]]
 
 
 def divides_by_constant_zero(node: Node) -> bool:
@@ -68,10 +68,10 @@ class UnitGuard:
         if not any(found for _, found in lost):
             return True
         made = Counter((op(node), found) for node in born if (found := qdq_status(node)) is not None)
-        return all(self._succeeds(name, found, made, lost) for name, found in made)
+        return all(self._is_no_worse(name, found, made, lost) for name, found in made)
 
     @staticmethod
-    def _succeeds(name: str, found: QdqStatus, made: _Census, lost: _Census) -> bool:
+    def _is_no_worse(name: str, found: QdqStatus, made: _StatusCounts, lost: _StatusCounts) -> bool:
         """Whether new operators that are no units only take the place of their like, and swallow no unit."""
         if found == QdqStatus.UNIT or name == "Identity":
             return True

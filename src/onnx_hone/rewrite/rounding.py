@@ -34,7 +34,7 @@ class RoundingGuard:
     def __init__(self, model: ir.Model, nodes: Iterable[Node] = ()) -> None:
         """A node must come before those of its subgraphs."""
         self._functions = model.functions
-        self._delicate: set[Value] = set()
+        self._before_steps: set[Value] = set()
         self._owners: dict[Graph | None, Node] = {}
         self.note(nodes)
 
@@ -51,11 +51,11 @@ class RoundingGuard:
                 self._mark(inputs(node))
 
     def note_replacement(self, old: Value, new: Value) -> None:
-        if old in self._delicate:
+        if old in self._before_steps:
             self._mark([new])
 
     def allows(self, replaced: Iterable[Value]) -> bool:
-        return self._delicate.isdisjoint(replaced)
+        return self._before_steps.isdisjoint(replaced)
 
     def allows_edit(self, edit: Edit) -> bool:
         """A rule that rebuilds a region may also round inside of it, in front of a Floor that it copies."""
@@ -65,9 +65,9 @@ class RoundingGuard:
     def _mark(self, pending: list[Value]) -> None:
         while pending:
             value = pending.pop()
-            if value in self._delicate or not (value.dtype is None or value.dtype.is_floating_point()):
+            if value in self._before_steps or not (value.dtype is None or value.dtype.is_floating_point()):
                 continue
-            self._delicate.add(value)
+            self._before_steps.add(value)
             # The input of a body comes from its owner's inputs, or from its own results on the trip before.
             node = self._owners.get(value.graph) if value.is_graph_input() else value.producer()
             if node is not None and (_keeps_last_bit(node) or _may_pass_on(node)):

@@ -1,5 +1,6 @@
-"""What rules and guards may know of the back end. Whether a rewrite is allowed is the rule's affair, and whether it is
-worth it the target's.
+"""What rules and guards may know of the back end.
+
+The rule decides whether a rewrite is allowed, and the target whether it is worth it.
 """
 
 from __future__ import annotations

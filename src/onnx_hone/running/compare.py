@@ -16,7 +16,7 @@ from onnx_hone.graph.facts import Array
 from onnx_hone.running.runner import Tensors
 
 _MASK_MAGNITUDE = 1e9  # Such values stand for infinity, and would hide every error among the others.
-_WIDEST_SPREAD = 100  # Between the twentieth part of the elements that is smallest, and a typical one.
+_WIDEST_SPREAD = 100  # A typical element counts as at most this many times the 5th percentile.
 _WILD_MAGNITUDE = 1e5
 _CHUNK = 1 << 15  # Its doubles stay in the cache.
 _RUNS_FOR_TYPICAL_SIZE = 8
@@ -113,11 +113,8 @@ class Difference:
         self.mismatch = self.mismatch or ("its strings differ" if count else None)
 
     def _add_numbers(self, expected: Array, actual: Array, typical: float) -> None:
-        self.kind, self.elements, before = (
-            DataType.from_numpy(expected.dtype),
-            self.elements + expected.size,
-            self.unequal,
-        )
+        self.kind, before = DataType.from_numpy(expected.dtype), self.unequal
+        self.elements += expected.size
         with np.errstate(all="ignore"):
             for start in range(0, expected.size, _CHUNK):
                 self._add_chunk(expected[start : start + _CHUNK], actual[start : start + _CHUNK], typical)

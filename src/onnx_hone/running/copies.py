@@ -52,22 +52,22 @@ def make_weights_unsigned(model: ir.Model) -> None:
             edges.set_input(node, index, s.op("Cast", moved, to=DataType.UINT8))
 
 
-def is_foreign(kind: np.dtype[Any]) -> bool:
+def is_extension_dtype(kind: np.dtype[Any]) -> bool:
     """ONNX Runtime cannot exchange bfloat16, float8 or 4-bit tensors with numpy."""
     return kind.isbuiltin == 2
 
 
-def has_foreign_type(value: Value) -> bool:
+def has_extension_dtype(value: Value) -> bool:
     is_tensor = type(value.type) is ir.TensorType and bool(value.dtype)
-    return is_tensor and is_foreign(dtype(value).numpy()) and not value.is_initializer()
+    return is_tensor and is_extension_dtype(dtype(value).numpy()) and not value.is_initializer()
 
 
 def widen_interface(model: ir.Model) -> None:
-    """Take and return float32 in place of the foreign types."""
+    """Take and return float32 in place of the types that numpy has only through ml_dtypes."""
     g = Editor(model)
-    for value in list(filter(has_foreign_type, model.graph.outputs)):
+    for value in list(filter(has_extension_dtype, model.graph.outputs)):
         g.take_over_output(value, g.cast(value, DataType.FLOAT))
-    for value in filter(has_foreign_type, model.graph.inputs):
+    for value in filter(has_extension_dtype, model.graph.inputs):
         g.take_over_readers(value, g.cast(value, dtype(value)))
         value.type = ir.TensorType(DataType.FLOAT)
 

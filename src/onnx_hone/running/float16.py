@@ -116,8 +116,8 @@ class _Rounding:
         def times(flags: Value, factor: Value) -> Value:
             return s.op("Mul", s.op("Cast", flags, to=DataType.FLOAT), factor)
 
-        is_innocent = s.op("Or", is_finite(after), s.op("Not", is_finite(before)))
-        penalty = s.op("Add", times(s.op("Less", after, self._least), self._count), times(is_innocent, self._none))
+        is_not_the_cause = s.op("Or", is_finite(after), s.op("Not", is_finite(before)))
+        penalty = s.op("Add", times(s.op("Less", after, self._least), self._count), times(is_not_the_cause, self._none))
         return s.op("Add", s.constant(numbers), penalty)
 
     def _watch_bodies(self, node: Node) -> Value:

@@ -18,7 +18,7 @@ from onnx_hone.running.runner import Breakdown, Tensors
 from onnx_hone.running.sizes import ROUNDS, Round, Shapes, SizePlan
 
 MOST_ELEMENTS = 1 << 27
-FEW = 4  # An input of so few elements is a setting, such as a speed or a temperature, rather than data.
+LARGEST_SETTING = 4  # An input of so few elements is a setting, such as a speed or a temperature, and no data.
 _POSITIVE_ROUND = 1  # It has no negative numbers, for models that would give only NaN for them.
 _ODD_ROUND = 2  # It tries what the guesses of the other rounds leave out.
 _SWITCHES = ((True,), (False,), (True, False))  # For each round, the values that boolean scalars take in turn.
@@ -35,12 +35,12 @@ def rounds(
 ) -> Iterator[Iterator[Tensors]]:
     """For each round of verification, the inputs to try until the model runs on one. `at` prescribes their shapes."""
     roles = {value: role_of(value) for value in required_inputs(model) if value.name not in fixed}
-    plan, attends = SizePlan(roles), _attends(model)
+    plan, has_attention = SizePlan(roles), _has_attention(model)
 
     def candidates(number: int) -> Iterator[Tensors]:
         prescribed = [{value: tuple(at[value.name or ""]) for value in roles}] if at else None
         for attempt, shapes in enumerate(prescribed or plan.candidates(ROUNDS[number])):
-            made = _Maker(number, shapes, attends, not plan.has_cache, seed=number).make_all(roles)
+            made = _Maker(number, shapes, has_attention, not plan.has_cache, seed=number).make_all(roles)
             made |= _overrides(model) if number == _ODD_ROUND else {}
             if number == _ODD_ROUND and not attempt and (negative := _negated_lists(made, roles)):
                 yield made | negative | dict(fixed)
@@ -52,24 +52,24 @@ def rounds(
 def varied(model: ir.Model, fixed: Mapping[str, Array]) -> Iterator[Iterator[Tensors]]:
     """Like `rounds`, but all of one size, and with enough rows in all to show which channels have outliers."""
     roles = {value: role_of(value) for value in required_inputs(model) if value.name not in fixed}
-    plan, attends = SizePlan(roles), _attends(model)
+    plan, has_attention = SizePlan(roles), _has_attention(model)
 
     def candidates(seed: int) -> Iterator[Tensors]:
         for shapes in plan.candidates(_LONG_ROUND):
-            yield _Maker(0, shapes, attends, not plan.has_cache, seed).make_all(roles) | dict(fixed)
+            yield _Maker(0, shapes, has_attention, not plan.has_cache, seed).make_all(roles) | dict(fixed)
 
     elements = sum(map(math.prod, next(plan.candidates(_LONG_ROUND)).values()))
     return map(candidates, range(min(max(_VARIED_ELEMENTS // (elements or 1), _FEWEST_VARIED), _MOST_VARIED)))
 
 
-def _attends(model: ir.Model) -> bool:
+def _has_attention(model: ir.Model) -> bool:
     return any(node.op_type == "Softmax" or "Attention" in node.op_type for node in walk(model.graph))
 
 
 def damped(inputs: Tensors) -> Tensors:
     """The same with a tenth of the noise. Settings and masks stay."""
-    noisy = {n: a for n, a in inputs.items() if isinstance(a, np.ndarray) and a.dtype.kind == "f" and a.size > FEW}
-    return inputs | {name: array / 10 for name, array in noisy.items() if (array != array.round()).any()}
+    floats = {n: a for n, a in inputs.items() if isinstance(a, np.ndarray) and a.dtype.kind == "f"}
+    return inputs | {n: a / 10 for n, a in floats.items() if a.size > LARGEST_SETTING and (a != a.round()).any()}
 
 
 def _negated_lists(made: Tensors, roles: Mapping[Value, Role]) -> Tensors:
@@ -91,10 +91,10 @@ def _overrides(model: ir.Model) -> Tensors:
 
 
 class _Maker:
-    def __init__(self, round_: int, shapes: Shapes, attends: bool, pads: bool, seed: int) -> None:
+    def __init__(self, round_: int, shapes: Shapes, has_attention: bool, pads: bool, seed: int) -> None:
         if (count := sum(map(math.prod, shapes.values()))) > MOST_ELEMENTS:
             raise Breakdown(f"its inputs have {count:,} elements, and at most {MOST_ELEMENTS:,} are made up")
-        self._round, self._shapes, self._attends, self._pads = round_, shapes, attends, pads
+        self._round, self._shapes, self._has_attention, self._pads = round_, shapes, has_attention, pads
         self._longest = max((sizes[-1] for sizes in shapes.values() if len(sizes) > 1), default=3)
         self._rng = np.random.default_rng(seed)
         self._switches = itertools.cycle(_SWITCHES[round_])
@@ -140,7 +140,7 @@ class _Maker:
         if len(sizes) < 2:
             most = self._longest if role.is_length else 3
             return self._rng.integers(max(most - 2, 1), max(most, 1), sizes, endpoint=True)
-        if self._round and not self._attends:  # It may be no mask at all.
+        if self._round and not self._has_attention:  # It may be no mask at all.
             return self._rng.integers(1 if self._round == _POSITIVE_ROUND else max(int(kind.min), -9), 10, sizes)
         return self._mask(sizes)
 
@@ -149,12 +149,12 @@ class _Maker:
         return np.broadcast_to(np.arange(sizes[-1]) < sizes[-1] - padding, sizes)
 
     def _floats(self, role: Role, sizes: tuple[int, ...]) -> Any:
-        if role.is_inverted and self._attends and len(sizes) >= 2:
+        if role.is_inverted and self._has_attention and len(sizes) >= 2:
             return self._mask(sizes)
         if role.value_range is not None:
             low, high = role.value_range
             return (low + high) / 2 + (high - low) / 6 * self._rng.standard_normal(sizes)
-        if math.prod(sizes) <= FEW:
+        if math.prod(sizes) <= LARGEST_SETTING:
             return self._rng.uniform(0.5, 1.5, sizes) * (-1 if self._round == _ODD_ROUND else 1)
         if self._round == _POSITIVE_ROUND:
             return self._rng.uniform(0.001, 0.2, sizes)

@@ -19,7 +19,7 @@ from onnx_hone.errors import HoneError
 from onnx_hone.graph.declared import declared_sizes
 from onnx_hone.graph.facts import Array
 from onnx_hone.options import StrPath
-from onnx_hone.running.copies import is_foreign
+from onnx_hone.running.copies import is_extension_dtype
 from onnx_hone.running.inputs import required_inputs
 from onnx_hone.running.runner import Tensors
 
@@ -190,7 +190,7 @@ def _fitted(given: Any, value: Value) -> Any:
     elif value.dtype:
         wanted = value.dtype.numpy()
         # A .npz file cannot hold bfloat16 and its kin, so those are given as float32.
-        if array.dtype.newbyteorder("=") != wanted and not (is_foreign(wanted) and array.dtype == np.float32):
+        if array.dtype.newbyteorder("=") != wanted and not (is_extension_dtype(wanted) and array.dtype == np.float32):
             raise HoneError(f"array '{value.name}' is {array.dtype}, but the model takes {wanted}")
         array = array.astype(wanted, order="C", copy=False)
     if value.shape is not None:

@@ -88,7 +88,7 @@ class Subject:
                 feeds[bridge.name] = np.asarray(bridge.to_new(feeds[bridge.name]), order="C")
         arrays = {name: array for name, array in feeds.items() if isinstance(array, np.ndarray)}
         return feeds | {
-            name: array.astype(np.float32) for name, array in arrays.items() if copies.is_foreign(array.dtype)
+            name: array.astype(np.float32) for name, array in arrays.items() if copies.is_extension_dtype(array.dtype)
         }
 
     def run(self, runner: Runner, trial: Tensors) -> Tensors:
@@ -132,7 +132,7 @@ class Subject:
     @functools.cached_property
     def runnable(self) -> Path:
         interface = [*self.model.graph.inputs, *self.model.graph.outputs]
-        if not self.is_random and not self.rounds_float16 and not any(map(copies.has_foreign_type, interface)):
+        if not self.is_random and not self.rounds_float16 and not any(map(copies.has_extension_dtype, interface)):
             return self.written()
         return self._write(self.altered(self._make_runnable).model)
 

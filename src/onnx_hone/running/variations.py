@@ -13,7 +13,7 @@ from onnx_ir import Value
 from onnx_hone.graph.declared import declared_sizes
 from onnx_hone.graph.facts import INDEX_TYPES, MOST_ELEMENTS, Array, constant, is_constant, size
 from onnx_hone.graph.nodes import values
-from onnx_hone.running.inputs import FEW
+from onnx_hone.running.inputs import LARGEST_SETTING
 from onnx_hone.running.roles import Role
 from onnx_hone.running.runner import Tensors
 
@@ -52,7 +52,7 @@ def _with_similar_rows(array: Array) -> Array:
 
 
 def _is_noise(array: Any, settings_too: bool) -> bool:
-    return _holds(array, "f") and (settings_too or array.size > FEW) and not is_mask(array)
+    return _holds(array, "f") and (settings_too or array.size > LARGEST_SETTING) and not is_mask(array)
 
 
 def _holds(array: Any, kind: str) -> bool:

@@ -9,9 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from onnx_ir import DataType
 
-from onnx_hone.graph.facts import Array
-
-_FLOATS = (DataType.FLOAT, DataType.FLOAT16, DataType.BFLOAT16, DataType.DOUBLE)
+from onnx_hone.graph.facts import FLOAT_TYPES, Array
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +81,7 @@ class Range:
 
     def stored_as(self, kind: DataType | None) -> Range:
         """The range after real results are put into this type. Floats round and overflow, and integers wrap."""
-        if kind in _FLOATS:
+        if kind in FLOAT_TYPES:
             return replace(self, low=_rounded_down(self.low, kind), high=-_rounded_down(-self.high, kind))
         whole = Range.of_type(kind)
         if whole is ANYTHING or self.may_be_nan or not self.is_within(*whole):

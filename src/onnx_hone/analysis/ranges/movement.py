@@ -10,6 +10,7 @@ from onnx_ir import Node
 
 from onnx_hone.analysis.ranges.handlers import Operands, bounds, count_range, size_range
 from onnx_hone.analysis.ranges.interval import Range, hull
+from onnx_hone.analysis.shapes.windows import may_pool_only_padding
 from onnx_hone.errors import require
 from onnx_hone.graph import dims
 from onnx_hone.graph.facts import maybe_shape, shape
@@ -27,9 +28,7 @@ def _picked(node: Node, x: Operands) -> Range:
 
 @bounds("MaxPool")
 def _pooled(node: Node, x: Operands) -> Range:
-    is_dilated = max(attribute(node, "dilations", None) or [1]) > 1
-    is_padded = any(attribute(node, "pads", None) or ()) or attribute(node, "auto_pad").startswith("SAME")
-    require(not (is_dilated and is_padded), "a window may hold nothing but padding")
+    require(not may_pool_only_padding(node), "a window may hold nothing but padding")
     return x[0]
 
 

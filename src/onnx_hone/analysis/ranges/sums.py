@@ -7,13 +7,13 @@ import math
 import numpy as np
 from onnx_ir import Node, Value
 
-from onnx_hone.analysis.quantization import real_constant
+from onnx_hone.analysis.quantization import is_stored, real_constant
 from onnx_hone.analysis.ranges.handlers import Operands, bounds, count_range
 from onnx_hone.analysis.ranges.interval import Range, hull
 from onnx_hone.errors import attempt, require
-from onnx_hone.graph.facts import SMALL_BYTES, Array, byte_size, is_constant, rank, shape
+from onnx_hone.graph.facts import SMALL_BYTES, Array, byte_size, rank, shape
 from onnx_hone.graph.kinds import uses_batch_statistics
-from onnx_hone.graph.nodes import DQ, attribute, axis_of, number, op, operand, positive, reduced_axes
+from onnx_hone.graph.nodes import attribute, axis_of, number, op, operand, positive, reduced_axes
 
 _ZERO = Range(0, 0)
 # Those of scaling a sum, adding a bias, taking a root and so on.
@@ -126,8 +126,7 @@ def _products(node: Node, summed: list[int], x: Operands, may_skip: bool = False
 
 
 def _weights(weight: Value, x: Operands) -> Array | None:
-    node = weight.producer()
-    if not is_constant(node.inputs[0] if node is not None and op(node) == DQ else weight):
+    if not is_stored(weight):
         return None
     require(x.reads_weights or byte_size(weight) <= SMALL_BYTES, "its weights were not asked for")
     numbers = attempt(real_constant, weight)

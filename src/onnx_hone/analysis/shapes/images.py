@@ -14,11 +14,7 @@ from onnx_hone.errors import require
 from onnx_hone.graph import dims
 from onnx_hone.graph.dims import Dim, Shape
 from onnx_hone.graph.facts import constant, facts, is_constant, maybe_shape, shape, static_shape
-from onnx_hone.graph.nodes import (
-    attribute,
-    maybe_input,
-    positives,
-)  # fmt: skip
+from onnx_hone.graph.nodes import attribute, maybe_input, positives
 
 
 def _spatial(node: Node, name: str, default: int, count: int) -> Sequence[int]:

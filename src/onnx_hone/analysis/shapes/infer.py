@@ -62,7 +62,7 @@ def infer(node: Node) -> None:
     if name in HANDLERS:
         try:
             shapes = HANDLERS[name](node)
-        except (Unproved, IndexError):  # A node in a branch that is never taken may be nonsense.
+        except (Unproved, IndexError):  # A node in a branch that is never taken may be invalid.
             shapes = None
     if shapes is None or not typed:
         answers = infer_with_onnx(node)

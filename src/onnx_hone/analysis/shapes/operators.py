@@ -33,7 +33,7 @@ from onnx_hone.graph.nodes import (
     reduced_axes,
     sizes,
     windows,
-)  # fmt: skip
+)
 
 
 def broadcast_shapes(*shapes: Sequence[Dim]) -> Shape:

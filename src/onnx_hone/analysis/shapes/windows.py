@@ -1,10 +1,13 @@
-"""How many elements a Slice keeps of an axis, and how many positions a kernel takes along one."""
+"""How many elements a Slice keeps of an axis, and which positions a kernel takes along one."""
 
 from __future__ import annotations
+
+from onnx_ir import Node
 
 from onnx_hone.errors import require
 from onnx_hone.graph import dims
 from onnx_hone.graph.dims import LARGEST_SIZE, Dim
+from onnx_hone.graph.nodes import attribute
 
 
 def index_range(size: int, start: int, end: int, step: int) -> range:
@@ -60,3 +63,9 @@ def kernel_positions(
     if not dims.at_least((count - 1) * stride, size + before):
         return count
     return count - 1 if settled else None
+
+
+def may_pool_only_padding(pool: Node) -> bool:
+    """A dilated window can step over all of the data."""
+    is_padded = any(attribute(pool, "pads", ())) or attribute(pool, "auto_pad").startswith("SAME")
+    return is_padded and any(step > 1 for step in attribute(pool, "dilations", ()))

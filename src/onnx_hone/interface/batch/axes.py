@@ -24,7 +24,7 @@ from onnx_hone.graph.nodes import (
     positive,
     positives,
     reduced_axes,
-)  # fmt: skip
+)
 from onnx_hone.graph.schemas import MICROSOFT, SOFTMAX_HAS_ONE_AXIS
 from onnx_hone.interface.batch.rows import MIXES_ROWS, Tensor
 from onnx_hone.interface.batch.site import Site, handles

@@ -20,7 +20,7 @@ from onnx_hone.rules.algebra import (
     signals,
     splits,
     weights,
-)  # fmt: skip
+)
 
 RULES = [
     *group("arithmetic", identities, chains, clamps, idle_clamps),

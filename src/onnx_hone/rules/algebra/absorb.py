@@ -98,10 +98,8 @@ class Absorber:
 
     def _gemm(self, node: Node, affine: Affine) -> Value:
         require(affine.is_along(-1), "the constant does not vary along the Gemm's columns")
-        weight, bias = (
-            operand(node, 1),
-            self._bias(node, affine, fixed(shape(node.outputs[0])[1:]), attribute(node, "beta")),
-        )
+        weight = operand(node, 1)
+        bias = self._bias(node, affine, fixed(shape(node.outputs[0])[1:]), attribute(node, "beta"))
         if affine.scale.size == 1 and affine.scales and is_constant(weight) and not is_cheap_to_change(weight):
             alpha = product(np.array(attribute(node, "alpha")), affine.scale, weight)
             require(is_moderate(alpha, weight), "the weight is shared, and the factor is too extreme for alpha")

@@ -13,10 +13,10 @@ from onnx_hone.graph.nodes import operand
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
 
-# The bits of precision, with the hidden one. Narrower types saturate, round and lack infinity each in its own way.
-_FLOATS = {DataType.BFLOAT16: 8, DataType.FLOAT16: 11, DataType.FLOAT: 24, DataType.DOUBLE: 53}
+# With the hidden bit. Narrower floats are left out: each saturates, rounds and lacks infinity in its own way.
+_SIGNIFICAND_BITS = {DataType.BFLOAT16: 8, DataType.FLOAT16: 11, DataType.FLOAT: 24, DataType.DOUBLE: 53}
 _INTEGERS = frozenset(kind for kind in DataType if kind.is_integer() and kind.bitwidth >= 8)
-_PLAIN = frozenset((DataType.BOOL, *_INTEGERS, *_FLOATS))
+_PLAIN = frozenset((DataType.BOOL, *_INTEGERS, *_SIGNIFICAND_BITS))
 
 
 @rule("Cast", exactness=EXACT)
@@ -27,7 +27,7 @@ def same_type_cast(node: Node, g: Builder) -> Replacement:
         dtype(x) == dtype(node.outputs[0]) != DataType.FLOAT8E5M2,
         "it changes the type, or saturates the infinities of float8 E5M2",
     )
-    return x  # Its infinities saturate.
+    return x
 
 
 @rule("Cast", exactness=EXACT)
@@ -37,7 +37,7 @@ def cast_chain(node: Node, g: Builder) -> Replacement:
     first, middle, last = dtype(x), dtype(operand(node)), dtype(node.outputs[0])
     require({first, middle, last} <= _PLAIN, "a type is a string, a float8 or narrower than a byte")
     require(_holds(middle, first), "the first Cast may lose something")
-    if first in _INTEGERS and middle in _FLOATS and last in _INTEGERS:
+    if first in _INTEGERS and middle in _SIGNIFICAND_BITS and last in _INTEGERS:
         require(_holds(last, first), "an integer that is out of range wraps round, and a float does not")
     return x if first == last else g.like(node, x)
 
@@ -53,8 +53,8 @@ def _holds(wide: DataType, narrow: DataType) -> bool:
     """Whether every value of the narrow type is one of the wide type."""
     if narrow == DataType.BOOL or wide == DataType.BOOL:
         return narrow == DataType.BOOL
-    if narrow in _FLOATS:
-        return wide == narrow or (wide in _FLOATS and wide.bitwidth > narrow.bitwidth)
-    if wide in _FLOATS:
-        return math.log2(narrow.max) <= _FLOATS[wide]
+    if narrow in _SIGNIFICAND_BITS:
+        return wide == narrow or (wide in _SIGNIFICAND_BITS and wide.bitwidth > narrow.bitwidth)
+    if wide in _SIGNIFICAND_BITS:
+        return math.log2(narrow.max) <= _SIGNIFICAND_BITS[wide]
     return bool(wide.min <= narrow.min and narrow.max <= wide.max)

@@ -7,8 +7,9 @@ import math
 from onnx_ir import Node, Value
 
 from onnx_hone.analysis.match import is_filled_with
+from onnx_hone.analysis.ranges import Ranges
 from onnx_hone.errors import require
-from onnx_hone.graph.facts import dtype, is_constant, is_float
+from onnx_hone.graph.facts import dtype, is_constant
 from onnx_hone.graph.kinds import MOVEMENT, names
 from onnx_hone.graph.nodes import inputs, op, operand
 from onnx_hone.rewrite.builder import Builder
@@ -28,8 +29,6 @@ def idle_clamp(node: Node, g: Builder) -> Replacement:
     x, low, high = Clamp.of(node)
     unknown: list[Value] = []
     require(not is_constant(x) and _may_have_bounds(x, unknown, _DEEPEST), "nothing near it bounds its input")
-    from onnx_hone.analysis.ranges import Ranges
-
     found = Ranges({value: _limits(value) for value in unknown}).of(x)
     require(found.is_within(low, high), "its input is not proved to stay within its bounds")
     return x
@@ -61,6 +60,5 @@ def _is_square(node: Node) -> bool:
 
 
 def _limits(x: Value) -> tuple[float, float]:
-    return (
-        (int(dtype(x).min), int(dtype(x).max)) if not is_float(x) and dtype(x).is_integer() else (-math.inf, math.inf)
-    )
+    kind = dtype(x)
+    return (int(kind.min), int(kind.max)) if kind.is_integer() else (-math.inf, math.inf)

@@ -70,7 +70,7 @@ def _layers_before(result: Value) -> tuple[Value, list[Node]]:
 
 
 def _sources(value: Value) -> list[Value]:
-    """The images from which a linear layer, or an elementwise node with no other operand than scalars, makes this."""
+    """The images that the value is made from, by a linear layer or by an elementwise node of images and scalars."""
     node = made_by(value, *_ELEMENTWISE)
     if node is None or node is not value.producer():
         return []

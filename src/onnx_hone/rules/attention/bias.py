@@ -37,7 +37,7 @@ def other_operand(step: Step) -> Value:
     return second if first is step.scores else first
 
 
-def off_the_floor(bias: Value, g: Builder) -> Value:
+def with_headroom(bias: Value, g: Builder) -> Value:
     """The bias with the lowest finite numbers drawn in to half of that, in the same order.
 
     ONNX Runtime's Attention makes zeros of a row that holds only the lowest number, where a Softmax makes it even.

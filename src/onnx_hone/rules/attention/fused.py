@@ -16,9 +16,9 @@ from onnx_hone.rules.attention.bias import (
     in_four_axes,
     is_causal,
     may_mask_whole_rows,
-    off_the_floor,
     range_of,
     tensors_of,
+    with_headroom,
 )
 from onnx_hone.rules.attention.description import Attention, Cache, Heads
 from onnx_hone.rules.attention.hidden_rows import may_hide_a_row, without_hidden_queries
@@ -37,8 +37,8 @@ def as_multi_head_attention(attention: Attention, g: Builder) -> dict[Value, Val
     needs_guard = attention.zeroes_masked_rows and bias is not None and may_mask_whole_rows(bias, g)
     query, key, value = (_as_rows(heads, attention, g, repeats=heads.repeats) for heads in _operands(attention, caches))
     if bias is not None:
-        query = _evened(query, bias, attention, g)
-        bias = in_four_axes(off_the_floor(bias, g), attention, g, is_full=True)
+        query = _zero_hidden_queries(query, bias, attention, g)
+        bias = in_four_axes(with_headroom(bias, g), attention, g, is_full=True)
     rows, *presents = g.ops(
         "MultiHeadAttention",
         query,
@@ -70,8 +70,8 @@ def as_standard_attention(attention: Attention, g: Builder) -> dict[Value, Value
     if bias is not None and not hides_later_keys:
         is_safe = attention.zeroes_masked_rows or not may_mask_whole_rows(bias, g)
         require(is_safe, "its mask may be -infinity along a row, which gives NaN here and zeros in the operator")
-        query = _evened(query, bias, attention, g)
-        bias = in_four_axes(off_the_floor(bias, g), attention, g, is_full=False)
+        query = _zero_hidden_queries(query, bias, attention, g)
+        bias = in_four_axes(with_headroom(bias, g), attention, g, is_full=False)
     rows, *presents = g.ops(
         "Attention",
         query,
@@ -92,7 +92,7 @@ def _operands(attention: Attention, caches: Sequence[Cache] | None) -> list[Head
     return [attention.query, *([cache.new for cache in caches] if caches else [attention.key, attention.value])]
 
 
-def _evened(query: Value, bias: Value, attention: Attention, g: Builder) -> Value:
+def _zero_hidden_queries(query: Value, bias: Value, attention: Attention, g: Builder) -> Value:
     """The kernels add a float16 mask in float32, where it does not absorb the scores as it did."""
     level = absorbing_level(DataType.FLOAT16)
     if dtype(bias) != DataType.FLOAT16 or range_of(bias, g).low > level or not may_hide_a_row(bias, level):

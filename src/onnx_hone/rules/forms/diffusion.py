@@ -1,4 +1,4 @@
-"""The operators that ONNX Runtime's optimizer fuses in diffusion models. It has kernels for them only on GPUs."""
+"""The operators that ONNX Runtime's optimizer fuses in diffusion models, and runs only on GPUs, spelled out."""
 
 from __future__ import annotations
 

@@ -20,15 +20,20 @@ _MASK_FILTER_VALUE = -10000.0
 @rule("Attention", exactness=ROUNDING)
 def spell_out_attention(node: Node, g: Builder) -> Replacement:
     """The standard's Attention becomes MatMuls and a Softmax."""
-    require_known(node, inputs=6, attributes="is_causal kv_num_heads q_num_heads scale softcap", ignored=_REPORTING)
+    require_known(
+        node,
+        inputs=6,
+        attributes="is_causal kv_num_heads q_num_heads scale softcap",
+        ignored="qk_matmul_output_mode softmax_precision",
+    )
     query = by_head(operand(node, 0), attribute(node, "q_num_heads", 0), g)
     key, value = (by_head(operand(node, index), attribute(node, "kv_num_heads", 0), g) for index in (1, 2))
     require(dtype(value) == dtype(query), "its values have another type than its queries")
     bias, past = maybe_input(node, 3), maybe_input(node, 4)
     key, value = _appended(past, key, g), _appended(maybe_input(node, 5), value, g)
     if bias is not None:
-        is_shorter = isinstance(shape(bias)[-1], int) and isinstance(shape(key)[2], int)
-        require(not is_shorter or shape(bias)[-1] == shape(key)[2], "its mask is shorter than its keys")
+        are_fixed = isinstance(shape(bias)[-1], int) and isinstance(shape(key)[2], int)
+        require(not are_fixed or shape(bias)[-1] == shape(key)[2], "its mask is shorter than its keys")
         require(dtype(bias) in (DataType.BOOL, dtype(query)), "its mask has another type than its queries")
         bias = hidden_unless(bias, None, query, g) if dtype(bias) == DataType.BOOL else bias
     if attribute(node, "is_causal"):
@@ -42,9 +47,6 @@ def spell_out_attention(node: Node, g: Builder) -> Replacement:
         sees_a_key = g.Greater(g.ReduceMax(bias, axes=[-1]), g.constant(float(dtype(bias).min), bias))
         result = g.Where(sees_a_key, result, g.constant(0, result))
     return [result if rank(operand(node)) == 4 else as_rows(result, g), key, value][: len(node.outputs)]
-
-
-_REPORTING = "qk_matmul_output_mode softmax_precision"
 
 
 @rule("com.microsoft.MultiHeadAttention", exactness=ROUNDING)

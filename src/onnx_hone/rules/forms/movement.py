@@ -46,7 +46,7 @@ def range_to_cumsum(node: Node, g: Builder) -> Replacement:
     low, high = (g.Cast(end, to=DataType.INT64) for end in ((start, limit) if stride > 0 else (limit, start)))
     distance = g.Sub(high, low)
     count = g.Div(g.Add(distance, g.constant([abs(stride) - 1], distance)), g.constant(abs(stride), distance))
-    return _counted(start, step, count, g)
+    return _running_steps(start, step, count, g)
 
 
 @rule("Range", exactness=ROUNDING, keeps_units=False)
@@ -56,10 +56,10 @@ def float_range_to_cumsum(node: Node, g: Builder) -> Replacement:
     require(dtype(start) in (DataType.FLOAT, DataType.DOUBLE), "it does not count in float32 or float64")
     require(abs(math.frexp(scalar(step))[0]) == 0.5, "its step is not a power of two")
     count = g.Cast(g.Ceil(g.Div(g.Sub(limit, start), step)), to=DataType.INT64)
-    return _counted(start, step, g.Reshape(count, shape=[1]), g)
+    return _running_steps(start, step, g.Reshape(count, shape=[1]), g)
 
 
-def _counted(start: Value, step: Value, count: Value, g: Builder) -> Value:
+def _running_steps(start: Value, step: Value, count: Value, g: Builder) -> Value:
     zero = g.constant(0, count)
     steps = g.Expand(step, g.Where(g.Less(count, zero), zero, count))
     return g.Add(g.CumSum(steps, axis=0, exclusive=1), start)

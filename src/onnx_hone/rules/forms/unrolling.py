@@ -36,7 +36,8 @@ def unroll_loop(loop: Node, g: Builder) -> Replacement:
     # ONNX Runtime gives the counter and the condition the rank that the body declares for them.
     counter, flag = (() if value.shape is not None and not len(value.shape) else (1,) for value in body.inputs[:2])
     require(all(v.shape is not None or not use_count(v) for v in body.inputs[:2]), "its counter has no declared rank")
-    carried, stacks = inputs(loop)[len(inputs(loop)) + 2 - len(loop.inputs) :], list[list[Value]]()
+    carried = [operand(loop, index) for index in range(2, len(loop.inputs))]
+    stacks: list[list[Value]] = []
     require(
         all(x.type == y.type for x, y in zip(carried, body.inputs[2:], strict=True)), "a carried value changes type"
     )

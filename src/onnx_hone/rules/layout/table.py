@@ -26,7 +26,7 @@ from onnx_hone.graph.nodes import (
     positive,
     positives,
     reduced_axes,
-)  # fmt: skip
+)
 from onnx_hone.graph.schemas import SOFTMAX_HAS_ONE_AXIS
 from onnx_hone.rules.layout.perms import Perm, identity, permuted
 from onnx_hone.rules.layout.ports import RESULT, Arguments, Picked, Port, Recipe, layout_at, reshape_ports

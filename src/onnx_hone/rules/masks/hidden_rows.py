@@ -45,8 +45,8 @@ def readers_behind_pairs(value: Value) -> Iterator[Node | None]:
 def masked_scores(softmax: Node) -> Value:
     """The Softmax's input, as it was before its rows' maxima were subtracted."""
     difference = made_by(before_pairs(operand(softmax)), "Sub")
-    is_steadied = difference is not None and made_by(before_pairs(operand(difference, 1)), "ReduceMax")
-    return operand(difference if difference is not None and is_steadied else softmax)
+    subtracts_maximum = difference is not None and made_by(before_pairs(operand(difference, 1)), "ReduceMax")
+    return operand(difference if difference is not None and subtracts_maximum else softmax)
 
 
 def needs_floor(softmax: Node, spans: dict[Value, Span]) -> bool:

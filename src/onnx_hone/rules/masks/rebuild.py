@@ -64,10 +64,10 @@ def _private_values(plan: Plan) -> dict[Value, None]:
     private: dict[Value, None] = {}
     softmaxes = set(plan.softmaxes)
 
-    def is_blind(reader: Node) -> bool:
+    def sees_no_difference(reader: Node) -> bool:
         if reader in softmaxes or op(reader) in ("Shape", "Size") or tests_for_zero(reader):
             return True
-        if op(reader) == "ReduceMax" and reader.outputs[0] in plan.spans:  # It is subtracted to steady the Softmax.
+        if op(reader) == "ReduceMax" and reader.outputs[0] in plan.spans:  # As a stable Softmax subtracts.
             is_by_row = attempt(reduced_axes, reader) == [len(maybe_shape(operand(reader)) or ()) - 1]
             later = readers_behind_pairs(reader.outputs[0])
             return is_by_row and all(node and op(node) == "Sub" and node.outputs[0] in private for node in later)
@@ -75,7 +75,7 @@ def _private_values(plan: Plan) -> dict[Value, None]:
 
     for value in reversed(plan.levels):
         is_local = value.producer() is not None and not is_constant(value) and not value.is_graph_output()
-        if is_local and all(map(is_blind, value.consumers())):
+        if is_local and all(map(sees_no_difference, value.consumers())):
             private[value] = None
     return private
 

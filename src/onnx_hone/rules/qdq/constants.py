@@ -23,7 +23,7 @@ from onnx_hone.rewrite.rule import EXACT, Replacement, rule
 
 _MOST_NODES = 32
 _MOST_NUMBERED = 1 << 24  # The numbers take several times the memory of the codes.
-_MOST_SWELLING = 16  # From 4-bit codes to doubles.
+_MOST_WIDENING = 16  # From 4-bit codes to doubles.
 
 
 @rule(*MOVED - {"Concat"}, exactness=EXACT)
@@ -118,7 +118,7 @@ def fold_quantized_constants(node: Node, g: Builder) -> Replacement:
         g.can_afford(byte_size(result) - sum(map(byte_size, leaves & _freed_with(steps)))),
         "its result would make the file too large",
     )
-    room = _MOST_SWELLING * (g.growth_limit + sum(map(byte_size, leaves)))
+    room = _MOST_WIDENING * (g.growth_limit + sum(map(byte_size, leaves)))
     require(
         all(byte_size(value) <= room for step in steps for value in step.outputs if value.name != ""),
         "a step on the way would take too much memory",

@@ -6,6 +6,7 @@ from onnx_ir import Node, Value
 
 from onnx_hone.analysis.match import made_by, producer
 from onnx_hone.analysis.quantization import Quantization
+from onnx_hone.analysis.shapes.windows import may_pool_only_padding
 from onnx_hone.analysis.units import KEEP_PARAMETERS, data_outputs, has_same_parameters, keeps_parameters
 from onnx_hone.errors import require
 from onnx_hone.graph.edges import sole_reader, use_count
@@ -63,18 +64,17 @@ def _may_cross(node: Node, quantization: Quantization) -> bool:
         # ONNX Runtime would pool 4-bit and float8 codes, for which it has no kernel.
         if quantization.code_type.bitwidth < 8 or not quantization.code_type.is_integer():
             return False
-        if _may_be_misjudged(node):
+        if _onnx_may_miscount_windows(node):
             return False
-        # A dilated window can hold nothing but padding, whose maximum has no code.
-        is_padded = any(attribute(node, "pads", ())) or attribute(node, "auto_pad").startswith("SAME")
-        may_be_empty = is_padded and any(step > 1 for step in attribute(node, "dilations", ()))
-        return quantization.is_increasing and not may_be_empty and not any(map(use_count, node.outputs[1:]))
+        if may_pool_only_padding(node):  # Its maximum has no code.
+            return False
+        return quantization.is_increasing and not any(map(use_count, node.outputs[1:]))
     if op(node) == "Resize":
         return keeps_parameters(node) and attribute(node, "coordinate_transformation_mode", "") != "tf_crop_and_resize"
     return True
 
 
-def _may_be_misjudged(pool: Node) -> bool:
+def _onnx_may_miscount_windows(pool: Node) -> bool:
     """Before opset 22 onnx counts a window that starts beyond the data, so a new Q could get too large a buffer."""
     if not attribute(pool, "ceil_mode", 0) or opset(pool) >= 22:
         return False

@@ -100,8 +100,8 @@ def loop_never_runs(node: Node, g: Builder) -> Replacement:
     trips, condition = maybe_input(node, 0), maybe_input(node, 1)
     never = (is_constant(trips) and scalar(trips) == 0) or (is_constant(condition) and not scalar(condition))
     carried, results = node.inputs[2:], attribute(node, "body").outputs[1:]
-    # A Loop may take an optional and give what it holds.
     require(never, "it is not proved to make no trip")
+    # A Loop may take an optional and give what it holds.
     require(
         all(x and x.type == y.type for x, y in zip(carried, results, strict=False)), "a carried value changes its type"
     )

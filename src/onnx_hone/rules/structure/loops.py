@@ -60,8 +60,7 @@ def _stack_instead(body: ir.Graph, index: int) -> None:
 
 def _joined(join: Node, stacked: Value, member: Value, g: Builder) -> Value:
     axis, has_new_axis = attribute(join, "axis"), attribute(join, "new_axis")
-    if axis:
-        axis = positive(axis, rank(member) + bool(has_new_axis))
+    axis = positive(axis, rank(member) + bool(has_new_axis)) if axis else 0  # Along axis 0 the rank need not be known.
     if axis:
         stacked = g.Transpose(stacked, perm=[*range(1, axis + 1), 0, *range(axis + 1, rank(member) + 1)])
     if has_new_axis:

@@ -1,4 +1,4 @@
-"""Concat and Split, and Slices that do their work."""
+"""Concat and Split, and the Slices that cut a tensor into parts as a Split does."""
 
 from __future__ import annotations
 
@@ -37,11 +37,9 @@ class Part:
 @rule("Concat", exactness=EXACT)
 def concat_chain(node: Node, g: Builder) -> Replacement:
     """A Concat takes in the Concats along the same axis that only it reads."""
-    reader = sole_reader(node.outputs[0])
+    reader = sole_reader(node.outputs[0])  # The last of a chain takes in all the others at once.
     if reader is not None and op(reader) == "Concat" and _same_axis(reader, node):
-        raise Unproved(
-            "the Concat that reads it will take it in"
-        )  # The last of a chain takes in all the others at once.
+        raise Unproved("the Concat that reads it will take it in")
     flat, pending = [], inputs(node)[::-1]
     while pending:
         value = pending.pop()
@@ -61,7 +59,7 @@ def concat_of_parts(node: Node, g: Builder) -> Replacement:
     runs: list[tuple[list[Value], Part | None]] = []
     for value in inputs(node):
         part, last = _part(value, g), runs[-1][1] if runs else None
-        if part and last and (part.whole, part.axis, part.axis, part.start) == (last.whole, last.axis, axis, last.stop):
+        if part and last and part.whole is last.whole and part.axis == last.axis == axis and part.start == last.stop:
             runs[-1][0].append(value)
             runs[-1] = runs[-1][0], replace(last, stop=part.stop)
         else:
@@ -78,11 +76,8 @@ def slice_of_concat(node: Node, g: Builder) -> Replacement:
     """A Slice of a Concat reads the inputs that it takes whole, or the one that it falls in."""
     concat, part = producer(operand(node), "Concat"), _slice_part(node)
     bounds, values = _concat_bounds(concat, part.axis), inputs(concat)
-    if (
-        part.start in bounds
-        and part.stop in bounds
-        and (taken := values[bounds.index(part.start) : bounds.index(part.stop)])
-    ):
+    is_aligned = part.start in bounds and part.stop in bounds
+    if is_aligned and (taken := values[bounds.index(part.start) : bounds.index(part.stop)]):
         return g.Concat(*taken, axis=part.axis)
     value, offset = _input_holding(concat, part)
     start, stop = fixed((part.start - offset, part.stop - offset))
