@@ -11,7 +11,11 @@ INTRODUCTION = """# Rules
 
 `--skip` and `--only` take the name of a rule or of a group (the headings). `onnx-hone rules` prints the same list.
 [Verification](verification.md) says what the classes promise. A lossy rule, and a rule of a target, runs only under
-that target or its flag, at any level.
+that target or its flag, at any level. The `forms` run under [`--avoid`](avoid.md), or where `--opset` or a target
+needs one.
+
+Q and DQ are QuantizeLinear and DequantizeLinear, *codes* are the quantized numbers between them, and a *unit* is a
+[node unit](quantization.md): an operator with a DQ at each input and a Q at each output.
 """
 
 

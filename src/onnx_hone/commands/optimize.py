@@ -88,10 +88,9 @@ def _attempt(
     storage = save.Storage(is_external, options.embed, options.data_file, options.shard_bytes)
     guard = FileGuard(options)
     _guard_early(guard, loaded, out, storage)
+    context_staging = contextlib.nullcontext() if options.context is None else staging_folder(Path(options.context))
     with (
-        contextlib.nullcontext()
-        if options.context is None
-        else staging_folder(Path(options.context)) as context_folder,
+        context_staging as context_folder,
         common.scratch_folder() if out is None else staging_folder(out) as folder,
     ):
         before = common.census_of(loaded)
@@ -101,14 +100,8 @@ def _attempt(
         common.warn_of_quantization_faults(model, journal, lambda: _cut_input(source, options))
 
         progress("Writing")
-        needs_file = (
-            out is not None or options.verify or options.embed or options.measure or common.needs_device(options)
-        )
-        staged = folder / (out.name if out else "model.onnx")
-        files = save.write(model, staged, storage, journal.warn) if needs_file else []
+        files = _write(model, folder, out, storage, options, journal)
         size = sum(file.stat().st_size for file in files) if files else save.size_if_embedded(model)
-        if options.embed or (options.data_file and not options.shard_size):
-            journal.changes.append(f"The weights are in {options.data_file or 'the model file itself'}.")
 
         findings = _verify(source, model, files[-1], options, journal) if options.verify else None
         if findings and findings.rule_to_leave_out and findings.rule_to_leave_out not in options.skip:
@@ -156,6 +149,17 @@ def _attempt(
         if context is not None and options.context is not None and not failures:
             publish([context], Path(options.context))
     return Result(model, report, storage, loaded, guard)
+
+
+def _write(
+    model: ir.Model, folder: Path, out: Path | None, storage: save.Storage, options: Options, journal: Journal
+) -> list[Path]:
+    """The staged files, the model's last. There are none if nothing would read them."""
+    if options.embed or (options.data_file and not options.shard_size):
+        journal.changes.append(f"The weights are in {options.data_file or 'the model file itself'}.")
+    if out is None and not (options.verify or options.embed or options.measure or common.needs_device(options)):
+        return []
+    return save.write(model, folder / (out.name if out else "model.onnx"), storage, journal.warn)
 
 
 def _cut_input(source: Source, options: Options) -> ir.Model:

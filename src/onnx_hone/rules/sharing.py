@@ -24,7 +24,7 @@ _DEEPEST_UNIT = 2  # A Q, a clamp, an operator.
 
 @rule(ANY, exactness=EXACT, otherwise="one of its outputs is read")
 def dead_node(node: Node, g: Builder) -> Replacement:
-    """A node whose outputs nothing reads goes."""
+    """A node is removed if nothing reads its outputs."""
     return None if any(map(use_count, node.outputs)) else {}
 
 
@@ -66,7 +66,7 @@ def share_codes(dq: Node, g: Builder) -> Replacement:
 
 @rule(ANY, exactness=EXACT, otherwise="no earlier node that may be shared computes the same")
 def common_subexpression(node: Node, g: Builder) -> Replacement:
-    """Two nodes that compute the same from the same inputs become one. In a quantized graph, two such units do."""
+    """Two nodes, or two node units, that compute the same from the same inputs become one."""
     if not _is_shareable(node):
         return None
     seen: dict[Hashable, Node] = g.memo("subexpressions", dict)

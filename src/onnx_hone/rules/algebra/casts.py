@@ -21,7 +21,7 @@ _PLAIN = frozenset((DataType.BOOL, *_INTEGERS, *_SIGNIFICAND_BITS))
 
 @rule("Cast", exactness=EXACT)
 def same_type_cast(node: Node, g: Builder) -> Replacement:
-    """A Cast to the type that its input has goes."""
+    """A Cast to the type that its input has is removed."""
     x = operand(node)
     require(
         dtype(x) == dtype(node.outputs[0]) != DataType.FLOAT8E5M2,

@@ -122,7 +122,7 @@ def fuse_softmax(node: Node, g: Builder) -> Replacement:
 
 @rule("Sub", exactness=ROUNDING, level=2)
 def fuse_log_softmax(node: Node, g: Builder) -> Replacement:
-    """x - log(sum(exp(x))), likewise  ->  LogSoftmax
+    """x - log(sum(exp(x))), with the maximum taken off first or an x that is proved small  ->  LogSoftmax
 
     Log(Softmax(x)) stays: it is -infinity where the Softmax underflows, and LogSoftmax is not.
     """

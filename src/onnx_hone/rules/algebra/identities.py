@@ -49,7 +49,7 @@ def double_negation(node: Node, g: Builder) -> Replacement:
 
 @rule("Abs", "Ceil", "Floor", "Round", "Sign", exactness=EXACT)
 def idempotent_function(node: Node, g: Builder) -> Replacement:
-    """Abs, Ceil, Floor, Round or Sign of its own result goes."""
+    """Abs(Abs(x))  ->  Abs(x), and the same for Ceil, Floor, Round and Sign."""
     require(made_by(operand(node), op(node)), "its input does not come from the same operator")
     return operand(node)
 

@@ -25,7 +25,7 @@ _DEEPEST = 5
 
 @rule(*CLAMPS, exactness=EXACT)
 def idle_clamp(node: Node, g: Builder) -> Replacement:
-    """A Relu, Clip, or Min or Max with a number goes if its input is proved to lie within its bounds."""
+    """A Relu, Clip, or Min or Max with a number is removed if its input is proved to lie within its bounds."""
     x, low, high = Clamp.of(node)
     unknown: list[Value] = []
     require(not is_constant(x) and _may_have_bounds(x, unknown, _DEEPEST), "nothing near it bounds its input")

@@ -20,7 +20,7 @@ _ONE_FOR_EACH_AXIS = ("dilations", "kernel_shape", "strides")
 
 @rule("Conv", exactness=ROUNDING, level=2)
 def conv1d_to_conv2d(conv: Node, g: Builder) -> Replacement:
-    """A float Conv over one axis, with channels in multiples of 16, gets a second one, for which CPUs have faster code.
+    """A float 1-D Conv with channels in multiples of 16 becomes a 2-D Conv of height 1, which CPUs run faster.
 
     The Unsqueezes and Squeezes around it copy nothing, and those between neighbours cancel.
     """

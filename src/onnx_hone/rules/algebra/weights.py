@@ -47,7 +47,7 @@ def shift_into_bias(node: Node, g: Builder) -> Replacement:
 
 @rule("Mul", "Div", exactness=ROUNDING, level=2)
 def attention_scale_into_weights(node: Node, g: Builder) -> Replacement:
-    """The factor of MatMul(q, k) folds into the weights that make q or k."""
+    """A constant factor on attention scores, MatMul(q, k), folds into the weights that make q or k."""
     require(
         any(made_by(value, "MatMul") and can_absorb(value) for value in node.inputs),
         "no operand comes from a MatMul that only it reads",

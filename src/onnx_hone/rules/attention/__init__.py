@@ -37,7 +37,7 @@ def fuse_rotary_embedding(concat: Node, g: Builder) -> Replacement:
 
 @rule("Transpose", exactness=EXACT, level=2)
 def transpose_batches_in_place(transpose: Node, g: Builder) -> Replacement:
-    """Merging the leading axes, swapping the last two and parting the leading ones again is one Transpose."""
+    """A Transpose of the last two axes loses the Reshapes that merge batch and heads for it and split them again."""
     _require_fused_form(g)
     from onnx_hone.rules.attention.heads import without_merged_batch
 

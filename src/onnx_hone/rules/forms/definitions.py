@@ -70,7 +70,7 @@ def normalize_volume_as_image(node: Node, g: Builder) -> Replacement:
 
 @rule("LayerNormalization", "RMSNormalization", exactness=EXACT, keeps_units=False)
 def expand_norm_weights(node: Node, g: Builder) -> Replacement:
-    """A scale or bias that broadcasts over the normalized axes gets their shape."""
+    """A LayerNormalization's or RMSNormalization's scale or bias that broadcasts gets the normalized axes' shape."""
     (x, *weights), axis = inputs(node), axis_of(node)
     sizes = static_shape(x)[axis:]
     require(any(static_shape(weight) != sizes for weight in weights), "its weights have that shape")
@@ -99,7 +99,7 @@ def drop_recurrent_defaults(node: Node, g: Builder) -> Replacement:
 
 @rule("TopK", exactness=EXACT, keeps_units=False)
 def top_k_of_last_axis(node: Node, g: Builder) -> Replacement:
-    """A TopK finds the largest elements along the last axis, between Transposes and Negs."""
+    """A TopK along another axis, or of the smallest elements, becomes one of the largest along the last axis."""
     x, axis, is_largest = operand(node), axis_of(node), attribute(node, "largest", 1)
     order = list(range(rank(x)))
     order[axis], order[-1] = order[-1], order[axis]
@@ -124,7 +124,7 @@ def one_hot_to_where(node: Node, g: Builder) -> Replacement:
 
 @rule("ScatterElements", "ScatterND", exactness=ROUNDING, keeps_units=False)
 def scatter_without_reduction(node: Node, g: Builder) -> Replacement:
-    """A scatter with a reduction, to constant places that all differ, gathers, combines and puts them back."""
+    """A scatter with a reduction, to distinct constant indices, becomes a gather, arithmetic and a plain scatter."""
     (x, indices, updates), reduction = inputs(node), attribute(node, "reduction", "none")
     require(reduction != "none" and dtype(x) != DataType.BOOL, "it has no reduction of numbers")
     places, sizes = constant(indices), static_shape(x)

@@ -51,7 +51,7 @@ def expand_exact_function(node: Node, g: Builder) -> Replacement:
 
 @rule(*(_FUNCTIONS - _SELECTING - _POORLY_DEFINED), exactness=ROUNDING, keeps_units=False)
 def expand_function(node: Node, g: Builder) -> Replacement:
-    """Any other operator that the standard defines by a function becomes that function's body."""
+    """An operator that the standard defines by a function with arithmetic in it becomes that function's body."""
     return _expanded(node, g)
 
 

@@ -20,7 +20,7 @@ _LONGEST_FORMULA = 64
 
 @rule("NonZero", "ScatterND", "GatherND", exactness=EXACT, keeps_units=False)
 def masked_assignment_to_where(node: Node, g: Builder) -> Replacement:
-    """An assignment at the positions of a NonZero becomes a Where. Elementwise updates are computed everywhere."""
+    """y[mask] = ..., exported as a ScatterND at the positions of a NonZero, becomes a Where."""
     scatters = [reader for reader in _readers_of_positions(node) if op(reader) == "ScatterND"]
     require(scatters, "no ScatterND assigns at the positions of the NonZero")
     scatter = node if op(node) == "ScatterND" else scatters[0]
@@ -42,7 +42,7 @@ def masked_assignment_to_where(node: Node, g: Builder) -> Replacement:
 
 @rule("NonZero", "GatherND", exactness=EXACT, keeps_units=False)
 def masked_read_to_compress(node: Node, g: Builder) -> Replacement:
-    """A read at the positions of a NonZero becomes a Compress."""
+    """x[mask], exported as a Gather or GatherND at the positions of a NonZero, becomes a Compress."""
     gathers = [reader for reader in _readers_of_positions(node) if op(reader) in ("Gather", "GatherND")]
     require(gathers, "no Gather or GatherND reads at the positions of the NonZero")
     gather = node if op(node) == "GatherND" else gathers[0]
@@ -60,7 +60,7 @@ def masked_read_to_compress(node: Node, g: Builder) -> Replacement:
 
 @rule("NonZero", exactness=EXACT, keeps_units=False)
 def count_to_sum(node: Node, g: Builder) -> Replacement:
-    """The Shape of a NonZero comes from a sum of its mask."""
+    """The Shape of a NonZero's result is computed by summing the mask."""
     readers = [reader for reader in node.outputs[0].consumers() if op(reader) == "Shape" and reader.graph is node.graph]
     require(readers, "no Shape counts its positions")
     mask, start, end = operand(node), attribute(readers[0], "start", 0), attribute(readers[0], "end", 2)

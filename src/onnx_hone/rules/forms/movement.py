@@ -51,7 +51,7 @@ def range_to_cumsum(node: Node, g: Builder) -> Replacement:
 
 @rule("Range", exactness=ROUNDING, keeps_units=False)
 def float_range_to_cumsum(node: Node, g: Builder) -> Replacement:
-    """So does a Range of floats whose step is a power of two. With others, runtimes disagree on its length."""
+    """A Range of floats whose step is a power of two becomes a CumSum. Runtimes disagree on the length of others."""
     start, limit, step = inputs(node)
     require(dtype(start) in (DataType.FLOAT, DataType.DOUBLE), "it does not count in float32 or float64")
     require(abs(math.frexp(scalar(step))[0]) == 0.5, "its step is not a power of two")

@@ -52,7 +52,7 @@ def unpack_block_weights(node: Node, g: Builder) -> Replacement:
 
 @rule(f"{MICROSOFT}.MatMulNBits", exactness=LOSSY, keeps_units=False)
 def unpack_rounding_block_weights(node: Node, g: Builder) -> Replacement:
-    """So does one whose accuracy level lets it round its input, which it then no longer does."""
+    """A MatMulNBits whose accuracy level lets it round its input becomes a MatMul with a DQ, which does not."""
     require(attribute(node, "accuracy_level", 0) not in _FULL_ACCURACY, "it does not round its input")
     return _matmul_of_blocks(node, g)
 

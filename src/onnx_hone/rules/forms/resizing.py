@@ -83,7 +83,7 @@ def _nearest_indices(resize: Node, g: Builder) -> dict[int, Array]:
 
 @rule("Resize", exactness=EXACT, keeps_units=False)
 def plain_nearest_resize(node: Node, g: Builder) -> Replacement:
-    """A Resize of an image that repeats each pixel a whole number of times becomes the plainest that does."""
+    """A Resize that repeats each pixel a whole number of times gets the modes asymmetric and floor, and scales."""
     before, after, indices = static_shape(operand(node)), resized_shape(node), _nearest_indices(node, g)
     require(len(before) == 4 and min(indices, default=0) >= 2 and is_float(operand(node)), "it works on no image")
     for axis, places in indices.items():

@@ -77,7 +77,7 @@ def unroll_scan(scan: Node, g: Builder) -> Replacement:
 
 @rule(*_READERS, *_MAKERS, exactness=EXACT, keeps_units=False)
 def sequence_to_tensors(node: Node, g: Builder) -> Replacement:
-    """What is read from a sequence whose members are known is computed from those, so that the sequence goes."""
+    """What is read from a sequence whose members are known is computed from those, which removes the sequence."""
     reader = node if op(node) in _READERS else _next_reader(node)
     members, result = _members(operand(reader), g), reader.outputs[0]
     if op(reader) == "SequenceLength":

@@ -68,7 +68,7 @@ class _Side(NamedTuple):
 
 @rule("MatMul", exactness=ROUNDING)
 def swap_matmul(node: Node, g: Builder) -> Replacement:
-    """A MatMul swaps its operands and transposes them and its result, where Transposes then move fewer elements."""
+    """A @ B  ->  Transpose(Transpose(B) @ Transpose(A)), where fewer elements are then transposed in all."""
     requantizers, transpose = _transpose_behind(node.outputs[0])
     require(
         transpose or any(made_by(value, "Transpose", alone=True) for value in node.inputs),

@@ -16,7 +16,7 @@ from onnx_hone.rules.layout.perms import is_identity, keeps_order, permuted
 
 @rule("Transpose", exactness=EXACT)
 def identity_transpose(node: Node, g: Builder) -> Replacement:
-    """A Transpose that leaves every axis in its place goes."""
+    """A Transpose that leaves every axis in its place is removed."""
     require(is_identity(permutation(node)), "it moves an axis")
     return operand(node)
 

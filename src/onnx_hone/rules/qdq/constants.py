@@ -108,7 +108,7 @@ def join_quantized_constants(node: Node, g: Builder) -> Replacement:
 
 @rule(Q, "ArgMax", "ArgMin", "Cast", *COMPARISONS, exactness=EXACT)
 def fold_quantized_constants(node: Node, g: Builder) -> Replacement:
-    """A computation on quantized constants that ends in a Q, or in anything else but a float, becomes its result."""
+    """A computation on quantized constants is folded if it ends in codes, integers or booleans."""
     result = node.outputs[0]
     require(not is_float(result), "its result is a float")
     steps = _constant_subgraph(node, g.memo("not constant", set))

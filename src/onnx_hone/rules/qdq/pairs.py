@@ -36,7 +36,7 @@ def dq_q_round_trip(q: Node, g: Builder) -> Replacement:
 
 @rule("Relu", "Clip", exactness=EXACT)
 def clamp_before_q(clamp: Node, g: Builder) -> Replacement:
-    """A Relu or Clip goes if only Qs read it that saturate at least as tightly."""
+    """A Relu or Clip is removed if all its readers are Qs that saturate at least as tightly."""
     clamped = clamp.outputs[0]
     require(not clamped.is_graph_output(), "its result is a graph output")
     require(

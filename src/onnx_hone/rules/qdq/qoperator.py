@@ -45,7 +45,7 @@ def qlinear_product_to_unit(node: Node, g: Builder) -> Replacement:
 
 @rule(*(f"{MICROSOFT}.QLinear{name}" for name in (*_UNARY, *_OTHERS)), exactness=LOSSY, keeps_units=False)
 def qlinear_to_unit(node: Node, g: Builder) -> Replacement:
-    """So do QLinearAdd, QLinearConcat, QLinearSoftmax and the other operators of that family."""
+    """QLinearAdd, QLinearConcat, QLinearSoftmax and their kin become the float operator between DQs and a Q."""
     name = node.op_type.removeprefix("QLinear")
     places = {"Add": (0, 3), "Mul": (0, 3), "Where": (1, 4), "Concat": range(2, len(node.inputs), 3)}.get(name, (0,))
     real = [dequantize(g, operand(node, at), _parameters(node, at + 1, operand(node, at), g)) for at in places]
@@ -101,7 +101,7 @@ def moved_codes_to_unit(node: Node, g: Builder) -> Replacement:
 
 @rule("Resize", exactness=LOSSY, keeps_units=False)
 def resized_codes_to_unit(node: Node, g: Builder) -> Replacement:
-    """So does a Resize that interpolates between codes. It then rounds them, where ONNX Runtime cuts them off."""
+    """A Resize that interpolates between codes gets a DQ and a Q, and so rounds where ONNX Runtime truncates."""
     return _on_real_values(node, g)
 
 

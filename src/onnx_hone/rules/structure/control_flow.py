@@ -96,7 +96,7 @@ def unused_if_outputs(node: Node, g: Builder) -> Replacement:
 
 @rule("Loop", exactness=EXACT)
 def loop_never_runs(node: Node, g: Builder) -> Replacement:
-    """A Loop that makes no trip hands on the values that it would carry."""
+    """A Loop that makes no trip is replaced by the initial values that it would carry."""
     trips, condition = maybe_input(node, 0), maybe_input(node, 1)
     never = (is_constant(trips) and scalar(trips) == 0) or (is_constant(condition) and not scalar(condition))
     carried, results = node.inputs[2:], attribute(node, "body").outputs[1:]

@@ -33,7 +33,7 @@ def expand_chain(node: Node, g: Builder) -> Replacement:
 
 @rule(*BROADCASTING - {"PRelu"}, exactness=EXACT)
 def needless_expand(node: Node, g: Builder) -> Replacement:
-    """An operator that broadcasts reads what an Expand or a ConstantOfShape repeats, if the result is the same."""
+    """An Expand or a ConstantOfShape is bypassed where its reader broadcasts to the same shape without it."""
     operands = inputs(node)
     require(len(operands) <= _MOST_OPERANDS, "it has too many inputs")
     for index, value in enumerate(operands):

@@ -23,7 +23,7 @@ from onnx_hone.rules.structure.slices import sliced, window_of
 
 @rule("Gather", exactness=EXACT)
 def gather_all(node: Node, g: Builder) -> Replacement:
-    """A Gather of every index in order only changes the shape."""
+    """A Gather of every index in order becomes a Reshape, or is removed."""
     x, indices = operand(node), operand(node, 1)
     length = shape(x)[axis_of(node)]
     require(size(indices) == length, "it does not have as many indices as the axis is long")
@@ -73,7 +73,7 @@ def gather_of_range(node: Node, g: Builder) -> Replacement:
 
 @rule("Gather", exactness=EXACT)
 def gathers_to_split(node: Node, g: Builder) -> Replacement:
-    """Gathers that each take one index of an axis, three or more that take all of it, become a Reshape and a Split."""
+    """Three or more Gathers of one index each, which together take a whole axis, become a Reshape and a Split."""
     x, axis = operand(node), axis_of(node)
     require(_single_index(node) == 0, "its index is not the scalar 0, from which the rule starts")
     require(axis + 1 < rank(x), "it gathers along the last axis")
@@ -97,7 +97,7 @@ def gathers_to_split(node: Node, g: Builder) -> Replacement:
 
 @rule("GatherND", exactness=EXACT)
 def gather_nd_all(node: Node, g: Builder) -> Replacement:
-    """A GatherND of every position in order only changes the shape."""
+    """A GatherND of every position in order becomes a Reshape, or is removed."""
     x, indices = operand(node), operand(node, 1)
     require(not attribute(node, "batch_dims", 0), "it has batch_dims")
     (depth,) = fixed(shape(indices)[-1:])

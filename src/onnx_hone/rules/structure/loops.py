@@ -19,7 +19,7 @@ _FIRST_CARRIED = 2  # A Loop's inputs, and its body's, start with the trips and 
 
 @rule("ConcatFromSequence", exactness=EXACT)
 def stacking_loop(join: Node, g: Builder) -> Replacement:
-    """A Loop that appends one tensor to a sequence on each trip, only to have them joined, stacks them itself."""
+    """A Loop that appends one tensor to a sequence on each trip, only to have them joined, uses a scan output."""
     sequence = operand(join)
     loop, index = producer(sequence, "Loop", alone=True), sequence.index()
     assert index is not None

@@ -34,7 +34,7 @@ def inference_dropout(node: Node, g: Builder) -> Replacement:
 
 @rule(*RESHAPES, "Expand", "Tile", exactness=EXACT)
 def same_shape(node: Node, g: Builder) -> Replacement:
-    """A Reshape, Flatten, Squeeze, Expand or Tile that keeps the shape goes."""
+    """A Reshape, Flatten, Squeeze, Expand or Tile that keeps the shape is removed."""
     x = operand(node)
     only_ones = op(node) == "Tile" and is_filled_with(operand(node, 1), 1)
     require(only_ones or shape(x) == shape(node.outputs[0]), "it is not proved to keep the shape")
@@ -43,7 +43,7 @@ def same_shape(node: Node, g: Builder) -> Replacement:
 
 @rule("Slice", exactness=EXACT)
 def whole_slice(node: Node, g: Builder) -> Replacement:
-    """A Slice that keeps every element in order goes."""
+    """A Slice that keeps every element in order is removed."""
     x = operand(node)
     if maybe_shape(x) is None:
         require(set(sizes(node, "starts")) == {0}, "it does not start at 0")
@@ -57,14 +57,14 @@ def whole_slice(node: Node, g: Builder) -> Replacement:
 
 @rule("Pad", exactness=EXACT)
 def empty_pad(node: Node, g: Builder) -> Replacement:
-    """A Pad that adds nothing goes."""
+    """A Pad that adds nothing is removed."""
     require(all(amount == 0 for amount in sizes(node, "pads")), "its pads are not all 0")
     return operand(node)
 
 
 @rule("Resize", "Upsample", exactness=EXACT)
 def same_size_resize(node: Node, g: Builder) -> Replacement:
-    """A Resize by a factor of 1 goes."""
+    """A Resize by a factor of 1 is removed."""
     x, scales = operand(node), maybe_input(node, "scales")
     require(shape(x) == shape(node.outputs[0]), "it is not proved to keep the shape")
     # These two modes move the samples even then, and so does a scale such as 1.1 that rounds to the same size.
@@ -81,14 +81,14 @@ def same_size_resize(node: Node, g: Builder) -> Replacement:
 
 @rule("Concat", "Split", exactness=EXACT)
 def single_part(node: Node, g: Builder) -> Replacement:
-    """A Concat of one input or a Split into one output goes."""
+    """A Concat of one input, or a Split into one output, is removed."""
     require(len(node.inputs if op(node) == "Concat" else node.outputs) == 1, "it has several parts")
     return operand(node)
 
 
 @rule("Concat", exactness=EXACT)
 def empty_concat_input(node: Node, g: Builder) -> Replacement:
-    """A Concat does without the inputs that have no length."""
+    """A Concat loses the inputs that are empty along its axis."""
     axis = axis_of(node)
     parts = [part for part in inputs(node) if (maybe_shape(part) or ())[axis : axis + 1] != (0,)]
     require(0 < len(parts) < len(node.inputs), "no input is proved to be empty, or all are")

@@ -36,7 +36,7 @@ class Part:
 
 @rule("Concat", exactness=EXACT)
 def concat_chain(node: Node, g: Builder) -> Replacement:
-    """A Concat takes in the Concats along the same axis that only it reads."""
+    """Nested Concats along one axis become one Concat."""
     reader = sole_reader(node.outputs[0])  # The last of a chain takes in all the others at once.
     if reader is not None and op(reader) == "Concat" and _same_axis(reader, node):
         raise Unproved("the Concat that reads it will take it in")
@@ -110,7 +110,7 @@ def split_of_concat(node: Node, g: Builder) -> Replacement:
 
 @rule("Split", exactness=EXACT)
 def split_chain(node: Node, g: Builder) -> Replacement:
-    """A Split takes in the Splits along the same axis that alone read its outputs."""
+    """Nested Splits along one axis become one Split."""
     axis, leaves = axis_of(node), []
     pending = list(node.outputs)[::-1]
     while pending:
@@ -132,7 +132,7 @@ def split_chain(node: Node, g: Builder) -> Replacement:
 
 @rule("Slice", exactness=EXACT)
 def slices_to_split(node: Node, g: Builder) -> Replacement:
-    """Slices that share out an axis between them become a Split."""
+    """Slices that cover an axis without gap or overlap become a Split."""
     first = _slice_part(node)
     x, axis = first.whole, first.axis
     require(first.start == 0, "it is not the Slice that starts at 0")

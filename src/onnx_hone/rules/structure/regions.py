@@ -27,7 +27,7 @@ _ALONG_AN_AXIS = frozenset(("Concat", "LayerNormalization", "LogSoftmax", "RMSNo
 
 @rule(*RESHAPES, exactness=EXACT)
 def reshapes_cancel(node: Node, g: Builder) -> Replacement:
-    """Operators that treat each row or element by itself work in the shape that needs the fewest Reshapes."""
+    """Connected elementwise and row-wise operators move to the shape that needs the fewest Reshapes around them."""
     for row_rank in (1, 0):
         for seed in (node.outputs[0], operand(node)):
             with contextlib.suppress(Unproved):

@@ -31,7 +31,7 @@ def reshape_chain(node: Node, g: Builder) -> Replacement:
 
 @rule("Flatten", "Squeeze", exactness=EXACT)
 def standard_axes(node: Node, g: Builder) -> Replacement:
-    """A Flatten before opset 11 counts its axis from the front, and a Squeeze drops an empty list of axes."""
+    """A Flatten's negative axis before opset 11, and a Squeeze's empty list of axes, get their standard spelling."""
     # ONNX Runtime runs both. onnx's inference rejects the one and misreads the other, once folding shows it the shapes.
     if op(node) == "Flatten":
         require(opset(node) < AXES_MAY_BE_NEGATIVE and attribute(node, "axis") < 0, "its opset allows its axis")
@@ -64,7 +64,7 @@ def reshape_into_reduction(node: Node, g: Builder) -> Replacement:
 
 @rule("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum", exactness=EXACT)
 def reduction_of_one(node: Node, g: Builder) -> Replacement:
-    """A sum, mean, product, minimum or maximum over axes of size 1 only changes the shape."""
+    """A sum, mean, product, minimum or maximum over axes of size 1 becomes a Squeeze, or is removed."""
     x = operand(node)
     require(all(shape(x)[axis] == 1 for axis in reduced_axes(node)), "a reduced axis is not proved to have size 1")
     return reshaped(g, x, shape(node.outputs[0]))
@@ -72,7 +72,7 @@ def reduction_of_one(node: Node, g: Builder) -> Replacement:
 
 @rule("Concat", exactness=EXACT)
 def reshape_after_concat(node: Node, g: Builder) -> Replacement:
-    """One Reshape after a Concat stands for those of all its inputs."""
+    """The Reshapes of all inputs of a Concat become one Reshape behind it."""
     parts = [operand(sole_producer(value, *RESHAPES)) for value in node.inputs]
     require(len(parts) > 1, "it has only one input")
     axis = joining_axis(list(map(shape, parts)), dims.product(shape(node.outputs[0])[: axis_of(node)]))

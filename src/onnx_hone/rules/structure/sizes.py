@@ -82,7 +82,7 @@ def reassemble_sizes(node: Node, g: Builder) -> Replacement:
 
 @rule("Shape", exactness=EXACT)
 def shape_without_data(node: Node, g: Builder) -> Replacement:
-    """A node that only a Shape reads goes, if other tensors have its sizes."""
+    """A node that only a Shape reads is removed, if its sizes can be read from earlier tensors."""
     x, wanted = operand(node), _sizes_in(node.outputs[0])
     source = x.producer()
     require(

@@ -44,7 +44,7 @@ def slice_chain(node: Node, g: Builder) -> Replacement:
 
 @rule("Slice", exactness=EXACT)
 def slice_of_pad(node: Node, g: Builder) -> Replacement:
-    """A Slice that takes off just what a Pad has added goes."""
+    """A Pad, and a Slice that takes off just what it has added, are removed."""
     pad = producer(operand(node), "Pad")
     x, cuts = operand(pad), windows(node)
     require(shape(x) == shape(node.outputs[0]), "its result is not proved to have the shape of the Pad's input")
