@@ -222,3 +222,17 @@ def test_a_processor_whose_products_saturate_raises_no_alarm():
     samples = [{"x": np.full((1, 16, 4, 4), 2.55, np.float32)}]
     found = onnx_hone.optimize(parse(text), target=TARGET, emulate=True, samples=samples).report["emulation"]
     assert found["status"] == "passed" and found["outputs"][0]["db"] > 60
+
+
+@pytest.mark.parametrize("pool", ["AveragePool", "MaxPool"])
+@pytest.mark.parametrize(("window", "is_global"), [(9, True), (2, False)])
+def test_only_a_window_larger_than_the_image_becomes_global(pool, window, is_global):
+    sizes = f"kernel_shape=[{window},{window}], strides=[{window},{window}], ceil_mode=1"
+    before = parse(f"g (float[1,2,4,4] x) => (y) {{ y = {pool}<{sizes}>(x) }}")
+    assert bool(check(before, target=TARGET).ops[f"Global{pool}"]) == is_global
+    assert onnx_hone.inspect(before, target=TARGET, require_npu=True)["ok"] != is_global
+
+
+def test_a_grid_sample_of_a_volume_is_not_called_whole():
+    volume = parse("g (float[1,1,2,2,2] x, float[1,2,2,2,3] grid) => (y) { y = GridSample(x, grid) }")
+    assert "4 axes" in str(onnx_hone.inspect(volume, target=TARGET)["placement"]["before"]["cpu_nodes"])

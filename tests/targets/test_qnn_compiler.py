@@ -1,17 +1,18 @@
 """With --real: what Qualcomm's compiler and emulator make of our results."""
 
+import contextlib
 import importlib.util
 
 import numpy as np
 import onnx
 import pytest
 
-import onnx_hone
-from benchmarks import zoo
+from onnx_hone.options import Options
 from onnx_hone.targets.qnn_htp.session import Session
 from tests.support import decibels, rewrite, run, trials
 from tests.targets import test_masks
 from tests.targets.models import ISLAND, REFUSED, TAKEN, placement, quantized
+from tests.targets.test_qnn_quantizers import SMALL
 
 needs_compiler = pytest.mark.skipif(not importlib.util.find_spec("onnxruntime_qnn"), reason="needs onnx-hone[qnn]")
 
@@ -67,8 +68,36 @@ def test_an_island_on_a_chip_without_float16():
 
 @pytest.mark.real
 @needs_compiler
-def test_minilm(tmp_path):
-    path, inputs = tmp_path / "model.onnx", zoo.inputs("minilm")
-    onnx_hone.optimize(zoo.path("minilm_q"), target="qnn-htp").save(path)
-    assert onnx_hone.inspect(path, target="qnn-htp", compile=True, require_npu=True)["ok"]
-    assert decibels(run(onnx.load(zoo.path("minilm")), inputs)[0], run(onnx.load(path), inputs)[0]) > 10
+@pytest.mark.parametrize("name", SMALL)
+def test_each_small_model_on_the_emulator(name):
+    original = onnx.parser.parse_model(SMALL[name].read_text())
+    session, partitions, on_cpu = compiled(rewrite(original, target="qnn-htp").model)
+    assert (partitions, on_cpu) == (1, [])
+    inputs = next(trials(original))
+    if name == "reciprocal_16":  # Most random numbers would saturate its Q.
+        inputs = {"x": np.linspace(0.04, 0.13, 8, dtype=np.float32)[None]}
+    assert decibels(run(original, inputs)[0], next(iter(session.run(inputs).values()))) > 35
+
+
+@pytest.mark.real
+@needs_compiler
+@pytest.mark.parametrize(("code_type", "least_db"), [(np.uint8, 25), (np.uint16, 40)])
+def test_mish_optimized_quantized_and_optimized_again(code_type, least_db):
+    original = onnx.parser.parse_model(SMALL["mish"].read_text())
+    after = rewrite(quantized(rewrite(original, target="qnn-htp").model, code_type), target="qnn-htp").model
+    assert_runs_on_the_npu(after, next(trials(original)), least_db)
+
+
+@pytest.mark.real
+@needs_compiler
+@pytest.mark.parametrize("part", range(4))
+def test_a_round_of_the_probe(part, tmp_path):
+    from benchmarks.probe.campaign import Prober, draw, names
+
+    prober = Prober(Options(target="qnn-htp"), tmp_path)
+    with contextlib.closing(prober.runner):
+        answers = [
+            (case.name, one) for case in filter(None, map(draw, names(0, 1)[part::4])) for one in prober.ask(case)
+        ]
+    assert sum(one.predicted == one.compiled == "whole" for _, one in answers) > len(answers) / 2
+    assert not [name for name, one in answers if one.is_falsely_whole or one.is_silently_wrong or one.is_spoiled]

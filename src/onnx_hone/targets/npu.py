@@ -7,9 +7,9 @@ from onnx_ir import DataType, Node
 
 from onnx_hone.analysis.compute.runtime import run_node
 from onnx_hone.errors import require
-from onnx_hone.graph.facts import FLOAT16_MAX, byte_size, constant, dtype, is_constant
+from onnx_hone.graph.facts import FLOAT16_MAX, byte_size, constant, dtype, is_constant, static_shape
 from onnx_hone.graph.kinds import ELEMENTWISE
-from onnx_hone.graph.nodes import DQ, Q, inputs, op, walk
+from onnx_hone.graph.nodes import DQ, Q, attribute, inputs, op, operand, walk
 from onnx_hone.options import Options
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.editor import Editor
@@ -48,6 +48,14 @@ def unsupported(node: Node, options: Options) -> bool:
     """Whether the rules here would take the node apart."""
     is_indexing = op(node) in ("GatherElements", "GatherND") and is_constant(node.inputs[1])
     return is_indexing or op(node) == "Trilu" or (op(node) in LOWERED and highest_rank(node) > HIGHEST_RANK)
+
+
+def has_oversized_window(pool: Node) -> bool:
+    """With `ceil_mode` the standard allows that, and the EfficientNet of `transformers` has it."""
+    sizes, kernel = static_shape(operand(pool))[2:], attribute(pool, "kernel_shape")
+    pads = attribute(pool, "pads", [0, 0] * len(sizes))
+    is_larger = any(kernel[i] > size + pads[i] + pads[i + len(sizes)] for i, size in enumerate(sizes))
+    return is_larger and not attribute(pool, "auto_pad").startswith("SAME")
 
 
 @graph_pass(exactness=None)

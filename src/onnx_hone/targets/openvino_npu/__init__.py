@@ -15,7 +15,7 @@ from onnx_hone.options import Options
 from onnx_hone.rewrite.rule import group
 from onnx_hone.running.runner import Backend
 from onnx_hone.targets import npu
-from onnx_hone.targets.openvino_npu import codes, strip
+from onnx_hone.targets.openvino_npu import codes, forms, strip
 from onnx_hone.targets.openvino_npu.refusals import refusal
 from onnx_hone.targets.openvino_npu.review import review_pairs, warn_of_free_sizes
 from onnx_hone.targets.openvino_npu.scheme import scheme
@@ -45,7 +45,11 @@ TARGET = Target(
     precisions=("int8", "w8a16"),
     scheme=scheme,
     early_rules=[*npu.EARLY_RULES, *group("masks", strip.shrink_stripped_mask)],
-    rules=[*group("strip", strip.separate_dq_reader, strip.strip_pair, codes.int8_to_uint8), *npu.RULES],
+    rules=[
+        *group("strip", strip.separate_dq_reader, strip.strip_pair, codes.int8_to_uint8),
+        *npu.RULES,
+        *group("openvino", forms),
+    ],
     skips=("spread", "quantize_where_scalar"),
     unsupported=_unsupported,
     after_rules=[review_pairs, npu.warn_of_large_constants, warn_of_free_sizes],

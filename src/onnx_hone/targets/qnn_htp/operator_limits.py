@@ -12,6 +12,7 @@ from onnx_hone.graph.edges import use_count
 from onnx_hone.graph.facts import INDEX_TYPES, dtype, fixed, is_float, rank, static_shape
 from onnx_hone.graph.nodes import DQ, Q, attribute, axis_of, inputs, maybe_input, op, operand, opset, padding, windows
 from onnx_hone.rules.forms.resizing import factors, resized_shape
+from onnx_hone.targets.npu import has_oversized_window
 from onnx_hone.targets.placement import is_known_at_load
 from onnx_hone.targets.qnn_htp.limits import AVOIDED, REFUSED, UNKNOWN, WRONG, Limits, unreliable, when
 
@@ -143,7 +144,7 @@ def _pool(node: Node) -> Limits:
     strides, pads = attribute(node, "strides", [1] * len(sizes)), attribute(node, "pads", [0, 0] * len(sizes))
     is_same = attribute(node, "auto_pad").startswith("SAME")
     rooms = [size + pads[i] + pads[i + len(sizes)] - kernel[i] for i, size in enumerate(sizes)]
-    yield from when(min(rooms) < 0 and not is_same, REFUSED, "its window is larger than the image")
+    yield from when(has_oversized_window(node), REFUSED, "its window is larger than the image")
     yield from when(len(sizes) > 2, WRONG, "it pools three axes")
     skips = any(stride > length for stride, length in zip(strides, kernel, strict=True))
     yield from when(is_same and skips, WRONG, "it pads by itself, and its stride exceeds its window")
