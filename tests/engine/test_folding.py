@@ -43,8 +43,9 @@ def test_what_never_folds(constants, body, kept):
 
 @pytest.mark.parametrize("operands", ["int32 a = {1}, int32 b = {0}", "int32 a = {-2147483648}, int32 b = {-1}"])
 @pytest.mark.parametrize("op", ["Div", "Mod"])
-def test_a_division_that_traps_is_left(op, operands):
-    assert rewrite(parse(f"m () => (int32 y) <{operands}> {{ y = {op}(a, b) }}")).ops == {op: 1}
+@pytest.mark.parametrize("target", ["generic", "qnn-htp"])
+def test_a_division_that_traps_is_left(op, operands, target):
+    assert rewrite(parse(f"m () => (int32 y) <{operands}> {{ y = {op}(a, b) }}"), target=target).ops == {op: 1}
 
 
 def test_a_shared_weight_is_not_copied():

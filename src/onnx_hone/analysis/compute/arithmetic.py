@@ -7,8 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from onnx_ir import DataType, Node
 
-from onnx_hone.errors import require
-from onnx_hone.graph.facts import Array, constant, dtype, is_float
+from onnx_hone.graph.facts import Array, dtype, is_float
 from onnx_hone.graph.nodes import attribute, op
 
 _FOR_ANY_NUMBER: dict[str, Callable[..., Array]] = {
@@ -24,13 +23,6 @@ _WIDE_FLOATS = (DataType.FLOAT, DataType.DOUBLE)
 def numpy_function(node: Node) -> Callable[..., Array] | None:
     """A function of the inputs' arrays whose result, in the output's type and shape, is the node's."""
     name, first = op(node), node.inputs[0] if node.inputs else None
-    if name in ("Div", "Mod") and dtype(first).is_integer():  # The processor traps on these, taking the process along.
-        divisor = constant(node.inputs[1])
-        require(divisor.all(), "it divides integers by 0")
-        require(
-            not ((divisor == -1).any() and (constant(first) == dtype(first).min).any()),
-            "it divides the least integer by -1",
-        )
     if name == "ConstantOfShape":
         filler = attribute(node, "value").numpy().reshape(()) if "value" in node.attributes else np.float32(0)
         return lambda sizes: np.full(sizes.ravel(), filler)

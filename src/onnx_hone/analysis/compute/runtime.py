@@ -11,9 +11,9 @@ import onnx
 import onnx_ir as ir
 from onnx_ir import Node
 
-from onnx_hone.errors import Unproved
+from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.facts import Array, dtype
-from onnx_hone.graph.nodes import inputs
+from onnx_hone.graph.nodes import inputs, op
 from onnx_hone.graph.protos import positional_proto
 from onnx_hone.graph.schemas import signature_of
 
@@ -66,10 +66,12 @@ def run_node(node: Node, arrays: list[Array]) -> list[Array]:
 
 def runtime_function(node: Node) -> Callable[..., list[Array]]:
     """From the inputs that are present to the outputs that have a name. It holds no reference to the graph."""
-    return functools.partial(_run, _one_node_model(node))
+    return functools.partial(_run, _one_node_model(node), op(node))
 
 
-def _run(model: bytes, *arrays: Array) -> list[Array]:
+def _run(model: bytes, name: str, *arrays: Array) -> list[Array]:
+    if name in ("Div", "Mod") and arrays[0].dtype.kind in "iu":
+        _require_no_trap(*arrays)
     session = _session(model)
     if session is None:
         raise Unproved("ONNX Runtime cannot run it on these types")
@@ -78,3 +80,10 @@ def _run(model: bytes, *arrays: Array) -> list[Array]:
         return session.run(None, feeds)
     except Exception as error:
         raise Unproved("ONNX Runtime fails on its constants") from error
+
+
+def _require_no_trap(dividend: Array, divisor: Array) -> None:
+    """The processor traps on these divisions of integers, and that ends this process."""
+    require(divisor.all(), "it divides integers by 0")
+    overflows = (divisor == -1).any() and (dividend == np.iinfo(dividend.dtype).min).any()
+    require(not overflows, "it divides the least integer by -1")
