@@ -107,3 +107,11 @@ def test_each_small_model_is_predicted_whole(name):
 def test_a_resize_that_the_default_target_has_turned_is_turned_back():
     after = rewrite(onnx.parser.parse_model(SMALL["channels_last_resize"].read_text())).model
     assert placement(rewrite(after, **HTP).model).is_all_on_npu
+
+
+def test_factors_that_differ_within_the_batch_stay_a_mul():
+    text = """g (float[2,2,3,3] x) => (float[2,2,3,3] y)
+    <float s = {0.1}, uint8 z = {128}, int8[2,1,1,1] w = {3, 4}, int8 wz = {0}, float[2,2,1,1] f = {1, 2, 3, 4}> {
+        q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)  m = Mul(d, f)
+        k = DequantizeLinear(w, s, wz)  y = Conv<group = 2>(m, k) }"""
+    assert not check(text, target="qnn-htp").fired["channel_factors_into_scales"]

@@ -10,7 +10,7 @@ from onnx_ir import DataType, Node, Value
 from onnx_hone.analysis.match import made_by, producer, sole_producer, with_constant
 from onnx_hone.analysis.quantization import Quantization, quantized_constant
 from onnx_hone.errors import Unproved, require
-from onnx_hone.graph.facts import constant, is_constant, rank, shape, static_shape
+from onnx_hone.graph.facts import constant, is_constant, shape, static_shape
 from onnx_hone.graph.nodes import DQ, Q, attribute, inputs, maybe_input, op, operand
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.grids import input_grid, output_grid, retyped
@@ -63,7 +63,8 @@ def channel_factors_into_scales(conv: Node, g: Builder) -> Replacement:
     (codes, grid), channels, bias = quantized_constant(operand(conv, 1)), attribute(conv, "group"), maybe_input(conv, 2)
     features, per_group, *kernel = static_shape(codes)
     require(made_by(x, DQ) and per_group == 1 and shape(x) == shape(operand(conv)), "it is not depthwise behind a DQ")
-    require(static_shape(factors)[-rank(x) + 1 :] == (channels, *[1] * len(kernel)), "the factors are not per channel")
+    each_channel = (channels, *[1] * len(kernel))
+    require(static_shape(factors) in (each_channel, (1, *each_channel)), "the factors are not per channel")
     require(
         grid.axis in (None, 0) and not grid.block_size and (constant(factors) > 0).all(), "the scales cannot take them"
     )
