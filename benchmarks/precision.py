@@ -63,7 +63,7 @@ def optimize(source: Path, out: Path, *flags: str | Path) -> Made:
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
                 peak = max(peak, sum(part.memory_info().rss for part in (process, *process.children(recursive=True))))
-            time.sleep(0.2)
+            time.sleep(0.5)
         if process.returncode:
             raise subprocess.CalledProcessError(process.returncode, process.args)
         printed.seek(0)
