@@ -1,7 +1,6 @@
 """The exceptions of onnx-hone."""
 
-import difflib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -35,9 +34,3 @@ def attempt(function: Callable[..., T], *arguments: object) -> T | None:
         return function(*arguments)
     except Unproved:
         return None
-
-
-def suggestion(name: str, known: Iterable[str]) -> str:
-    """A sentence that names the nearest known names, or nothing."""
-    nearest = difflib.get_close_matches(name, set(known), 3, cutoff=0.5)
-    return f" Did you mean {' or '.join(map(repr, nearest))}?" if nearest else ""

@@ -173,7 +173,7 @@ def quantized_constant(value: Value | None) -> tuple[Value, Quantization]:
     return operand(dq), Quantization.of(dq)
 
 
-def is_stored(value: Value) -> bool:
+def is_real_constant(value: Value) -> bool:
     """Whether it is a constant, or the DQ of one."""
     dq = value.producer()
     return is_constant(dq.inputs[0] if dq is not None and op(dq) == DQ else value)

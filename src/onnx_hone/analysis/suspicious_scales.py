@@ -11,7 +11,7 @@ import onnx_ir as ir
 from onnx_ir import DataType, Node, Value
 
 from onnx_hone.analysis.match import made_by, producer
-from onnx_hone.analysis.quantization import Quantization, is_stored, real_constant
+from onnx_hone.analysis.quantization import Quantization, is_real_constant, real_constant
 from onnx_hone.analysis.ranges import Ranges
 from onnx_hone.analysis.units import quantizer
 from onnx_hone.errors import Unproved, attempt, require
@@ -69,7 +69,9 @@ def _squeezing_concat(concat: Node, ranges: Ranges) -> str:
     step, count = joined.scale.item(), 2**joined.code_type.bitwidth
     parts = [_best_form(value, ranges) for value in inputs(concat)]
     # A tensor of one value, such as padding, needs no more than one code.
-    widths = {part: width for part in parts if not is_stored(part) and 0 < (width := ranges.of(part).width) < np.inf}
+    widths = {
+        part: width for part in parts if not is_real_constant(part) and 0 < (width := ranges.of(part).width) < np.inf
+    }
     require(widths, "no input has a known range")
     narrowest = min(widths, key=widths.__getitem__)
     codes = int(widths[narrowest] / step) + 1

@@ -22,6 +22,7 @@ from onnx_hone.rules.masks import ruined_masks
 from onnx_hone.targets import find_target
 from onnx_hone.targets.placement import Placement
 from onnx_hone.targets.target import Target
+from onnx_hone.wording import plural
 
 
 def census_of(loaded: Loaded) -> Census:
@@ -85,8 +86,8 @@ def warn_of_quantization_faults(
         return
     if ruined := ruined_masks(model):
         journal.warn(
-            f"An attention mask's huge constant has ruined the scale of {len(ruined)} tensors, such as '{ruined[0]}': "
-            "every real score rounds to zero, so the model runs but is wrong. Pass --repair-masks."
+            f"An attention mask's huge constant has ruined the scale of {plural(len(ruined), 'tensor')}, such as "
+            f"'{ruined[0]}': every real score rounds to zero, so the model runs but is wrong. Pass --repair-masks."
         )
     for warning in suspicious_scales(model, load_input):
         journal.warn(warning)
@@ -102,8 +103,8 @@ def npu_failures(placement: Placement | None, options: Options) -> list[str]:
             f"{first.reason}" + (". Pass --compile to ask the compiler" if find_target(options.target).compile else "")
         ]
     judge = "the compiler makes" if placement.source == "compiler" else "the prediction is"
-    counts = f"{len(placement.partitions)} {placement.device} partitions"
-    counts += f" and {len(placement.cpu_nodes)} nodes on the CPU"
+    counts = plural(len(placement.partitions), f"{placement.device} partition")
+    counts += f" and {plural(len(placement.cpu_nodes), 'node')} on the CPU"
     if placement.copies_back:
         counts += f", which waits for {', '.join(repr(copy.tensor) for copy in placement.copies_back)}"
     return [f"--require-npu is not met: {judge} {counts}"]

@@ -16,6 +16,7 @@ from onnx_hone.graph.schemas import signature
 from onnx_hone.rewrite.editor import Editor
 from onnx_hone.rewrite.passes import graph_pass
 from onnx_hone.rewrite.rule import EXACT
+from onnx_hone.wording import plural
 
 # What rules often take out once they see the inputs.
 _OFTEN_REMOVED = RESHAPES | names("Cast CastLike Constant Dropout Expand Identity If Shape Size Transpose")
@@ -28,7 +29,7 @@ def inline_functions(g: Editor) -> None:
     flag = "--inline-functions" if g.options.inline_functions else "--avoid"
     if count and (g.options.inline_functions or any(is_avoided(node, g.options.avoid) for node in all_nodes(model))):
         inline(g, flag)
-        g.journal.changes.append(f"{flag}: inlined {count} local function{'s' * (count > 1)}.")
+        g.journal.changes.append(f"{flag}: inlined {plural(count, 'local function')}.")
 
 
 def inline(g: Editor, flag: str) -> None:

@@ -8,6 +8,7 @@ from onnx_hone.graph.facts import SMALL_BYTES, is_constant
 from onnx_hone.rewrite.editor import Editor
 from onnx_hone.rewrite.passes import graph_pass
 from onnx_hone.rewrite.rule import EXACT
+from onnx_hone.wording import plural
 
 
 @graph_pass("freeze_initializers", exactness=EXACT)
@@ -19,15 +20,15 @@ def freeze_initializers(g: Editor) -> None:
         if default is not None and default.dtype == ir.DataType.FLOAT and default.nbytes <= SMALL_BYTES:
             journal.fixed_inputs[value.name or ""] = default.numpy()
     model.graph.inputs[:] = [value for value in model.graph.inputs if not value.is_initializer()]
-    journal.changes.append(f"--freeze-initializers: {count} inputs with a default became constants.")
+    journal.changes.append(f"--freeze-initializers: {plural(count, 'input')} with a default became constant.")
 
 
 @graph_pass(exactness=None)
 def suggest_freezing(g: Editor) -> None:
     if g.options.level and (count := _count_defaults(g.model)):
         g.journal.hints.append(
-            f"{count} initializers are also inputs, so a caller may override them and nothing is folded into them. "
-            "If no caller does, pass --freeze-initializers."
+            f"A caller may override {plural(count, 'initializer')} that the model lists as input, so nothing is folded "
+            "there. If no caller does, pass --freeze-initializers."
         )
 
 

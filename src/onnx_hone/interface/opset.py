@@ -39,6 +39,7 @@ from onnx_hone.rewrite.guards import FORMS_GROUP
 from onnx_hone.rewrite.naming import hand_over
 from onnx_hone.rewrite.passes import graph_pass
 from onnx_hone.rewrite.rule import EXACT
+from onnx_hone.wording import plural
 
 _NEEDS_NO_ADAPTER = {"Constant", *CONTROL_FLOW}
 
@@ -266,4 +267,4 @@ def suggest_opsets(g: Editor) -> None:
     for op_type, places in sorted(journal.wanted_ops.items()):
         version = first_opset_with(op_type, model.opset_imports.get("", 0))
         if version and op_type not in g.options.avoid and (count := len(places & left)):
-            journal.hints.append(f"--opset {version} would turn {count} spelled-out patterns into {op_type}.")
+            journal.hints.append(f"--opset {version} would turn {plural(count, 'spelled-out pattern')} into {op_type}.")

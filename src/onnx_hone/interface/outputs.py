@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnx_hone.errors import HoneError, suggestion
+from onnx_hone.errors import HoneError
 from onnx_hone.graph.declared import lacks_rank, proved_shape
 from onnx_hone.graph.edges import use_count
 from onnx_hone.graph.initializers import drop_unread_initializers
@@ -12,6 +12,7 @@ from onnx_hone.graph.nodes import values
 from onnx_hone.rewrite.editor import Editor
 from onnx_hone.rewrite.passes import graph_pass
 from onnx_hone.rewrite.rule import EXACT
+from onnx_hone.wording import plural, suggestion
 
 
 @graph_pass("outputs", exactness=EXACT)
@@ -34,7 +35,7 @@ def choose_outputs(g: Editor) -> None:
     drop_unread_initializers(graph)
     _declare_the_unknown(g)
     ends = ", ".join(dict.fromkeys(names))
-    journal.changes.append(f"--outputs: the model ends at {ends}; {before - len(graph)} nodes went.")
+    journal.changes.append(f"--outputs: the model ends at {ends}; it lost {plural(before - len(graph), 'node')}.")
 
 
 def _declare_the_unknown(g: Editor) -> None:

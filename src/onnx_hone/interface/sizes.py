@@ -23,6 +23,7 @@ from onnx_hone.rewrite.editor import Editor
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.passes import graph_pass
 from onnx_hone.rewrite.rule import EXACT
+from onnx_hone.wording import plural
 
 # A dimension that has a name is known by it, and any other by its value and axis.
 Key = str | tuple[Value, int]
@@ -67,7 +68,7 @@ def fix_sizes(g: Editor) -> None:
     journal.changes.append(f"Fixed sizes: {flags or 'none was free'}")
     _warn_of_formulas(model, [key for key in chosen if isinstance(key, str)], journal)
     if count := drop_impossible_branches(g):
-        journal.changes.append(f"{count} If nodes lost a branch that cannot run at these sizes.")
+        journal.changes.append(f"{plural(count, 'If node')} lost a branch that cannot run at these sizes.")
 
 
 def _warn_of_formulas(model: ir.Model, fixed_names: list[str], journal: Journal) -> None:

@@ -12,6 +12,7 @@ from onnx_hone.graph.names import CARRIED, Names, node_names, value_names
 from onnx_hone.graph.nodes import graphs, label, op, subgraphs, walk
 from onnx_hone.graph.order import sort
 from onnx_hone.graph.schemas import NEWEST_OPSET, signature_of
+from onnx_hone.wording import plural
 
 _TYPE_ATTRIBUTES = ("to", "output_dtype")
 
@@ -79,7 +80,7 @@ def _check_node(node: Node) -> None:
         return
     fault = None
     if len(node.inputs) not in signature.input_counts:
-        fault = f"has {len(node.inputs)} inputs, which that operator does not allow"
+        fault = f"has {plural(len(node.inputs), 'input')}, which that operator does not allow"
     elif not node.outputs:
         fault = "has no output"
     elif missing := signature.required.difference(node.attributes.data):

@@ -7,12 +7,13 @@ from collections.abc import Collection, Iterable
 import onnx
 import onnx_ir as ir
 
-from onnx_hone.errors import HoneError, suggestion
+from onnx_hone.errors import HoneError
 from onnx_hone.graph.avoided import STANDARD, is_avoided
 from onnx_hone.graph.nodes import all_nodes, label, op
 from onnx_hone.options import Options
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rules.forms.library import FORMS
+from onnx_hone.wording import suggestion
 
 
 def prepare(model: ir.Model, options: Options, journal: Journal) -> None:

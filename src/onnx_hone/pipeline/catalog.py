@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import NamedTuple
 
-from onnx_hone.errors import HoneError, suggestion
+from onnx_hone.errors import HoneError
 from onnx_hone.options import Options
 from onnx_hone.rewrite.guards import FORMS_GROUP
 from onnx_hone.rewrite.journal import Journal
@@ -14,6 +14,7 @@ from onnx_hone.rewrite.rule import Rule, group
 from onnx_hone.rules import HOUSEKEEPING, algebra, attention, layout, masks, qdq, structure
 from onnx_hone.targets import find_target, target_names
 from onnx_hone.targets.target import Target
+from onnx_hone.wording import suggestion
 
 # What `--input-value` needs to remove the branches that it decides, and `--avoid` to know indices, at level 0 too.
 _DECIDING = ("dead_node", "fold_known_sizes", "fold_constants", "constant_if", "failing_branch")

@@ -8,10 +8,11 @@ from collections.abc import Iterator, Sequence
 import onnx_ir as ir
 from onnx_ir import Node
 
-from onnx_hone.errors import HoneError, suggestion
+from onnx_hone.errors import HoneError
 from onnx_hone.graph.kinds import MOVEMENT
 from onnx_hone.graph.nodes import label, op, operand, walk
 from onnx_hone.rewrite.editor import Editor
+from onnx_hone.wording import suggestion
 
 _SAME = {"Gemm": "MatMul", "MatMul": "Gemm"}  # The rules turn one into the other.
 

@@ -18,7 +18,8 @@ from onnx_hone.report.sections import (
     verification,
     why,
 )
-from onnx_hone.report.words import file_size, plural
+from onnx_hone.report.words import file_size
+from onnx_hone.wording import plural
 
 
 def _changes_and_hints(report: Report) -> Iterator[Section]:

@@ -33,7 +33,3 @@ def decibels(value: float | None) -> str:
 
 def shape_text(sizes: Sequence[object] | None) -> str:
     return "any shape" if sizes is None else f"[{', '.join('?' if size is None else str(size) for size in sizes)}]"
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

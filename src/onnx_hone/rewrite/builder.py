@@ -12,7 +12,7 @@ import onnx_ir as ir
 from onnx_ir import Attr, DataType, Graph, Node, Value
 
 from onnx_hone.analysis.shapes.infer import infer
-from onnx_hone.errors import Unproved, require, suggestion
+from onnx_hone.errors import Unproved, require
 from onnx_hone.graph import edges
 from onnx_hone.graph.facts import Array, dtype, is_constant, set_constant
 from onnx_hone.graph.nodes import op, walk
@@ -25,6 +25,7 @@ from onnx_hone.rewrite.kernels import Kernels
 from onnx_hone.rewrite.misuse import Call, attribute_name, is_input
 from onnx_hone.rewrite.rounding import RoundingGuard
 from onnx_hone.rewrite.target import Form, TargetDescription
+from onnx_hone.wording import suggestion
 
 T = TypeVar("T")
 

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from onnx_ir import Attr, AttributeType, Value
 
-from onnx_hone.errors import Unproved, suggestion
+from onnx_hone.errors import Unproved
 from onnx_hone.graph.nodes import DQ, OLDER_NAMES, Q
 from onnx_hone.graph.schemas import NEWEST_OPSET, OLDEST_OPSET, Parameters, signature
+from onnx_hone.wording import plural, suggestion
 
 _ITEM_TYPES = {
     AttributeType.INTS: AttributeType.INT,
@@ -105,5 +106,5 @@ def _fits(kind: AttributeType, value: object) -> bool:
 def _amount(counts: range, noun: str) -> str:
     least, most = counts[0], counts[-1]
     if least == most:
-        return f"{least} {noun}{'' if least == 1 else 's'}"
+        return plural(least, noun)
     return f"{least} or more {noun}s" if most >= 2**31 - 1 else f"{least} to {most} {noun}s"

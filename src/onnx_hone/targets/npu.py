@@ -32,7 +32,7 @@ def lower_rank(node: Node, g: Builder) -> Replacement:
 
 @rule(*ELEMENTWISE - {"Identity"}, exactness=EXACT)
 def fold_shared_constants(node: Node, g: Builder) -> Replacement:
-    """Arithmetic on constants that other nodes read too is folded all the same, so that no quantizer takes it up."""
+    """Arithmetic on constants is folded even if that copies a shared one, so that no quantizer quantizes it."""
     require(all(map(is_constant, inputs(node))), "its inputs are not all constants")
     require(g.can_afford(byte_size(node.outputs[0])), "its result would make the file too large")
     (result,) = run_node(node, [constant(value) for value in inputs(node)])

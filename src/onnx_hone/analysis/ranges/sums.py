@@ -7,7 +7,7 @@ import math
 import numpy as np
 from onnx_ir import Node, Value
 
-from onnx_hone.analysis.quantization import is_stored, real_constant
+from onnx_hone.analysis.quantization import is_real_constant, real_constant
 from onnx_hone.analysis.ranges.handlers import Operands, bounds, count_range
 from onnx_hone.analysis.ranges.interval import Range, hull
 from onnx_hone.errors import attempt, require
@@ -126,7 +126,7 @@ def _products(node: Node, summed: list[int], x: Operands, may_skip: bool = False
 
 
 def _weights(weight: Value, x: Operands) -> Array | None:
-    if not is_stored(weight):
+    if not is_real_constant(weight):
         return None
     require(x.reads_weights or byte_size(weight) <= SMALL_BYTES, "its weights were not asked for")
     numbers = attempt(real_constant, weight)

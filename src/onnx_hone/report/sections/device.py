@@ -10,8 +10,9 @@ from onnx_hone.graph.nodes import label
 from onnx_hone.report.layout import Row, Section
 from onnx_hone.report.schema import CompileFailure, ContextFile, EmulatedRun, PrecompiledModel, Report, Traffic
 from onnx_hone.report.sections.verification import difference_section
-from onnx_hone.report.words import decibels, file_size, plural
+from onnx_hone.report.words import decibels, file_size
 from onnx_hone.targets.precompiled import MemoryTraffic, Precompiled
+from onnx_hone.wording import plural
 
 if TYPE_CHECKING:
     from onnx_hone.verification.emulation import Emulation

@@ -10,7 +10,8 @@ import numpy as np
 
 from onnx_hone.report.layout import Row, Section
 from onnx_hone.report.schema import Latency, Report, Timing
-from onnx_hone.report.words import plural, shape_text
+from onnx_hone.report.words import shape_text
+from onnx_hone.wording import plural
 
 _SLOWEST_SHOWN = 15
 

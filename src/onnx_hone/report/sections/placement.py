@@ -7,9 +7,9 @@ from typing import Literal, TypeAlias
 
 from onnx_hone.report.layout import Row, Section
 from onnx_hone.report.schema import CopyBack, NodeOnCpu, PlacedNodes, Placements, Report
-from onnx_hone.report.words import plural
 from onnx_hone.targets import placement as placements
 from onnx_hone.targets.placement import Placement
+from onnx_hone.wording import plural
 
 _When: TypeAlias = Literal["before", "after", "compiled"]
 _MENDED = {True: "yes", False: "no", None: ""}

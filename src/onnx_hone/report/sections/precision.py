@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from onnx_hone.report.layout import Row, Section
 from onnx_hone.report.schema import CostlyPlace, Precision, Report
-from onnx_hone.report.words import decibels, plural
+from onnx_hone.report.words import decibels
+from onnx_hone.wording import plural
 
 
 def goal_failures(found: Precision | None) -> list[str]:

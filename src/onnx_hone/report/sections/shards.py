@@ -8,7 +8,8 @@ from pathlib import Path
 
 from onnx_hone.report.layout import Section
 from onnx_hone.report.schema import Report, Shard
-from onnx_hone.report.words import file_size, plural
+from onnx_hone.report.words import file_size
+from onnx_hone.wording import plural
 
 
 def shards_section(files: Sequence[Path]) -> list[Shard]:

@@ -10,9 +10,10 @@ import numpy as np
 from onnx_hone.options import FLAGS
 from onnx_hone.report.layout import Row, Section
 from onnx_hone.report.schema import Culprit, OutputDifference, Report, TensorDifference, Verification
-from onnx_hone.report.words import DB_LIMIT, decibels, json_decibels, plural, shape_text
+from onnx_hone.report.words import DB_LIMIT, decibels, json_decibels, shape_text
 from onnx_hone.rewrite.journal import Step
 from onnx_hone.rewrite.passes import Pass
+from onnx_hone.wording import plural
 
 if TYPE_CHECKING:
     from onnx_hone.running.compare import Difference

@@ -10,9 +10,9 @@ from onnx_hone.options import Options
 from onnx_hone.pipeline import catalog
 from onnx_hone.report.layout import Row, Section
 from onnx_hone.report.schema import Declined, Report, Why
-from onnx_hone.report.words import plural
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.rule import Rule
+from onnx_hone.wording import plural
 
 _TENSOR_NAME = re.compile(r"(?<!\w)'.*?'(?!\w)")
 

@@ -41,7 +41,7 @@ def _reads_16_bit_pair(softmax: Node) -> bool:
 
 @rule(*DECIDING_READERS, exactness=EXACT)
 def separate_dq_reader(node: Node, g: Builder) -> Replacement:
-    """An operator gets a DQ of its own where a pair stays for some readers and goes for others."""
+    """An operator gets a DQ of its own where a pair is kept for some readers and stripped for others."""
     for value in inputs(node):
         with contextlib.suppress(Unproved):
             pair = QdqPair.making(value)
@@ -52,7 +52,7 @@ def separate_dq_reader(node: Node, g: Builder) -> Replacement:
 
 
 def _needs_own_dq(pair: QdqPair, reader: Node, g: Builder) -> bool:
-    """Whether the readers disagree, and this one with an operator of no special kind, which keeps the DQ."""
+    """Whether the readers disagree, and this one's decision is not the default. The others keep the shared DQ."""
 
     def stays(for_reader: Node | None) -> bool:
         return pair.decide(for_reader, g.options.quantized_io).kept
@@ -62,7 +62,7 @@ def _needs_own_dq(pair: QdqPair, reader: Node, g: Builder) -> bool:
 
 @rule(DQ, exactness=LOSSY, keeps_units=False)
 def strip_pair(dq: Node, g: Builder) -> Replacement:
-    """A Q and DQ go unless they are 8-bit ones around a Conv, MatMul or Add. Their clamp stays where it matters."""
+    """A Q/DQ pair is removed unless it has 8 bits and lies at a Conv, MatMul or Add. Its clamp stays if it matters."""
     pair = QdqPair.making(dq.outputs[0])
     decisions = {reader: pair.decide(reader, g.options.quantized_io) for reader in pair.readers}
     require(
@@ -105,13 +105,13 @@ def _clamped(x: Value, quantization: Quantization, g: Builder) -> Value:
         low, high = (np.clip(np.nan_to_num(end), -largest, largest) for end in quantization.value_range)
     known, slack = g.memo("ranges", Ranges).of(x), _SLACK_STEPS * abs(quantization.scale.astype(float))
     # An end at 0 gets no slack, since a root or a logarithm may count on the sign.
-    bites_low, bites_high = (
+    clips_low, clips_high = (
         (known.low < low - np.where(low, slack, 0)).any(),
         (known.high > high + np.where(high, slack, 0)).any(),
     )
-    if not bites_high and not bites_low:
+    if not clips_high and not clips_low:
         return x
-    if not bites_high and not low.any():
+    if not clips_high and not low.any():
         return g.Relu(x)
     if quantization.is_per_tensor:
         return g.Clip(x, min=_rounded(low, x).item(), max=_rounded(high, x).item())

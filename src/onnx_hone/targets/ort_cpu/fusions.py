@@ -8,12 +8,11 @@ from onnx_hone.errors import require
 from onnx_hone.graph import dims
 from onnx_hone.graph.facts import dtype
 from onnx_hone.graph.kinds import RESHAPES
-from onnx_hone.graph.nodes import attribute, op, operand
+from onnx_hone.graph.nodes import op, operand
 from onnx_hone.graph.schemas import MICROSOFT
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
-from onnx_hone.rules.algebra.patterns.activations import Gelu, gelu
-from onnx_hone.rules.algebra.patterns.view import PLAIN
+from onnx_hone.rules.algebra.patterns.activations import gelu_at
 
 # With fewer tokens the fused kernel gains nothing. With a mask it even loses.
 _FEWEST_TOKENS, _FEWEST_MASKED_TOKENS = 128, 512
@@ -22,10 +21,7 @@ _FEWEST_TOKENS, _FEWEST_MASKED_TOKENS = 128, 512
 @rule("Gelu", "Erf", exactness=ROUNDING, level=2)
 def fuse_cpu_gelu(anchor: Node, g: Builder) -> Replacement:
     """An exact Gelu becomes ONNX Runtime's own, whose kernel is faster than the standard's on some processors."""
-    if op(anchor) == "Gelu":
-        last, found = anchor, Gelu(operand(anchor), attribute(anchor, "approximate"))
-    else:
-        last, found = PLAIN.first_match(anchor, gelu)
+    last, found = gelu_at(anchor)
     require(found.approximate == "none" and dtype(found.x) == DataType.FLOAT, "it is approximated, or no float32")
     return {last.outputs[0]: g.op("Gelu", found.x, domain=MICROSOFT)}
 

@@ -14,7 +14,7 @@ from onnx_hone.graph.schemas import MICROSOFT
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
 from onnx_hone.rules.algebra.numbers import joined_vectors
-from onnx_hone.rules.algebra.patterns.activations import Gelu, gelu
+from onnx_hone.rules.algebra.patterns.activations import gelu_at
 from onnx_hone.rules.algebra.patterns.norms import Norm, norm
 from onnx_hone.rules.algebra.patterns.view import PLAIN
 
@@ -54,10 +54,7 @@ def fuse_skip_norm(anchor: Node, g: Builder) -> Replacement:
 @rule("Gelu", "Erf", "Tanh", exactness=ROUNDING, level=2)
 def fuse_bias_gelu(anchor: Node, g: Builder) -> Replacement:
     """A Gelu, with its bias if it has one, becomes ONNX Runtime's BiasGelu, FastGelu or Gelu."""
-    if op(anchor) == "Gelu":
-        last, found = anchor, Gelu(operand(anchor), attribute(anchor, "approximate"))
-    else:
-        last, found = PLAIN.first_match(anchor, gelu)
+    last, found = gelu_at(anchor)
     _require_gpu_type(found.x)
     x, bias = (found.x, None) if _is_read_elsewhere(found.x, last.outputs[0]) else _without_bias(found.x, shared=True)
     operator = "FastGelu" if found.approximate == "tanh" else "Gelu" if bias is None else "BiasGelu"

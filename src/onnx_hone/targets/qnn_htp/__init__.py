@@ -32,7 +32,7 @@ _FUSIONS = group(
 )
 
 
-def _where_unfit(form: Rule | Pass) -> Rule:
+def _where_unsupported(form: Rule | Pass) -> Rule:
     """The rule, for the nodes that the HTP has something against."""
     assert isinstance(form, Rule)
 
@@ -52,8 +52,8 @@ def repair_converted_mask(g: Editor) -> None:
 
 
 _CODES = group("qnn", codes.int16_to_uint16, codes.one_scale_for_activation, codes.channel_factors_into_scales)
-_FORMS = map(_where_unfit, group("qnn", resizing, windows, definitions))
-_MENDS = [
+_FORMS = map(_where_unsupported, group("qnn", resizing, windows, definitions))
+_LOWERING = [
     *group("qnn", gelu.plain_gelu, gelu.erf_to_tanh, norms.flatten_norm, lowering),
     *group("qnn", elementwise.spell_out_integer_sign, reductions.spell_out_reduction, elementwise.spell_out_activation),
     *_FORMS,
@@ -77,7 +77,7 @@ TARGET = Target(
     precisions=("int8", "w8a16"),
     scheme=scheme,
     early_rules=[*npu.EARLY_RULES, *group("masks", repair_converted_mask), *_FUSIONS],
-    rules=[*npu.RULES, *_CODES, *_MENDS],
+    rules=[*npu.RULES, *_CODES, *_LOWERING],
     unsupported=unsupported,
     repairs_masks=True,
     quantizes_weights=True,

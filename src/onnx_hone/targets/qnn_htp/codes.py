@@ -58,7 +58,7 @@ def one_scale_for_activation(dq: Node, g: Builder) -> Replacement:
 
 @rule("Conv", exactness=LOSSY, keeps_units=False)
 def channel_factors_into_scales(conv: Node, g: Builder) -> Replacement:
-    """A depthwise Conv takes a float Mul of its quantized input's channels into the scales of its weight."""
+    """A Mul by a factor for each channel, between a DQ and a depthwise Conv, folds into the scales of the weight."""
     x, factors = with_constant(sole_producer(operand(conv), "Mul"))
     (codes, grid), channels, bias = quantized_constant(operand(conv, 1)), attribute(conv, "group"), maybe_input(conv, 2)
     features, per_group, *kernel = static_shape(codes)

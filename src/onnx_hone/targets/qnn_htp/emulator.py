@@ -39,7 +39,7 @@ def reciprocal_to_div(node: Node, g: Builder) -> Replacement:
 
 @rule("Add", "Mul", exactness=EXACT, keeps_units=False)
 def broadcast_apart_from_norm(node: Node, g: Builder) -> Replacement:
-    """An Add or Mul that repeats a matrix for a normalization gets an axis in front of the matrix, between Reshapes."""
+    """An Add or Mul that broadcasts a matrix into a normalization gets one more axis, so the compiler fuses nothing."""
     require(repeats_matrix_for_norm(node), "it repeats no matrix for a normalization")
     shapes = [(value, static_shape(value)) for value in inputs(node)]
     spaced = [reshaped_input(g, x, [*sizes[:-2], 1, *sizes[-2:]]) if sizes[:-2] else x for x, sizes in shapes]

@@ -1,4 +1,4 @@
-"""Say what the HTP refuses in operators and types that it takes."""
+"""Rewrite what the HTP refuses into operators and types that it takes."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ def int64_output_by_int32(cast: Node, g: Builder) -> Replacement:
 
 @rule("Cast", exactness=EXACT, keeps_units=False)
 def picked_booleans_to_where(cast: Node, g: Builder) -> Replacement:
-    """Booleans from a Gather or a Slice that are cast to float and quantized choose between two codes instead.
+    """A Cast of gathered or sliced booleans in front of a Q becomes a Where between two quantized constants.
 
     The compiler fails on the whole model otherwise.
     """

@@ -97,7 +97,7 @@ def dequantize_float_weights(node: Node, g: Builder) -> Replacement:
 
 @rule("BatchNormalization", exactness=EXACT, keeps_units=False)
 def dequantize_batch_norm_weights(node: Node, g: Builder) -> Replacement:
-    """A BatchNormalization that is no unit with an 8-bit scale gets floats for its few values for each channel."""
+    """A BatchNormalization's quantized weights become floats, unless it is a unit with an 8-bit scale."""
     require(has_unfit_batch_norm_weights(node), "the HTP takes its scale and bias as they are")
     x, *weights = inputs(node)
     return g.copy(node, x, *(g.constant(real_constant(each)) if is_stored(each) else each for each in weights))

@@ -13,6 +13,7 @@ from onnx_hone.rewrite.grids import input_grid, on_grid, output_grid
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
 from onnx_hone.rules.forms.contractions import gemm_to_matmul
 from onnx_hone.rules.forms.einsum import spelled_out
+from onnx_hone.rules.layout.perms import matrix_swap
 from onnx_hone.targets.qnn_htp.operator_limits import has_odd_quantized_bias, lacks_only_q
 from onnx_hone.targets.qnn_htp.unit_limits import has_refused_order
 
@@ -40,14 +41,14 @@ def spell_out_gemm(gemm: Node, g: Builder) -> Replacement:
 def constant_factor_last(matmul: Node, g: Builder) -> Replacement:
     """A 16-bit constant times an asymmetric 16-bit tensor is computed the other way round, between Transposes."""
     require(has_refused_order(matmul), "the HTP takes its operands in this order")
-    b, a = (on_grid(g, _turned(x, g), input_grid(x)) for x in inputs(matmul))
-    return _turned(on_grid(g, g.like(matmul, a, b), output_grid(matmul.outputs[0])), g)
+    b, a = (on_grid(g, _transposed(x, g), input_grid(x)) for x in inputs(matmul))
+    return _transposed(on_grid(g, g.like(matmul, a, b), output_grid(matmul.outputs[0])), g)
 
 
-def _turned(x: Value, g: Builder) -> Value:
+def _transposed(x: Value, g: Builder) -> Value:
     count = rank(x)
     require(count >= 2, "an operand is a vector")
-    return g.Transpose(x, perm=[*range(count - 2), count - 1, count - 2])
+    return g.Transpose(x, perm=matrix_swap(count))
 
 
 @rule("Einsum", exactness=ROUNDING, keeps_units=False)

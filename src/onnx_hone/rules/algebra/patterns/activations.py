@@ -9,7 +9,7 @@ from typing import Literal
 from onnx_ir import Node, Value
 
 from onnx_hone.errors import Unproved, attempt, require
-from onnx_hone.graph.nodes import op
+from onnx_hone.graph.nodes import attribute, op, operand
 from onnx_hone.rules.algebra.patterns.terms import only, terms_in, terms_of, two
 from onnx_hone.rules.algebra.patterns.view import OTHER_FORM, PLAIN, View
 
@@ -45,6 +45,13 @@ def gelu(node: Node, view: View = PLAIN) -> Gelu:
         "the argument of the Tanh is not sqrt(2/pi) * (x + 0.044715 x^3)",
     )
     return Gelu(x, "tanh")
+
+
+def gelu_at(anchor: Node) -> tuple[Node, Gelu]:
+    """The Gelu that this node is, or that is spelled out around it, and its last node."""
+    if op(anchor) == "Gelu":
+        return anchor, Gelu(operand(anchor), attribute(anchor, "approximate"))
+    return PLAIN.first_match(anchor, gelu)
 
 
 def is_gelu(node: Node) -> bool:
