@@ -37,6 +37,7 @@ class Scheme:
     # Whether the back end is ONNX Runtime's CPU. It has integer products with float results, which need no units, and
     # on some processors it adds products in 16 bits.
     has_cpu_kernels: bool = False
+    is_portable: bool = False  # Whether any runtime may get the result, ONNX Runtime's CPU among them.
 
     @property
     def has_float(self) -> bool:

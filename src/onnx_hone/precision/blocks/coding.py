@@ -23,6 +23,7 @@ from onnx_hone.precision.rounding import round_weight
 from onnx_hone.precision.scheme import Blocks
 
 _NORMS = ("LayerNormalization", "RMSNormalization")
+_SMALLEST_SCALE = 1e-20  # Positive, as a DQ's must be, and yet no product with it is subnormal, which is slow.
 _QUIETEST = 0.1  # Relative to the median. A term that was quiet on the samples may not be on other inputs.
 
 
@@ -48,6 +49,9 @@ class Coder:
         """Raises Unproved, with the reason, if blocks cannot hold its numbers."""
         if (weight, bits) not in self._coded:
             codes, scales, noise = self._round(weight, bits)
+            # MatMulNBits subtracts the codes' offset after the sum, so codes of 0 add noise unless their scale is 0.
+            is_unused = ~np.logical_or.reduceat(codes, np.arange(0, len(codes), BLOCK))
+            scales[is_unused] = 0 if self._form.packs_products else max(np.finfo(scales.dtype).tiny, _SMALLEST_SCALE)
             packed = self._store.put(_packed(codes, bits))
             self._coded[weight, bits] = Coded(bits, packed, self._store.put(scales.T), noise)
         return self._coded[weight, bits]

@@ -15,7 +15,7 @@ from onnx_hone.graph.facts import Array, constant, dtype, is_constant, is_float,
 from onnx_hone.graph.kinds import MOVEMENT
 from onnx_hone.graph.nodes import attribute, axis_of, graphs, inputs, op, operand, permutation, walk
 from onnx_hone.precision.scheme import Blocks
-from onnx_hone.precision.static.exempt import DECIDES_AN_INDEX, deciding_indices
+from onnx_hone.precision.static.exempt import DECIDES_AN_INDEX, IS_A_FILTER_BANK, deciding_indices, filter_banks
 
 BLOCK = 32
 _FEWEST_OUTPUTS = 16  # A classifier's head or a router of experts saves nothing, and decides much.
@@ -53,9 +53,11 @@ def find_weights(graph: ir.Graph, form: Blocks, kept: Collection[Node]) -> tuple
     found: dict[tuple[Value, bool, bool], Weight] = {}
     reasons = dict.fromkeys(filter(has_weight, walk(kept)), "--keep-float names it")
     exact = {node for scope in graphs(graph) for node in deciding_indices(scope)}
+    banks = {node for scope in graphs(graph) for node in filter_banks(scope)}
     for node in filter(has_weight, walk(graph)):
         try:
             require(node not in exact, DECIDES_AN_INDEX)
+            require(node not in banks, IS_A_FILTER_BANK)
             is_lookup = op(node) == "Gather"
             stored, is_transposed = _table(node) if is_lookup else _matrix(node, form)
             require(dtype(stored) in (DataType.FLOAT, DataType.FLOAT16), "its weight is neither float32 nor float16")

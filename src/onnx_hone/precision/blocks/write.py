@@ -6,11 +6,12 @@ import functools
 from collections.abc import Callable, Mapping
 
 import numpy as np
+import onnx_ir as ir
 from onnx_ir import DataType, Node, Value
 
 from onnx_hone.errors import Unproved
 from onnx_hone.graph.facts import Array, dtype
-from onnx_hone.graph.nodes import DQ, attribute, maybe_input, op, operand, walk
+from onnx_hone.graph.nodes import DQ, attribute, inputs, maybe_input, op, operand, walk
 from onnx_hone.graph.schemas import MICROSOFT
 from onnx_hone.precision.blocks.coding import Coded
 from onnx_hone.precision.blocks.weights import BLOCK, Weight
@@ -40,7 +41,22 @@ def write_blocks(g: Editor, coded: Mapping[Weight, Coded], graph_nodes: list[Nod
             build = writer.lookup if node in weight.lookups else writer.product
             if not g.rewrite(own[node], functools.partial(replacement, node, build), is_step=False):
                 reasons.setdefault(node, _REFUSED)
+    _hoist_dqs(g)
     return reasons
+
+
+def _hoist_dqs(g: Editor) -> None:
+    """Out of subgraphs: ONNX Runtime cannot load a DQ in front of a MatMul if its blocks lie in an outer graph."""
+    hoisted: dict[tuple[Value, ...], Value] = {}
+    for holder in list(g.model.graph):
+        for dq in [node for node in walk([holder]) if op(node) == DQ and node is not holder]:
+            if (operands := tuple(inputs(dq))) not in hoisted:
+                copy = ir.node(DQ, operands, dq.attributes, name=dq.name, version=dq.version)
+                hoisted[operands] = copy.outputs[0]
+                hoisted[operands].name = g.value_names.for_outer_scope(dq.outputs[0].name or "")
+                g.insert([copy], before=holder)
+            g.take_over_readers(dq.outputs[0], hoisted[operands])
+            g.remove(dq)
 
 
 class _Writer:

@@ -27,7 +27,7 @@ from onnx_hone.precision.observing.trace import Step
 from onnx_hone.precision.products import Product, products_of
 from onnx_hone.precision.scheme import FLOAT, Scheme
 from onnx_hone.precision.search import search
-from onnx_hone.precision.static.exempt import exemptions
+from onnx_hone.precision.static.exempt import IS_A_FILTER_BANK, exemptions, filter_banks
 from onnx_hone.precision.study import Study
 from onnx_hone.rewrite.editor import Editor
 
@@ -92,6 +92,9 @@ class _Places:
         self._seen = seen = Calibration(g.model, study, folder, watch)
         self._exempt = exempt = exemptions(g.model, seen, scheme, kept_in_float(g, study.model), {})
         exempt |= {node: "its sums could overflow 32 bits" for node, p in seen.products.items() if p.depth > MOST_TERMS}
+        exempt |= {node: IS_A_FILTER_BANK for node in filter_banks(graph) if node not in exempt}
+        idle = (node for node, p in seen.products.items() if node not in exempt and seen.histograms[p.x].is_idle)
+        exempt |= dict.fromkeys(idle, "its input is 0 on every sample, which says nothing of its range")
         if not g.options.samples:
             exempt |= {node: "its ranges need --sample" for node in graph if op(node) == "Conv" and node not in exempt}
         self.units = Units(graph, seen, scheme, exempt if g.options.samples else dict.fromkeys(graph, ""))

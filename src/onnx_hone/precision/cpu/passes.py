@@ -8,6 +8,7 @@ from onnx_hone.precision.equalize import Resolution, equalize
 from onnx_hone.precision.floats.trials import study_of
 from onnx_hone.precision.intake import require_float32_model
 from onnx_hone.precision.keep_float import kept_in_float
+from onnx_hone.precision.observing.types import learn_types
 from onnx_hone.precision.recipe import Recipe
 from onnx_hone.precision.scheme import Scheme
 from onnx_hone.precision.static import prepare
@@ -32,6 +33,7 @@ def cpu_quantization(scheme: Scheme, apply_rules_again: Pass) -> Recipe:
         found = study_of(g, must_run=True, make_up=varied)
         assert found is not None
         study = found
+        learn_types(g, study)
         prepare.raise_opset(g, scheme)
 
     @graph_pass("precision", exactness=EXACT)

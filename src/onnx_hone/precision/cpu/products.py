@@ -80,8 +80,12 @@ class Products:
         grid = Grid.over(matrix, DataType.INT8, True, 1, saturation.least_scales(matrix, 1))
         importance = np.concatenate([found.importance for found in sampled])
         rounded = round_weight(matrix[None], grid.scale, (-127, 127), rows, importance, has_bias=len(sampled) == 1)
-        codes = saturation.within_bound(rounded.codes[0].astype(np.int16), 1).astype(np.int8)
-        return _Weight(codes, grid.scale, rounded.bias_shift, of_outliers)
+        # Error feedback and a corrected bias would let a sum of powers fall below 0, and a sum of nothing leave it.
+        is_mixed = (matrix.min(0) < 0) & (matrix.max(0) > 0)
+        codes = rounded.codes[0].astype(np.int16)
+        codes[:, ~is_mixed] = np.rint(matrix[:, ~is_mixed] / grid.scale[~is_mixed])
+        bounded = saturation.within_bound(codes, 1).astype(np.int8)
+        return _Weight(bounded, grid.scale, rounded.bias_shift * is_mixed, of_outliers)
 
 
 class Writer:

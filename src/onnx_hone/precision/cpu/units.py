@@ -16,7 +16,7 @@ from onnx_hone.precision.scheme import FLOAT, Level, Scheme
 from onnx_hone.precision.static.estimates import Estimates
 from onnx_hone.precision.static.places import Place, Places
 from onnx_hone.precision.static.plan import Planner
-from onnx_hone.precision.static.write import hold_in_float, write_plan
+from onnx_hone.precision.static.write import hide_misread_units, hold_in_float, write_plan
 from onnx_hone.precision.summary import Loss
 from onnx_hone.rewrite.editor import Editor
 
@@ -58,4 +58,5 @@ class Units:
 
     def hold_the_rest_in_float(self, g: Editor, choice: Choice) -> None:
         levels = self.levels(choice)
-        hold_in_float(g, {place.node for place in levels if levels[place] is FLOAT and place.node.op_type == "Conv"})
+        hold_in_float(g, {place.node for place in levels if levels[place] is FLOAT and place.has_weight})
+        hide_misread_units(g)

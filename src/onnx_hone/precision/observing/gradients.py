@@ -10,14 +10,14 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from onnx_ir import Node
+from onnx_ir import Node, Value
 
 from onnx_hone.analysis.compute.runtime import run_node
 from onnx_hone.analysis.units import data_inputs
 from onnx_hone.errors import attempt, require
 from onnx_hone.graph.facts import Array, is_constant, is_float
 from onnx_hone.graph.kinds import MOVEMENT, RESHAPES, UNARY
-from onnx_hone.graph.nodes import attribute, inputs, maybe_input, op
+from onnx_hone.graph.nodes import attribute, inputs, maybe_input, op, subgraphs, walk
 from onnx_hone.precision.observing.fused_gradients import FUSED, Gradients, attention_gradients
 from onnx_hone.precision.observing.recorder import Recording
 from onnx_hone.precision.observing.windows import Windows
@@ -26,7 +26,7 @@ _Backward = Callable[[Node, Array, Recording], Gradients]
 
 _BACKWARD: dict[str, _Backward] = {}
 _SMALL_STEP = np.float32(0.01)
-_STEEPEST = 1e14  # So that sums of squares fit a float32.
+STEEPEST = 1e14  # So that sums of squares fit a float32.
 _LARGEST_EXACT_INDEX = 1 << 24
 
 
@@ -46,22 +46,33 @@ def input_gradients(node: Node, outputs: Gradients, run: Recording, rng: np.rand
     return {index: _finite(gradient) for index, (value, gradient) in pairs if gradient is not None and is_float(value)}
 
 
+def captured_gradients(node: Node, outputs: Gradients, run: Recording, rng: np.random.Generator) -> dict[Value, Array]:
+    """Of the computed floats that the node's subgraphs read from its own graph."""
+    read = dict.fromkeys(value for body in subgraphs(node) for inner in walk(body) for value in inputs(inner))
+    outer = [x for x in read if x.graph is node.graph and is_float(x) and not is_constant(x) and x in run]
+    with np.errstate(all="ignore"):
+        return {x: _finite(_noise_like(run[x], _effect(node, outputs, run), rng)) for x in outer}
+
+
 def _finite(gradient: Array) -> Array:
     gradient = np.asarray(gradient, np.float32)
-    if gradient.min(initial=0) > -_STEEPEST and gradient.max(initial=0) < _STEEPEST:
+    if gradient.min(initial=0) > -STEEPEST and gradient.max(initial=0) < STEEPEST:
         return gradient
-    return np.nan_to_num(gradient, posinf=0, neginf=0).clip(-_STEEPEST, _STEEPEST)
+    return np.nan_to_num(gradient, posinf=0, neginf=0).clip(-STEEPEST, STEEPEST)
 
 
 def _keeping_the_ratio(node: Node, outputs: Gradients, run: Recording, rng: np.random.Generator) -> Gradients:
+    effect, data = _effect(node, outputs, run), [x for x in data_inputs(node) if x in run]
+    return [_noise_like(run[x], effect, rng) if x in data else None for x in node.inputs]
+
+
+def _effect(node: Node, outputs: Gradients, run: Recording) -> float:
     pairs = zip(node.outputs, outputs, strict=True)
-    effect = sum(np.square(g).sum() * np.square(run[y]).mean() for y, g in pairs if g is not None and g.size)
+    return sum(np.square(g).sum() * np.square(run[y]).mean() for y, g in pairs if g is not None and g.size)
 
-    def noise_like(x: Array) -> Array:
-        return rng.standard_normal(x.shape, np.float32) * np.sqrt(effect / np.square(x).sum())
 
-    data = [x for x in data_inputs(node) if x in run]
-    return [noise_like(run[x]) if x in data else None for x in node.inputs]
+def _noise_like(x: Array, effect: float, rng: np.random.Generator) -> Array:
+    return rng.standard_normal(x.shape, np.float32) * np.sqrt(effect / np.square(x).sum())
 
 
 def _backward(*operators: str) -> Callable[[_Backward], _Backward]:

@@ -17,7 +17,7 @@ from onnx_ir import Node, Value
 from onnx_hone.graph.facts import Array, is_constant, is_float
 from onnx_hone.graph.kinds import names
 from onnx_hone.graph.nodes import op
-from onnx_hone.precision.observing.gradients import Gradients, input_gradients
+from onnx_hone.precision.observing.gradients import STEEPEST, Gradients, captured_gradients, input_gradients
 from onnx_hone.precision.observing.recorder import Recording
 
 # What these decide has no gradient, but must be right.
@@ -38,14 +38,14 @@ def backwards(
     pending = dict(seeds)
     for node in reversed(graph):
         outputs = [pending.pop(value, None) for value in node.outputs]
-        found = {}
+        found, captured = {}, {}
         if any(gradient is not None for gradient in outputs):
             found = input_gradients(node, outputs, run, rng)
+            captured = captured_gradients(node, outputs, run, rng)
         elif op(node) in _DECIDING:
             computed = {index: x for index, x in enumerate(node.inputs) if is_float(x) and not is_constant(x)}
             found = {index: projection(run[x], rng) for index, x in computed.items()}
-        for index, gradient in found.items():
-            value = node.inputs[index]
+        for value, gradient in [*((node.inputs[index], found[index]) for index in found), *captured.items()]:
             if value is not None and value.producer() is not None and not is_constant(value):
                 pending[value] = pending[value] + gradient if value in pending else gradient
         yield Step(node, outputs, found)
@@ -54,5 +54,5 @@ def backwards(
 def projection(signal: Array, rng: np.random.Generator, energy: float | None = None) -> Array:
     """Random signs, in units of the root of the energy, which is the signal's own unless given."""
     energy = float(np.square(signal, dtype=np.float64).sum()) if energy is None else energy
-    size = energy**-0.5 if 0 < energy < np.inf else 0
+    size = min(energy**-0.5, STEEPEST) if 0 < energy < np.inf else 0
     return rng.choice(np.array([-size, size], np.float32), signal.shape)

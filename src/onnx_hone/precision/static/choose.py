@@ -21,7 +21,7 @@ from onnx_hone.precision.static.exempt import beyond_float16, exemptions
 from onnx_hone.precision.static.masks import mask_floors
 from onnx_hone.precision.static.places import Place, Places
 from onnx_hone.precision.static.plan import Plan, Planner
-from onnx_hone.precision.static.write import hold_in_float, write_plan
+from onnx_hone.precision.static.write import hide_misread_units, hold_in_float, write_plan
 from onnx_hone.precision.study import Study
 from onnx_hone.rewrite.editor import Editor
 
@@ -62,6 +62,8 @@ def quantize(g: Editor, study: Study, scheme: Scheme) -> None:
     write_plan(g, plan, list(graph))
     widened = [place.node for place, level in levels.items() if level is FLOAT and place.has_weight]
     hold_in_float(g, {*widened, *filter(is_float_operator, exempt)})
+    if scheme.is_portable:
+        hide_misread_units(g)
 
 
 def _warn_of_idle_tensors(g: Editor, calibration: Calibration, plan: Plan) -> None:

@@ -18,6 +18,7 @@ from onnx_hone.precision.observing.calibration import Calibration
 from onnx_hone.precision.scheme import Scheme
 
 DECIDES_AN_INDEX = "a size, an index or an exact test depends on it"
+IS_A_FILTER_BANK = "it is a filter bank, and a Log, a root or a Div magnifies its smallest results"
 _MEETS_INFINITY = "it meets infinity, or numbers that stand for it"
 _NEED_EXACT_INPUTS = names("Ceil Equal Floor Mod NonZero OneHot Range Round")
 _PRODUCTS = names("Conv ConvTranspose Gemm MatMul")
@@ -122,6 +123,29 @@ def _dividing(graph: ir.Graph, calibration: Calibration) -> Iterator[Node]:
                 break
             computed = [source for source in data_inputs(guard) if not is_constant(source)]
             node, value = guard, computed[0] if len(computed) == 1 else None
+
+
+def filter_banks(graph: ir.Graph) -> Iterator[Node]:
+    """The products without negative weights that lead to such a node. No one step suits a spectrum's loud and quiet
+    bands, and an error that makes a sum negative makes it NaN.
+    """
+    magnified: set[Value | None] = set()
+    for node in reversed(graph):
+        if op(node) not in _PRODUCTS:
+            is_root = op(node) == "Sqrt" or (op(node) == "Pow" and _has_fraction(operand(node, 1)))
+            magnified.add(node.inputs[0] if is_root else _magnified_input(node))
+            magnified.discard(None)
+            magnified.update(filter(is_float, inputs(node)) if not magnified.isdisjoint(node.outputs) else ())
+        elif node.outputs[0] in magnified and is_constant(node.inputs[1]) and _is_nonnegative(operand(node, 1)):
+            yield node
+
+
+def _has_fraction(exponent: Value) -> bool:
+    return not is_constant(exponent) or bool((constant(exponent) % 1).any())
+
+
+def _is_nonnegative(weight: Value) -> bool:
+    return bool(constant(weight).min(initial=0) >= 0)
 
 
 def _magnified_input(node: Node) -> Value | None:

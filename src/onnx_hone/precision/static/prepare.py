@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 
 import numpy as np
-from onnx_ir import Node, Value
+from onnx_ir import DataType, Node, Value
 
 from onnx_hone.analysis.compute.runtime import run_node
 from onnx_hone.errors import HoneError, require
-from onnx_hone.graph.facts import byte_size, constant, dtype, is_constant, is_float, shape, static_shape
+from onnx_hone.graph.facts import byte_size, constant, dtype, is_constant, is_float, rank, shape, static_shape
 from onnx_hone.graph.kinds import CONTROL_FLOW, is_deterministic
-from onnx_hone.graph.nodes import attribute, inputs, maybe_input, op, operand
+from onnx_hone.graph.nodes import attribute, inputs, maybe_input, op, operand, positives
 from onnx_hone.graph.schemas import first_opset_with
 from onnx_hone.interface.opset import convert
 from onnx_hone.precision.scheme import Blocks, Scheme
@@ -44,6 +44,8 @@ def simplify(g: Editor) -> None:
             g.rewrite(node, functools.partial(_folded, node, g))
         elif op(node) in ("Div", "Gemm") and is_float(node.outputs[0]):
             g.rewrite(node, functools.partial(_plain_gemm if op(node) == "Gemm" else _times_reciprocal, node, g))
+        elif op(node) == "Resize" and "axes" in node.attributes:
+            g.rewrite(node, functools.partial(_for_all_axes, node, g))
 
 
 def _folded(node: Node, g: Editor) -> Replacement:
@@ -67,6 +69,28 @@ def _plain_gemm(gemm: Node, g: Editor) -> Replacement:
     else:
         product = g.MatMul(a, g.Transpose(b, perm=[1, 0]) if attribute(gemm, "transB") else b)
     return product if is_bias or c is None else g.Add(product, c)
+
+
+def _for_all_axes(resize: Node, g: Editor) -> Replacement:
+    """ONNX Runtime turns a Resize between integer Convs to channels last without regard to its `axes`, and fails."""
+    require(attribute(resize, "keep_aspect_ratio_policy") == "stretch", "the axes that it names share one scale")
+    x, count = operand(resize), rank(operand(resize))
+    axes = positives(attribute(resize, "axes"), count)
+    order = [count + axes.index(axis) if axis in axes else axis for axis in range(count)]
+
+    def filled(others: Value, given: Value, indices: list[int]) -> Value:
+        return g.Gather(g.Concat(others, given, axis=0), g.constant(indices, DataType.INT64))
+
+    roi, scales, sizes = (maybe_input(resize, name) for name in ("roi", "scales", "sizes"))
+    if roi is not None and attribute(resize, "coordinate_transformation_mode") == "tf_crop_and_resize":
+        starts = [2 + axes.index(axis) if axis in axes else 0 for axis in range(count)]
+        roi = filled(g.constant([0, 1], roi), roi, starts + [start + len(axes) if start else 1 for start in starts])
+    else:
+        roi = None
+    if sizes is not None:
+        return g.like(resize, roi=roi, scales=None, sizes=filled(g.Shape(x), sizes, order), axes=None)
+    require(scales is not None, "it has neither scales nor sizes")
+    return g.like(resize, roi=roi, scales=filled(g.constant([1] * count, scales), operand(resize, 2), order), axes=None)
 
 
 def _times(value: Value, factor: float, g: Editor) -> Value:

@@ -11,7 +11,7 @@ from onnx_hone.analysis.match import producer
 from onnx_hone.analysis.quantization import Quantization
 from onnx_hone.analysis.units import dequantizer, quantizer
 from onnx_hone.errors import HoneError
-from onnx_hone.graph.nodes import label, op, operand
+from onnx_hone.graph.nodes import attribute, label, op, operand
 from onnx_hone.precision.static.grid import Grid, Stored
 from onnx_hone.precision.static.plan import Plan
 from onnx_hone.rewrite.editor import Editor
@@ -38,8 +38,26 @@ def hold_in_float(g: Editor, nodes: Collection[Node]) -> None:
     """
     g.journal.held_in_float.update(nodes)
     for node in [node for node in g.model.graph if node in nodes and op(node) in ("Conv", "ConvTranspose", "Gemm")]:
-        if dequantizer(node.inputs[0]) and (q := quantizer(node.outputs[0])):
-            g.rewrite(q, functools.partial(_behind_max, q, g))
+        _hide_unit(g, node)
+
+
+def hide_misread_units(g: Editor) -> None:
+    """From ONNX Runtime's CPU. It would run them on codes, and that shows only with its optimizations on."""
+    for node in list(filter(_is_misread_pool, g.model.graph)):
+        g.journal.held_in_float.add(node)
+        _hide_unit(g, node)
+
+
+def _is_misread_pool(node: Node) -> bool:
+    """QLinearAveragePool has no `dilations`, and counts what `ceil_mode` adds as padding."""
+    if op(node) != "AveragePool":
+        return False
+    return "dilations" in node.attributes or all(attribute(node, key, 0) for key in ("ceil_mode", "count_include_pad"))
+
+
+def _hide_unit(g: Editor, node: Node) -> None:
+    if dequantizer(node.inputs[0]) and (q := quantizer(node.outputs[0])):
+        g.rewrite(q, functools.partial(_behind_max, q, g), is_step=False)
 
 
 def _behind_max(q: Node, g: Editor) -> Replacement:

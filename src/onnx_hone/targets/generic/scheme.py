@@ -19,7 +19,14 @@ def scheme(options: Options) -> Scheme:
         level, opset = Level("int8", DataType.INT8, DataType.INT8), _FIRST_OPSET_PER_AXIS
     else:
         level, opset = Level("w8a16", DataType.INT16, DataType.INT8, cost=2), _FIRST_OPSET_WITH_16_BITS
-    return Scheme(levels=[level, FLOAT], takes=_takes, opset=opset, symmetric_activations=True, int32_biases=False)
+    return Scheme(
+        levels=[level, FLOAT],
+        takes=_takes,
+        opset=opset,
+        symmetric_activations=True,
+        int32_biases=False,
+        is_portable=True,
+    )
 
 
 def _takes(node: Node, activations: DataType) -> bool:
