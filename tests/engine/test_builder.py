@@ -50,7 +50,7 @@ def test_misuse_is_one_warning_that_names_the_rule(build, message):
         (lambda g, x: g.Squeeze(x, axes=g.Shape(x)), "in opset 11, Squeeze takes `axes` as an attribute"),
         (lambda g, x: g.Squeeze(x, g.constant([0])), "in opset 11, Squeeze takes 1 input, not 2"),
         (lambda g, x: g.Gelu(x), "opset 11 has no Gelu"),
-        (lambda g, x: g.Not(x), "no kernel for the Not on float"),
+        (lambda g, x: g.Not(x), "does not allow the Not on float"),
     ],
 )
 def test_what_another_opset_or_type_would_allow_is_a_decline(build, reason):

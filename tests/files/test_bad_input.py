@@ -50,7 +50,7 @@ def serialized(body):
         (serialized("y = Add(x, ghost)"), "'ghost', which nothing makes"),
         (serialized("z = Neg(x)"), "output 'y'"),
         (serialized("y = Neg(x) y = Abs(x)"), "'y'"),
-        (serialized("y = Add(x)"), "1 inputs"),
+        (serialized("y = Add(x)"), "has 1 input,"),
         (serialized("y = Cast(x)"), "attribute 'to'"),
         (serialized("y = Softmax<axis = 1.5>(x)"), "wrong type"),
         (declaring(2**20, 2**20), "does not fit its shape"),
