@@ -12,6 +12,7 @@ from onnx_hone.precision import saturation
 from onnx_hone.report.terminal import headline
 from tests.precision.models import model, noise_samples, normal, quantized
 from tests.support import decibels, interface, parse, run
+from tests.targets.test_ort_cpu import run_by_the_runtime
 
 int8 = functools.partial(quantized, precision="int8", target="ort-cpu")
 PRODUCTS = ("DynamicQuantizeMatMul", "MatMulIntegerToFloat")
@@ -126,6 +127,18 @@ def test_convs_become_static_units_within_the_bound():
     assert len(weights) == 2
     assert all(worst_pair(np.moveaxis(weight, 1, -1).reshape(64, -1).T) < 2**15 for weight in weights)
     assert accuracy(result, {"x": normal(2, 32, 9, 17)}) > 28
+
+
+@pytest.mark.parametrize("middle", ["b = Relu(a)  c = MaxPool{}(b)", "b = MaxPool{}(a)  c = Relu(b)"])
+def test_a_pool_behind_a_float_conv_stays_in_float(middle, tmp_path):
+    text = f"""g (float[1,3,32,32] x) => (float[1,64,12,12] y) {{
+        [stem] a = Conv(x, w1)  {middle.format("<kernel_shape=[2,2], strides=[2,2]>")}  d = Conv(c, w2)  y = Conv(d, w3)
+    }}"""
+    original = model(text, w1=(64, 3, 1, 1), w2=(64, 64, 3, 3), w3=(64, 64, 3, 3))
+    result = int8(original, noise_samples(1, 3, 32, 32, count=8), keep_float=["stem"])
+    ran = list(run_by_the_runtime(result.model, tmp_path))
+    assert "QLinearConv" in ran and ran.index("MaxPool") < ran.index("QuantizeLinear")
+    assert accuracy(result, {"x": normal(1, 3, 32, 32, seed=99)}) > 28
 
 
 def test_without_samples_convs_stay_in_float():

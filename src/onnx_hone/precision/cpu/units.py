@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnx_ir import Node
 
 from onnx_hone.precision.cpu import costs
+from onnx_hone.precision.cpu.pools import hold_pools_in_float
 from onnx_hone.precision.goal import Choice, Problem
 from onnx_hone.precision.observing.calibration import Calibration
 from onnx_hone.precision.scheme import FLOAT, Level, Scheme
@@ -60,3 +61,4 @@ class Units:
         levels = self.levels(choice)
         hold_in_float(g, {place.node for place in levels if levels[place] is FLOAT and place.has_weight})
         hide_misread_units(g)
+        hold_pools_in_float(g)
