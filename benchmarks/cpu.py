@@ -22,7 +22,7 @@ from benchmarks import peers, precision, samples, zoo
 
 OUTPUTS = zoo.CACHE.parent / "outputs" / "cpu"
 CHART = Path(__file__).parents[1] / "docs" / "cpu.png"
-SECONDS, LEAST_TURNS = 1.5, 15  # For each file.
+SECONDS, LEAST_TURNS = 1.0, 10  # For each file.
 OURS = {"int8": [], "--min-db 25": ["--min-db", "25"]}
 TARGETS = ("generic", "ort-cpu")
 OTHER_LENGTHS = {"minilm": (16, 128, 512)}  # Of the models whose number of tokens is free.
