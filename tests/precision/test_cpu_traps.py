@@ -119,3 +119,20 @@ def test_a_product_behind_a_function_is_seen():
     g (float[N,128] x) => (float[N,128] y) { a = my.Wave(x)  y = MatMul(a, w) }
     <domain: "my", opset_import: ["" : 21]> Wave (p) => (q) { q = Sin(p) }"""
     assert products(int8(model(text, w=(128, 128)), ROWS[:4]))
+
+
+def test_a_fixed_range_is_not_fitted_to_the_peaks_of_a_gate():
+    """A product of two activations has heavy tails, so each channel will exceed its peak on some later input."""
+    text = """g (float[N,128] x) => (float[N,128] y) {
+        a = MatMul(x, u)  r = Relu(a)  b = MatMul(x, v)  h = Mul(r, b)  y = MatMul(h, w)
+    }"""
+    original, unseen = model(text, u=(128, 256), v=(128, 256), w=(256, 128)), {"x": normal(400, 128)}
+    assert accuracy(int8(original, noise_samples(16, 128, count=16)), unseen) > 25
+
+
+def test_the_report_counts_weights_that_have_no_form_in_int8():
+    text = """g (float[9,1,128] x) => (float[9,1,1,128] y) {
+        a = MatMul(x, w)  y = RNN<hidden_size=128>(a, forward, recurrent)
+    }"""
+    result = int8(model(text, w=(128, 128), forward=(1, 128, 128), recurrent=(1, 128, 128)), ())
+    assert result.report["precision"]["levels"][-1]["weights"] > 0.66 and "form in int8" in result.in_float["RNN"]

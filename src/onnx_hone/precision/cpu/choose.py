@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 from onnx_ir import Node, Value
 
+from onnx_hone.graph.facts import maybe_shape, static_shape
 from onnx_hone.graph.kinds import CONTROL_FLOW
-from onnx_hone.graph.nodes import label, op
+from onnx_hone.graph.nodes import label, op, operand
 from onnx_hone.precision import summary
+from onnx_hone.precision.blocks.weights import float_weights, has_weight
 from onnx_hone.precision.cpu.channels import Channels
 from onnx_hone.precision.cpu.forms import Form
 from onnx_hone.precision.cpu.products import MOST_TERMS, Group, Products, Writer
@@ -141,6 +143,20 @@ class _Places:
             yield node, self._seen.histograms[node.outputs[0]].size * product.depth, math.prod(product.shape)
         yield from ((table.lookups[0], 0, table.numbers) for table in self._tables)
 
+    def _other_work(self) -> Iterator[tuple[Node, float, int]]:
+        """The same for the other nodes with weights, such as an LSTM. Each weight is taken to meet each row once."""
+        known = {*self._all_products, *(node for table in self._tables for node in table.lookups)}
+        for node in (node for node in self._nodes if node not in known and has_weight(node)):
+            numbers = sum(math.prod(static_shape(value)) for value in float_weights(node))
+            yield node, self._rows_of(node) * numbers, numbers
+
+    def _rows_of(self, node: Node) -> float:
+        x, seen = operand(node), self._seen.histograms.get(operand(node))
+        if op(node) not in _WITH_SUMS or seen is None:
+            return 0
+        channels = (maybe_shape(x) or (None, None))[1 if "Conv" in op(node) else -1]
+        return seen.size / channels if isinstance(channels, int) and channels else 0
+
     def to_json(self, choice: Choice) -> dict[str, Any]:
         of_units, forms, tables = self._parts(choice)
         names = {place.node: level.name for place, level in self.units.levels(of_units).items() if level is not FLOAT}
@@ -153,10 +169,12 @@ class _Places:
         names |= {table.lookups[0]: "int8 tables" for table in tables}
         losses += [summary.Loss(table.lookups[0], "weights", "int8", table.noise) for table in tables]
         shares: defaultdict[str, np.ndarray] = defaultdict(lambda: np.zeros(3))
-        for node, work, weights in self._work():
+        others = list(self._other_work())
+        for node, work, weights in (*self._work(), *others):
             shares[names.get(node, "float")] += 1, work, weights
         _, all_work, all_weights = np.maximum(sum(shares.values(), np.zeros(3)), 1)
-        weighted = [node for node, *_ in self._work()]
+        weighted = [node for node, *_ in (*self._work(), *others)]
+        reasons = {node: _NO_FORM for node, *_ in others} | self._exempt
         left = [*weighted, *(node for node in self._nodes if op(node) in CONTROL_FLOW)]
         return {
             "levels": [
@@ -171,11 +189,13 @@ class _Places:
             "costliest": summary.costliest(losses),
             "weights_share": summary.weights_share(losses),
             "in_float": [
-                {"node": label(node), "op": op(node), "reason": self._exempt.get(node, _NO_GAIN)}
+                {"node": label(node), "op": op(node), "reason": reasons.get(node, _NO_GAIN)}
                 for node in left
                 if node not in names
             ],
         }
 
 
+_WITH_SUMS = ("Conv", "ConvTranspose", "Gemm", "GRU", "LSTM", "MatMul", "RNN")
+_NO_FORM = "only Convs, products with one matrix, and the rows of large tables have a form in int8"
 _NO_GAIN = "int8 would gain too little for the accuracy that it costs"

@@ -99,13 +99,18 @@ class _Estimates:
         outliers = np.sort(np.argsort(-peaks * self._reach**is_scaled, kind="stable")[:count])
         stays = np.ones(len(peaks), bool)
         stays[outliers] = False
-        candidates = [np.ones(len(peaks), np.float32), *(self._factors(peaks) if is_scaled else ())]
+        # For each run, the peaks that the other runs show. Factors that are fitted to a run would hide its clipping.
+        by_run = np.abs(extremes).max(0)
+        seconds = np.sort(by_run, 0)[-2:][0]
+        of_others = np.where(by_run > seconds, np.minimum(floored(seconds), peaks), peaks) if is_static else peaks[None]
+        tables = np.concatenate([peaks[None], of_others])
+        candidates = [np.ones(tables.shape, np.float32), *(self._factors(tables) if is_scaled else ())]
         noises = [
-            (self._weight_noise(factors, stays), self._activation_noise(extremes, factors, stays, is_static))
-            for factors in candidates
+            (self._weight_noise(own, stays), self._activation_noise(extremes, own, others, stays, is_static))
+            for own, others in ((table[0], table[1:]) for table in candidates)
         ]
         best = int(np.argmin(np.sum(noises, 1)))
-        factors = candidates[best]
+        factors = candidates[best][0].copy()
         low, high = (ends[:, stays] / factors[stays] for ends in extremes)
         factors[outliers] = _OUTLIER_ROOM * peaks[outliers] / (peaks / factors)[stays].max()
         return Form(
@@ -118,23 +123,26 @@ class _Estimates:
         )
 
     def _factors(self, peaks: Array) -> Iterator[Array]:
+        """For each row of peaks, in the units of the first."""
         balanced = [peaks**strength / self._reach ** (1 - strength) for strength in _STRENGTHS]
-        loud = [np.maximum(peaks / np.quantile(peaks, share), 1) ** 0.8 for share in _LOUD_QUANTILES]
-        return ((factors / np.median(factors)).astype(np.float32) for factors in (*balanced, *loud))
+        loud = [np.maximum(peaks / np.quantile(peaks[0], share), 1) ** 0.8 for share in _LOUD_QUANTILES]
+        return ((factors / np.median(factors[0])).astype(np.float32) for factors in (*balanced, *loud))
 
     def _weight_noise(self, factors: Array, stays: Array) -> float:
         steps = (self._weights * (factors * stays)[:, None]).max(0).astype(np.float64) / _WEIGHT_STEPS
         energy = (self._variances / factors**2)[stays].sum()
         return float(_LEFT_BY_FEEDBACK * energy * (steps**2 @ self._output_powers) / 12)
 
-    def _activation_noise(self, extremes: Array, factors: Array, stays: Array, is_static: bool) -> float:
+    def _activation_noise(self, extremes: Array, factors: Array, others: Array, stays: Array, is_static: bool) -> float:
+        """`others` has, for each run, the factors that there would be without it."""
         sizes = np.abs(extremes[..., stays] / factors[stays], dtype=np.float64)
         powers = (self._powers * factors**2)[:, stays]
         ends = sizes.max(2)
         spans = ends.max(1).sum() if is_static else ends.sum(0)
         noise = float(np.mean((spans / _ACTIVATION_STEPS) ** 2 / 12 * powers.sum(1)))
         if is_static:  # A new input exceeds the range about as the largest sample exceeds that of the others.
-            excess = np.maximum(sizes - np.sort(ends, 1)[:, -2, None, None], 0)
+            shrunk = (others / factors)[:, stays]
+            excess = np.maximum(sizes - np.sort(ends, 1)[:, -2, None, None] * shrunk, 0)
             noise += _CLIPPING_WEIGHT * float(np.mean((excess**2 * powers).sum((0, 2)))) / self._channels.rows
         return noise
 
