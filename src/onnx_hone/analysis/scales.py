@@ -9,6 +9,8 @@ from onnx_ir import DataType
 from onnx_hone.errors import require
 from onnx_hone.graph.facts import Array
 
+LARGEST_BIAS_CODE = 2**30  # The other half of an int32 is for the sum.
+
 
 def scale_and_zero_point(
     low: ArrayLike,

@@ -14,7 +14,7 @@ from onnx_hone.analysis.quantization import Quantization, real_constant
 from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.edges import sole_reader, use_count
 from onnx_hone.graph.facts import dtype, is_constant, is_float, size
-from onnx_hone.graph.kinds import CONTROL_FLOW
+from onnx_hone.graph.kinds import CONTROL_FLOW, PRODUCTS
 from onnx_hone.graph.nodes import DQ, Q, attribute, inputs, maybe_input, op
 
 # These run on the codes as they are, so input and output must have equal parameters.
@@ -29,7 +29,6 @@ _WEIGHTED = frozenset((
     "BatchNormalization", "Conv", "ConvTranspose", "Einsum", "Gemm", "InstanceNormalization", "LayerNormalization",
     "MatMul", "RMSNormalization", "SimplifiedLayerNormalization",
 ))  # fmt: skip
-_PRODUCTS = frozenset(("Conv", "ConvTranspose", "Gemm", "MatMul"))
 _INT32_BIAS = frozenset(("Conv", "ConvTranspose", "Gemm", "InstanceNormalization", "LayerNormalization"))
 _NO_ARITHMETIC = frozenset((Q, DQ, "Constant", "Shape", "Size", *CONTROL_FLOW))
 _ALMOST_HALF = 0.49
@@ -142,7 +141,7 @@ def why_mismatched(node: Node) -> str | None:
     types = [_code_type(source) for source in sources]
     if len({*(types[:1] if name in _WEIGHTED else types), *(sink.outputs[0].dtype for sink in sinks)}) > 1:
         return "its activations have different integer types"
-    if name in _PRODUCTS and types[0] == DataType.INT8 and types[1:2] == [DataType.UINT8]:
+    if name in PRODUCTS and types[0] == DataType.INT8 and types[1:2] == [DataType.UINT8]:
         return "its input is int8 and its weight is uint8"
     if name in _INT32_BIAS and types[2:] not in ([], [DataType.INT32]):
         return "its bias is not int32"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -29,15 +28,6 @@ def census_of(loaded: Loaded) -> Census:
     if loaded.path is None:
         return census(loaded.model, None, size_if_embedded(loaded.model))
     return census(loaded.model, loaded.path, sum(path.stat().st_size for path in (loaded.path, *loaded.data_files)))
-
-
-@contextlib.contextmanager
-def scratch_folder() -> Iterator[Path]:
-    try:
-        with tempfile.TemporaryDirectory(prefix="onnx-hone-", ignore_cleanup_errors=True) as folder:
-            yield Path(folder)
-    except OSError as error:
-        raise HoneError(f"cannot write a temporary copy in {tempfile.gettempdir()}: {error.strerror}") from error
 
 
 @contextlib.contextmanager

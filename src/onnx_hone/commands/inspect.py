@@ -11,6 +11,7 @@ from onnx_hone.errors import HoneError
 from onnx_hone.interface.initializers import suggest_freezing
 from onnx_hone.interface.sizes import fix_sizes, narrow_outputs
 from onnx_hone.io.load import Source, load
+from onnx_hone.io.publish import scratch_folder
 from onnx_hone.options import Options
 from onnx_hone.report.schema import CommandSections, Report
 from onnx_hone.report.sections import new_report
@@ -37,7 +38,7 @@ def inspect(source: Source, options: Options, progress: Callable[[str], None] = 
         from onnx_hone.commands.measure import measure
         from onnx_hone.running.subject import Subject
 
-        with common.scratch_folder() as folder:
+        with scratch_folder() as folder:
             subject = Subject(model, None, folder) if fix_sizes.is_wanted(options) else Subject.of(loaded, folder)
             if common.needs_device(options) and target.backend:
                 device = examine(subject, (), None, target, options, journal)

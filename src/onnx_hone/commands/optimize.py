@@ -18,7 +18,7 @@ from onnx_hone.interface.outputs import choose_outputs
 from onnx_hone.interface.sizes import fix_sizes
 from onnx_hone.io import save
 from onnx_hone.io.load import Loaded, Source, is_text, load
-from onnx_hone.io.publish import publish, staging_folder
+from onnx_hone.io.publish import publish, scratch_folder, staging_folder
 from onnx_hone.io.slots import tensor_slots
 from onnx_hone.options import Options, StrPath
 from onnx_hone.report.census import census
@@ -91,7 +91,7 @@ def _attempt(
     context_staging = contextlib.nullcontext() if options.context is None else staging_folder(Path(options.context))
     with (
         context_staging as context_folder,
-        common.scratch_folder() if out is None else staging_folder(out) as folder,
+        scratch_folder() if out is None else staging_folder(out) as folder,
     ):
         before = common.census_of(loaded)
         with common.naming(loaded):

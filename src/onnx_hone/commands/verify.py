@@ -18,6 +18,7 @@ from onnx_hone.graph.declared import declared_size
 from onnx_hone.graph.nodes import label, op
 from onnx_hone.interface.sizes import fix_sizes
 from onnx_hone.io.load import Loaded, Source, load
+from onnx_hone.io.publish import scratch_folder
 from onnx_hone.options import Options
 from onnx_hone.report.schema import InnerDifference, Report, Verification
 from onnx_hone.report.sections import new_report
@@ -47,7 +48,7 @@ def verify(a: Source, b: Source, options: Options, progress: Callable[[str], Non
     described = common.census_of(first), common.census_of(second)
     _agree_on_sizes(first, second, options, journal)
     _compare_outputs(first.model, second.model, journal)
-    with common.scratch_folder() as folder, contextlib.closing(Runner(cpu_backend(options.custom_ops))) as runner:
+    with scratch_folder() as folder, contextlib.closing(Runner(cpu_backend(options.custom_ops))) as runner:
         progress("Running both models")
         ours, other = Subject.of(first, folder), Subject.of(second, folder, journal.bridges)
         baseline = Baseline(ours, runner, options, {}, journal.bridges, _TITLES, other)

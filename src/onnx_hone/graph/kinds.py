@@ -29,6 +29,7 @@ REDUCTIONS = names("""
     ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare
 """)
 # The elements of the first input, in the same order.
+PRODUCTS = names("Conv ConvTranspose Gemm MatMul")
 RESHAPES = names("Flatten Reshape Squeeze Unsqueeze")
 # Every output element is an element of the first input.
 MOVEMENT = RESHAPES | names("""

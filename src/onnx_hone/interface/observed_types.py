@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import tempfile
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType, Value
 
+from onnx_hone.io.publish import scratch_folder
 from onnx_hone.options import Options
 from onnx_hone.running.inputs import rounds
 from onnx_hone.running.runner import Breakdown, RunError, Runner, Tensors, cpu_backend
@@ -36,11 +35,11 @@ def _runs(model: ir.Model, options: Options) -> Iterator[Tensors]:
     # Other flags may have made inputs constant, and the samples then lack them.
     samples = Samples(() if options.input_values else options.samples, model)[:_MOST_SAMPLES]
     with (
-        tempfile.TemporaryDirectory(prefix="onnx-hone-", ignore_cleanup_errors=True) as folder,
+        scratch_folder() as folder,
         contextlib.closing(Runner(cpu_backend(options.custom_ops))) as runner,
         contextlib.suppress(Breakdown),
     ):
-        subject = Subject(model, None, Path(folder).resolve())
+        subject = Subject(model, None, folder)
         for candidates in [[sample] for sample in samples] or rounds(model, {}):
             for trial in candidates:
                 try:

@@ -1,10 +1,11 @@
-"""Put new files in the place of old ones, so that a failure at any moment leaves a usable model."""
+"""Write in temporary folders, and replace old files so that a failure at any moment leaves a usable model."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +13,16 @@ from pathlib import Path
 import onnx
 
 from onnx_hone.errors import HoneError
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """An empty folder that goes at the end. Its path is resolved, since macOS reaches it through a link."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="onnx-hone-", ignore_cleanup_errors=True) as folder:
+            yield Path(folder).resolve()
+    except OSError as error:
+        raise HoneError(f"cannot write a temporary copy in {tempfile.gettempdir()}: {error.strerror}") from error
 
 
 @contextlib.contextmanager

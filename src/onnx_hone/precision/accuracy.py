@@ -11,6 +11,8 @@ from onnx_hone.graph.facts import Array
 from onnx_hone.precision.masked import unmasked
 from onnx_hone.precision.outputs import Part
 
+_LARGEST_MARGIN_DB = 1.5
+
 
 def decibels(signal: float, noise: float) -> float:
     if not noise:
@@ -51,6 +53,11 @@ class Accuracy:
     @property
     def decibels(self) -> float:
         return decibels(sum(self._signals), sum(self._noises))
+
+    @property
+    def cautious_decibels(self) -> float:
+        """Less one standard error, so that a goal which they meet is likely to hold on other samples too."""
+        return self.decibels - min(self.standard_error, _LARGEST_MARGIN_DB)
 
     @property
     def standard_error(self) -> float:

@@ -13,10 +13,9 @@ from onnx_hone.graph.facts import Array
 _BLOCK = 64
 _MOST_TERMS = 6144  # Longer sums are rounded in pieces, since the second moment grows with the square.
 _MOST_ROWS_FOR_NOISE = 512
-_LEAST_DAMPING = 0.01
-_TEMPER = 0.5
-_DAMP = 0.1
-_LEAST_OUTPUT_DAMPING, _OUTPUT_DAMP = 0.05, 0.2
+# A second moment's damping: the least, and what is added for each of its dimensions per row that was seen.
+_LEAST_DAMPING, _ADDED_DAMPING = 0.01, 0.1
+_LEAST_OUTPUT_DAMPING, _ADDED_OUTPUT_DAMPING = 0.05, 0.2
 _LEFT = (1, 0.95, 0.7, 0.3, 0)  # The share of the outputs that is left after each batch.
 
 
@@ -47,7 +46,7 @@ def round_weight(
     if not len(rows):
         codes[...] = np.rint(matrices / scales).clip(*limits)
         return Rounded(codes, *np.zeros((2, matrices[:, 0].size)))
-    shares = importance**_TEMPER  # A few rows would have it all otherwise, and the codes would fit only those.
+    shares = importance**0.5  # A few rows would have it all otherwise, and the codes would fit only those.
     shares = (shares / shares.sum()).astype(np.float32)
     mean = np.tensordot(shares, rows, 1) if has_bias else np.zeros(rows.shape[1:], np.float32)
     rows -= mean
@@ -77,7 +76,7 @@ class _TermFeedback:
     def __init__(self, rows: Array, effective_rows: float, limits: tuple[int, int]) -> None:
         energies = np.einsum("grt,grt->gt", rows, rows)
         self._order, self._limits = np.argsort(-energies.sum(0), kind="stable"), limits
-        damping = _LEAST_DAMPING + _DAMP * min(len(self._order) / effective_rows, 10)
+        damping = _LEAST_DAMPING + _ADDED_DAMPING * min(len(self._order) / effective_rows, 10)
         feedback = [_feedback(group, self._order, damping) for group in rows]
         self._passed_on = feedback[0][None] if len(feedback) == 1 else np.stack(feedback)
 
@@ -101,7 +100,7 @@ def _output_moment(gradients: Array, shares: Array, effective_rows: float) -> Ar
     directions *= (np.sqrt(shares) / np.linalg.norm(directions, axis=1))[:, None]
     moment = directions.T @ directions
     diagonal = moment.diagonal()
-    damping = _LEAST_OUTPUT_DAMPING + _OUTPUT_DAMP * min(len(moment) / effective_rows, 10)
+    damping = _LEAST_OUTPUT_DAMPING + _ADDED_OUTPUT_DAMPING * min(len(moment) / effective_rows, 10)
     np.fill_diagonal(moment, diagonal + damping * (diagonal + np.median(diagonal)) + diagonal.mean() * 1e-4)
     return moment
 

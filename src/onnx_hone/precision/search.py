@@ -22,7 +22,6 @@ from onnx_hone.rewrite.rule import LOSSY
 
 # A goal must also hold on this many of the calibration samples, since those held out are few.
 _MOST_CROSS_CHECKED = 24
-_LARGEST_MARGIN_DB = 1.5
 
 
 def search(g: Editor, study: Study, problem: Problem, goal: float, write: Callable[[Editor, Choice], None]) -> Choice:
@@ -30,7 +29,6 @@ def search(g: Editor, study: Study, problem: Problem, goal: float, write: Callab
     trials = 0
 
     def measure(choice: Choice) -> float:
-        """Less one standard error, so that the goal is likely to hold on other samples too."""
         nonlocal trials
         trials += 1
         model = copy_of(g.model)
@@ -42,7 +40,7 @@ def search(g: Editor, study: Study, problem: Problem, goal: float, write: Callab
             found = worst(judge.accuracy(model, indices, f"Trial {trials} for {goal:g} dB"))
             if found is None:
                 raise HoneError("--min-db: no output is a float tensor other than 0, so none has decibels")
-            least = min(least, found.decibels - min(found.standard_error, _LARGEST_MARGIN_DB))
+            least = min(least, found.cautious_decibels)
             if least < goal:
                 break
         return least

@@ -15,10 +15,11 @@ from onnx_ir import Value
 
 from onnx_hone.errors import HoneError
 from onnx_hone.graph.facts import Array, is_float
+from onnx_hone.io.publish import scratch_folder
 from onnx_hone.options import Options
 from onnx_hone.precision.accuracy import Accuracy
 from onnx_hone.precision.masked import unmasked
-from onnx_hone.precision.observing.recorder import Recorder, Recording, recorder_of, scratch_folder
+from onnx_hone.precision.observing.recorder import Recorder, Recording, recorder_of
 from onnx_hone.precision.observing.trace import projection
 from onnx_hone.precision.outputs import Padding, Part, parts_of
 from onnx_hone.rewrite.journal import Bridge, Journal

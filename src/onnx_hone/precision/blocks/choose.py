@@ -13,6 +13,7 @@ from onnx_ir import Node, Value
 from onnx_hone.errors import Unproved
 from onnx_hone.graph.facts import dtype, static_shape
 from onnx_hone.graph.nodes import label, op, walk
+from onnx_hone.io.publish import scratch_folder
 from onnx_hone.precision import summary
 from onnx_hone.precision.blocks.coding import Coded, Coder
 from onnx_hone.precision.blocks.usage import Usage
@@ -21,7 +22,6 @@ from onnx_hone.precision.blocks.write import write_blocks
 from onnx_hone.precision.floats.plan import multiply_adds
 from onnx_hone.precision.goal import Choice, Problem
 from onnx_hone.precision.keep_float import kept_in_float
-from onnx_hone.precision.observing.recorder import scratch_folder
 from onnx_hone.precision.scheme import Blocks
 from onnx_hone.precision.search import search
 from onnx_hone.precision.study import Study

@@ -14,6 +14,7 @@ from onnx_ir import Node, Value
 from onnx_hone.graph.facts import maybe_shape, static_shape
 from onnx_hone.graph.kinds import CONTROL_FLOW
 from onnx_hone.graph.nodes import label, op, operand
+from onnx_hone.io.publish import scratch_folder
 from onnx_hone.precision import summary
 from onnx_hone.precision.blocks.weights import float_weights, has_weight
 from onnx_hone.precision.cpu.channels import Channels
@@ -24,7 +25,7 @@ from onnx_hone.precision.cpu.units import Units
 from onnx_hone.precision.goal import Border, Choice, Problem
 from onnx_hone.precision.keep_float import kept_in_float
 from onnx_hone.precision.observing.calibration import Calibration
-from onnx_hone.precision.observing.recorder import Recording, scratch_folder
+from onnx_hone.precision.observing.recorder import Recording
 from onnx_hone.precision.observing.trace import Step
 from onnx_hone.precision.products import Product, products_of
 from onnx_hone.precision.scheme import FLOAT, Scheme
@@ -50,7 +51,8 @@ def quantize(g: Editor, study: Study, scheme: Scheme) -> None:
             def write(copy: Editor, found: Choice) -> None:
                 places.write(copy, tuple(map(max, found, least)))
 
-            choice = tuple(map(max, search(g, study, _from(least, problem), g.options.min_db, write), least))
+            searched = search(g, study, _no_narrower_than(least, problem), g.options.min_db, write)
+            choice = tuple(map(max, searched, least))
         g.journal.details["precision"] = section = places.to_json(choice)
         g.journal.progress("Rounding weights")
         places.write(g, choice)
@@ -62,7 +64,7 @@ def quantize(g: Editor, study: Study, scheme: Scheme) -> None:
             g.journal.warn(f"--min-db {g.options.min_db:g} leaves the whole model in float. Ask for less.")
 
 
-def _from(least: Choice, problem: Problem) -> Problem:
+def _no_narrower_than(least: Choice, problem: Problem) -> Problem:
     """The same problem, in which any level narrower than this choice's stands for that one."""
     levels = np.maximum(np.arange(problem.costs.shape[1]), np.array(least)[:, None])
     borders = []

@@ -18,7 +18,7 @@ from onnx_hone.precision.floats.hazards import LARGEST
 from onnx_hone.precision.floats.slots import FLOAT, is_float32
 from onnx_hone.rewrite.editor import Editor
 from onnx_hone.rewrite.rule import Replacement
-from onnx_hone.rules.attention.bias import drawn_in, other_operand
+from onnx_hone.rules.attention.bias import compress_low_end, other_operand
 from onnx_hone.rules.attention.hidden_rows import may_hide_a_row, without_hidden_queries
 from onnx_hone.rules.attention.recognition import scores_of
 from onnx_hone.rules.masks.hidden_rows import absorbing_level
@@ -114,7 +114,7 @@ def _with_fitting_bias(node: Node, extremes: Extremes, g: Editor) -> Replacement
     small = operand(expand) if expand else operand(node, index)
     lowest = g.memo("ranges", Ranges).of(small).low
     require(lowest < -LARGEST, "its bias fits")
-    fitting = drawn_in(small, -LARGEST / 2 / float(FLOAT.min), -LARGEST / 2, g)
+    fitting = compress_low_end(small, -LARGEST / 2 / float(FLOAT.min), -LARGEST / 2, g)
     operands = list(node.inputs)
     operands[index] = g.like(expand, fitting) if expand else fitting
     if op(node) in FUSED_ATTENTION and lowest <= _ABSORBING and may_hide_a_row(small, _ABSORBING):

@@ -10,6 +10,7 @@ from onnx_ir import Node, Value
 from onnx_hone.analysis.ranges import Range
 from onnx_hone.errors import require
 from onnx_hone.graph.facts import constant, is_constant, static_shape
+from onnx_hone.graph.kinds import PRODUCTS
 from onnx_hone.graph.nodes import inputs, label, op, operand
 from onnx_hone.precision.floats.borders import count_of
 from onnx_hone.precision.floats.extremes import Extremes
@@ -17,7 +18,6 @@ from onnx_hone.precision.floats.hazards import LARGEST, SMALLEST
 from onnx_hone.precision.floats.slots import FLOAT, is_float32
 from onnx_hone.rewrite.editor import Editor
 
-_PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _LEAST_PEAK = SMALLEST * 64  # Elements far below the greatest then keep their digits too.
 
 
@@ -25,7 +25,7 @@ def rescale_products(extremes: Extremes, kept: set[Node], g: Editor) -> list[Nod
     """Returns the Muls that undo it, which must stay in float32."""
     undoing: list[Node] = []
     for node in g.begin_sweep():
-        if op(node) in _PRODUCTS and node not in kept and is_float32(node.outputs[0]):
+        if op(node) in PRODUCTS and node not in kept and is_float32(node.outputs[0]):
             g.rewrite(node, functools.partial(_rescaled, node, extremes, undoing, g))
     g.settle()
     return [node for node in undoing if node.graph is not None]

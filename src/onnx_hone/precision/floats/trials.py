@@ -9,8 +9,8 @@ import onnx_ir as ir
 
 from onnx_hone.errors import HoneError
 from onnx_hone.graph.facts import Array
+from onnx_hone.io.publish import scratch_folder
 from onnx_hone.precision.intake import copy_of, open_study
-from onnx_hone.precision.observing.recorder import scratch_folder
 from onnx_hone.precision.study import Study
 from onnx_hone.rewrite.editor import Editor
 from onnx_hone.running.inputs import rounds

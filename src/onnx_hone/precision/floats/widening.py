@@ -27,7 +27,6 @@ from onnx_hone.rewrite.rule import LOSSY
 _USUAL_DB = 40  # What real samples are held to without --min-db.
 _USABLE_DB = 20  # Below it, no share of the work is too much to leave in float32.
 _MOST_TRACED, _MOST_MEASURED = 4, 8
-_LARGEST_MARGIN_DB = 1.5
 _MULTIPLY_ADDS_PER_ELEMENT = 64  # So many take about as long on a GPU as moving one element.
 
 
@@ -58,7 +57,6 @@ def widen(plan: Plan, study: Study, g: Editor) -> list[Loss]:
 
 
 def _measured(plan: Plan, study: Study, judge: Judge, goal: float, g: Editor) -> float:
-    """Less one standard error, so that the goal is likely to hold on other samples too."""
     model = copy_of(g.model)
     twins = dict(zip(walk(g.model.graph), walk(model.graph), strict=True))
     chosen = {twins[node]: plan.slots[node] for node in plan.chosen()}
@@ -71,7 +69,7 @@ def _measured(plan: Plan, study: Study, judge: Judge, goal: float, g: Editor) ->
     # Only a goal that was asked for must hold on the held-out samples, so only then do they have a say.
     for indices in (spread(study.calibration, _MOST_MEASURED), [] if g.options.min_db is None else study.held_out):
         if least >= goal and (found := worst(judge.accuracy(model, indices, "Trying float16"))):
-            least = min(least, found.decibels - min(found.standard_error, _LARGEST_MARGIN_DB))
+            least = min(least, found.cautious_decibels)
     return least
 
 

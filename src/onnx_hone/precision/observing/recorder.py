@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from onnx_ir import Node, Value
 from onnx_hone.errors import attempt
 from onnx_hone.graph.facts import Array, byte_size, constant, is_constant, maybe_shape, static_shape
 from onnx_hone.graph.nodes import inputs, walk
+from onnx_hone.io.publish import scratch_folder
 from onnx_hone.io.save import Storage, write
 from onnx_hone.options import StrPath
 from onnx_hone.running.runner import Backend, Runner, Tensors, cpu_backend
@@ -77,12 +77,6 @@ class Recorder:
 
     def forget_weights(self) -> None:
         self._constant_of.cache_clear()
-
-
-@contextlib.contextmanager
-def scratch_folder() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="onnx-hone-", ignore_cleanup_errors=True) as folder:
-        yield Path(folder).resolve()
 
 
 @contextlib.contextmanager

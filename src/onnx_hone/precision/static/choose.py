@@ -9,11 +9,11 @@ from onnx_ir import Node
 
 from onnx_hone.analysis.units import is_float_operator
 from onnx_hone.graph.nodes import label, op
+from onnx_hone.io.publish import scratch_folder
 from onnx_hone.precision import summary
 from onnx_hone.precision.goal import Choice
 from onnx_hone.precision.keep_float import kept_in_float
 from onnx_hone.precision.observing.calibration import Calibration
-from onnx_hone.precision.observing.recorder import scratch_folder
 from onnx_hone.precision.scheme import FLOAT, Level, Scheme
 from onnx_hone.precision.search import search
 from onnx_hone.precision.static.estimates import Estimates

@@ -9,17 +9,18 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from onnx_ir import DataType, Node, Value
 
+from onnx_hone.analysis.scales import LARGEST_BIAS_CODE
 from onnx_hone.analysis.units import keeps_parameters
 from onnx_hone.graph.facts import Array, constant
-from onnx_hone.graph.kinds import names
+from onnx_hone.graph.kinds import PRODUCTS, names
 from onnx_hone.graph.nodes import attribute, op, operand
 from onnx_hone.precision import saturation
 from onnx_hone.precision.observing.calibration import Calibration
 from onnx_hone.precision.products import Product
 from onnx_hone.precision.rounding import round_weight
 from onnx_hone.precision.scheme import Level, Scheme
-from onnx_hone.precision.static.grid import LARGEST_BIAS_CODE, Grid, Stored
-from onnx_hone.precision.static.places import NORMS, PRODUCTS
+from onnx_hone.precision.static.grid import Grid, Stored
+from onnx_hone.precision.static.places import NORMS
 
 _ARITHMETIC = names("Add Div Mul Sub")
 _FEWEST_NORM_BIAS_CODES = 2**8

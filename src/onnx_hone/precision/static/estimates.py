@@ -11,10 +11,11 @@ from onnx_ir import Value
 
 from onnx_hone.analysis.units import data_outputs
 from onnx_hone.graph.facts import is_constant, static_shape
+from onnx_hone.graph.kinds import PRODUCTS
 from onnx_hone.graph.nodes import op
 from onnx_hone.precision.goal import Border, Problem
 from onnx_hone.precision.scheme import Level
-from onnx_hone.precision.static.places import PRODUCTS, Place
+from onnx_hone.precision.static.places import Place
 from onnx_hone.precision.static.plan import Planner, data_operands, is_bias
 
 # Costs are in multiply-adds of 8 bits. An NPU does many of those in the time that it takes to move one number.

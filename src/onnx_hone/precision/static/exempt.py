@@ -10,7 +10,7 @@ from onnx_ir import DataType, Node, Value
 
 from onnx_hone.analysis.units import data_inputs, is_float_operator
 from onnx_hone.graph.facts import FLOAT16_MAX, INDEX_TYPES, constant, is_constant, is_float
-from onnx_hone.graph.kinds import CONTROL_FLOW, is_random, names
+from onnx_hone.graph.kinds import CONTROL_FLOW, PRODUCTS, is_random, names
 from onnx_hone.graph.nodes import inputs, op, operand
 from onnx_hone.graph.schemas import signature_of
 from onnx_hone.precision.masked import HIDDEN
@@ -21,7 +21,6 @@ DECIDES_AN_INDEX = "a size, an index or an exact test depends on it"
 IS_A_FILTER_BANK = "it is a filter bank, and a Log, a root or a Div magnifies its smallest results"
 _MEETS_INFINITY = "it meets infinity, or numbers that stand for it"
 _NEED_EXACT_INPUTS = names("Ceil Equal Floor Mod NonZero OneHot Range Round")
-_PRODUCTS = names("Conv ConvTranspose Gemm MatMul")
 _GUARDS = names("Add Clip Expand Max Pow Sqrt")
 
 
@@ -89,7 +88,7 @@ def deciding_indices(graph: ir.Graph) -> set[Node]:
     exact: set[Value] = set()
     for node in reversed(graph):
         is_cast = op(node) == "Cast" and not is_float(node.outputs[0])
-        is_needed = not exact.isdisjoint(node.outputs) and op(node) not in _PRODUCTS
+        is_needed = not exact.isdisjoint(node.outputs) and op(node) not in PRODUCTS
         if is_needed or is_cast or op(node) in _NEED_EXACT_INPUTS:
             found.add(node)
             exact.update(filter(is_float, inputs(node)))
@@ -106,7 +105,7 @@ def _counting(graph: ir.Graph, calibration: Calibration) -> Iterator[Node]:
         if op(node) == "Cast" and operand(node).dtype in INDEX_TYPES:
             seen = calibration.histograms.get(node.outputs[0])
             counts.update(node.outputs if seen and max(seen.high, -seen.low) > 1 else ())
-        elif computed and counts.issuperset(computed) and op(node) not in _PRODUCTS:
+        elif computed and counts.issuperset(computed) and op(node) not in PRODUCTS:
             counts.update(node.outputs if op(node) not in ("Cos", "Sin") else ())
             yield node
 
@@ -131,7 +130,7 @@ def filter_banks(graph: ir.Graph) -> Iterator[Node]:
     """
     magnified: set[Value | None] = set()
     for node in reversed(graph):
-        if op(node) not in _PRODUCTS:
+        if op(node) not in PRODUCTS:
             is_root = op(node) == "Sqrt" or (op(node) == "Pow" and _has_fraction(operand(node, 1)))
             magnified.add(node.inputs[0] if is_root else _magnified_input(node))
             magnified.discard(None)

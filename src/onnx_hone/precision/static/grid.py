@@ -11,8 +11,6 @@ from onnx_ir import DataType
 from onnx_hone.analysis.scales import scale_and_zero_point
 from onnx_hone.graph.facts import Array
 
-LARGEST_BIAS_CODE = 2**30  # The other half of an int32 is for the sum.
-
 
 @dataclass(frozen=True, eq=False)
 class Grid:

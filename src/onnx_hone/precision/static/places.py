@@ -12,11 +12,10 @@ from onnx_hone.analysis.units import clamp_bounds, data_inputs, is_float_operato
 from onnx_hone.errors import attempt
 from onnx_hone.graph.edges import sole_reader
 from onnx_hone.graph.facts import is_constant
-from onnx_hone.graph.kinds import names
+from onnx_hone.graph.kinds import PRODUCTS, names
 from onnx_hone.graph.nodes import maybe_input, op, operand
 from onnx_hone.precision.scheme import FLOAT, Level, Scheme
 
-PRODUCTS = names("Conv ConvTranspose Gemm MatMul")
 NORMS = names(
     "BatchNormalization InstanceNormalization LayerNormalization RMSNormalization SimplifiedLayerNormalization"
 )

@@ -9,16 +9,17 @@ from dataclasses import dataclass, field
 import numpy as np
 from onnx_ir import Node, Value
 
+from onnx_hone.analysis.scales import LARGEST_BIAS_CODE
 from onnx_hone.analysis.units import data_inputs, data_outputs, keeps_parameters
 from onnx_hone.graph.facts import Array, constant, is_constant
-from onnx_hone.graph.kinds import names
+from onnx_hone.graph.kinds import PRODUCTS, names
 from onnx_hone.graph.nodes import maybe_input, op, operand
 from onnx_hone.precision.observing.calibration import Calibration
 from onnx_hone.precision.scheme import Level, Scheme
 from onnx_hone.precision.static.activations import Activations
 from onnx_hone.precision.static.constants import Constants, int32_bias
-from onnx_hone.precision.static.grid import LARGEST_BIAS_CODE, Grid, Stored
-from onnx_hone.precision.static.places import NORMS, PRODUCTS, Place, Places
+from onnx_hone.precision.static.grid import Grid, Stored
+from onnx_hone.precision.static.places import NORMS, Place, Places
 
 # Each element of the result is one of the inputs', so a constant among them is rounded as the result is.
 _CHOOSING = names("Concat Max Min Where")

@@ -38,16 +38,16 @@ def other_operand(step: Step) -> Value:
 
 
 def with_headroom(bias: Value, g: Builder) -> Value:
-    """The bias with the lowest finite numbers drawn in to half of that, in the same order.
+    """The bias with the lowest finite numbers raised to half of that, in the same order.
 
     ONNX Runtime's Attention makes zeros of a row that holds only the lowest number, where a Softmax makes it even.
     Its fused CUDA kernel multiplies by log2(e), which must not overflow.
     """
     lowest = float(dtype(bias).min)
-    return bias if range_of(bias, g).low >= lowest / 2 else drawn_in(bias, 1 / 4, lowest / 4, g)
+    return bias if range_of(bias, g).low >= lowest / 2 else compress_low_end(bias, 1 / 4, lowest / 4, g)
 
 
-def drawn_in(bias: Value, slope: float, offset: float, g: Builder) -> Value:
+def compress_low_end(bias: Value, slope: float, offset: float, g: Builder) -> Value:
     """Max(bias, slope * bias + offset): only very low numbers change, and -infinity stays."""
 
     def numbers(array: Array) -> Array:
@@ -56,7 +56,7 @@ def drawn_in(bias: Value, slope: float, offset: float, g: Builder) -> Value:
     if is_constant(bias):
         return g.computed(numbers, bias, dtype=dtype(bias), shape=static_shape(bias))
     if (where := made_by(bias, "Where")) and all(map(is_constant, where.inputs[1:])):
-        return g.Where(operand(where), *(drawn_in(operand(where, index), slope, offset, g) for index in (1, 2)))
+        return g.Where(operand(where), *(compress_low_end(operand(where, index), slope, offset, g) for index in (1, 2)))
     return g.Max(bias, g.Add(g.Mul(bias, g.constant(slope, bias)), g.constant(offset, bias)))
 
 

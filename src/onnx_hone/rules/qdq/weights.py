@@ -11,7 +11,7 @@ from onnx_ir import DataType, Node, Value
 from onnx_hone.analysis.match import producer
 from onnx_hone.analysis.quantization import Quantization, real_constant
 from onnx_hone.analysis.ranges import Ranges
-from onnx_hone.analysis.scales import scale_and_zero_point
+from onnx_hone.analysis.scales import LARGEST_BIAS_CODE, scale_and_zero_point
 from onnx_hone.analysis.units import quantizer
 from onnx_hone.errors import attempt, require
 from onnx_hone.graph.facts import Array, constant, dtype, fixed, is_constant, rank, shape, static_shape
@@ -24,7 +24,6 @@ from onnx_hone.rewrite.rule import LOSSY, Replacement, rule
 
 _FEWEST_WEIGHT_CODES = 64
 _MOST_READERS = 32
-_LARGEST_BIAS_CODE = 2**30  # The other half of an int32 is for the sum.
 
 
 @rule("Conv", "ConvTranspose", "Gemm", "MatMul", exactness=LOSSY)
@@ -47,7 +46,7 @@ def quantize_weights(node: Node, g: Builder) -> Replacement:
     if is_constant(b):
         axis = _channel_axis(node, like)
         # With a finer scale than this, the bias would overflow its int32.
-        finest = abs(offsets) / source.scale.item() / _LARGEST_BIAS_CODE
+        finest = abs(offsets) / source.scale.item() / LARGEST_BIAS_CODE
         b = _quantized(b, _weight_type(like), axis, finest.max() if axis is None else finest, like, g)
     weight = Quantization.of(producer(b, DQ))
     if op(node) == "Gemm" and bias is not None and not weight.is_per_tensor:

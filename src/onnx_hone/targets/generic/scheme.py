@@ -7,18 +7,18 @@ from onnx_ir import DataType, Node
 from onnx_hone.graph.facts import is_constant
 from onnx_hone.graph.kinds import names
 from onnx_hone.graph.nodes import op
+from onnx_hone.graph.schemas import QDQ_HAS_16_BITS, QDQ_HAS_AXIS
 from onnx_hone.options import Options
 from onnx_hone.precision.scheme import FLOAT, Level, Scheme
 
 _OPERATORS = names("AveragePool Conv ConvTranspose Gemm GlobalAveragePool MatMul")
-_FIRST_OPSET_PER_AXIS, _FIRST_OPSET_WITH_16_BITS = 13, 21
 
 
 def scheme(options: Options) -> Scheme:
     if options.precision == "int8":
-        level, opset = Level("int8", DataType.INT8, DataType.INT8), _FIRST_OPSET_PER_AXIS
+        level, opset = Level("int8", DataType.INT8, DataType.INT8), QDQ_HAS_AXIS
     else:
-        level, opset = Level("w8a16", DataType.INT16, DataType.INT8, cost=2), _FIRST_OPSET_WITH_16_BITS
+        level, opset = Level("w8a16", DataType.INT16, DataType.INT8, cost=2), QDQ_HAS_16_BITS
     return Scheme(
         levels=[level, FLOAT],
         takes=_takes,
