@@ -73,6 +73,12 @@ def time_goals(results: Results) -> list[Goal]:
         *((f"times faster than {peer}, mean", geometric_mean(speed[peer]), ">=", 5) for peer in PEERS[:2]),
         ("times faster than onnxscript, worst model", min(speed["onnxscript"]), ">", 1),
         ("time over onnxruntime's, mean", 1 / geometric_mean(speed["onnxruntime"]), "<=", 2),
+        (
+            "time with verification over time without, mean",
+            geometric_mean(results.ratios("seconds", VERIFYING)),
+            "<=",
+            2,
+        ),
     ]
 
 
@@ -123,7 +129,7 @@ def by_model(results: Results) -> str:
         return table(["model", *columns], rows).replace("| inf ", "| identical ")
 
     openvino = geometric_mean(results.latencies("openvino", "input") or [math.nan])
-    seconds, memory = (geometric_mean(results.ratios(measure, VERIFYING)) for measure in ("seconds", "peak_megabytes"))
+    memory = geometric_mean(results.ratios("peak_megabytes", VERIFYING))
     scaling = ((name, f"{run['seconds']:.1f}", f"{run['peak_megabytes']:.0f}") for name, run in results.scaling.items())
     sections = {
         "Nodes left": output_table("nodes", ["input", OURS, *GRAPH_PEERS], ","),
@@ -131,7 +137,7 @@ def by_model(results: Results) -> str:
         "Latency in ONNX Runtime, ms": output_table("onnxruntime", ["input", "input again", *TOOLS], ".1f"),
         "Latency in OpenVINO, ms": output_table("openvino", ["input", OURS], ".1f")
         + f"\nIn the mean, {openvino:.3f} of the input's.\n",
-        "Time, seconds": process_table("seconds", 2) + f"\nVerifying takes {seconds:.1f} times as long in the mean.\n",
+        "Time, seconds": process_table("seconds", 2),
         "Peak memory, MB": process_table("peak_megabytes", 0)
         + f"\nWhen verifying, the larger of the two processes takes {memory:.1f} times as much in the mean.\n",
         "Generated models": table(["model and nodes", "seconds", "peak MB"], scaling),
