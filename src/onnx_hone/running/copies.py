@@ -38,8 +38,10 @@ def mixed_sign_products(model: ir.Model) -> list[Node]:
 
 def _type(value: Value | None) -> DataType | None:
     """A copy has no inferred types, so a Constant node's is read off its tensor."""
-    stored = value and ir.convenience.get_const_tensor(value)
-    return stored.dtype if stored is not None else value and value.dtype
+    if value is None:
+        return None
+    stored = ir.convenience.get_const_tensor(value)
+    return value.dtype if stored is None else stored.dtype
 
 
 def make_weights_unsigned(model: ir.Model) -> None:

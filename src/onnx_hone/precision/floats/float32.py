@@ -47,8 +47,8 @@ def convert_to_float32(g: Editor) -> None:
     for value in (value for scope in scopes for value in values(scope)):
         if value.const_value is not None and value.const_value.dtype in _OTHER_FLOATS:
             value.const_value = _converted(value.const_value, value.name, g)
-        if value.type is not None and value.dtype in _OTHER_FLOATS:
-            kinds.add(value.type.dtype.numpy().name)
+        if value.type is not None and (kind := value.dtype) is not None and kind in _OTHER_FLOATS:
+            kinds.add(kind.numpy().name)
             value.type = _as_float32(value.type)
     for node in nodes:
         _convert_attributes(node, g)
@@ -70,8 +70,8 @@ def _with_absorbing_masks(graph: ir.Graph, g: Builder) -> Replacement:
 def _bridges(graph: ir.Graph) -> Iterator[Bridge]:
     for is_input, ends in ((True, graph.inputs), (False, graph.outputs)):
         for value in dict.fromkeys(ends):
-            if value.type is not None and value.dtype in _OTHER_FLOATS:
-                old = np.dtype(np.float32) if value.dtype == DataType.BFLOAT16 else value.type.dtype.numpy()
+            if value.type is not None and (kind := value.dtype) is not None and kind in _OTHER_FLOATS:
+                old = np.dtype(np.float32) if value.dtype == DataType.BFLOAT16 else kind.numpy()
                 yield Bridge(
                     value.name or "", is_input, functools.partial(_cast, np.float32), functools.partial(_cast, old)
                 )

@@ -122,7 +122,7 @@ def _with_fitting_bias(node: Node, extremes: Extremes, g: Editor) -> Replacement
     outputs = g.copy(node, *operands)
 
     seen = Range(-LARGEST, max(extremes.ranges.get(small, Range(0, 0)).high, 0))
-    extremes.ranges.update(dict.fromkeys((fitting, operands[index]), seen))
+    extremes.ranges.update({value: seen for value in (fitting, operands[index]) if value is not None})
     extremes.fitted.add(fitting)
     pairs = [(operand(node), operands[0]), *zip(node.outputs, outputs, strict=True)]
     extremes.ranges.update({new: extremes.ranges[old] for old, new in pairs if new and old in extremes.ranges})

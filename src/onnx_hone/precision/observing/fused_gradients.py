@@ -87,10 +87,11 @@ def _rotated(x: Array, attention: Node, positions: Array, direction: int, run: R
     cos, sin = run[attention.inputs[7]][positions], direction * run[attention.inputs[8]][positions]
     half, result = cos.shape[-1], x.copy()
     if attribute(attention, "rotary_interleaved", 0):
-        first, second = np.s_[..., : 2 * half : 2], np.s_[..., 1 : 2 * half : 2]
+        first, second = slice(0, 2 * half, 2), slice(1, 2 * half, 2)
     else:
-        first, second = np.s_[..., :half], np.s_[..., half : 2 * half]
-    result[first], result[second] = x[first] * cos - x[second] * sin, x[first] * sin + x[second] * cos
+        first, second = slice(0, half), slice(half, 2 * half)
+    a, b = x[..., first], x[..., second]
+    result[..., first], result[..., second] = a * cos - b * sin, a * sin + b * cos
     return result
 
 

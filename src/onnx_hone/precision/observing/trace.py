@@ -17,7 +17,8 @@ from onnx_ir import Node, Value
 from onnx_hone.graph.facts import Array, is_constant, is_float
 from onnx_hone.graph.kinds import names
 from onnx_hone.graph.nodes import op
-from onnx_hone.precision.observing.gradients import STEEPEST, Gradients, captured_gradients, input_gradients
+from onnx_hone.precision.observing.fused_gradients import Gradients
+from onnx_hone.precision.observing.gradients import STEEPEST, captured_gradients, input_gradients
 from onnx_hone.precision.observing.recorder import Recording
 
 # What these decide has no gradient, but must be right.

@@ -61,10 +61,10 @@ def _operators(models: dict[str, Census]) -> Section:
     return Section("Operators", columns=["Operator", *(f">{title or 'Count'}" for title in models)], rows=rows)
 
 
-def _totals(models: Mapping[str, Mapping[str, Any]]) -> Section:
-    each = models.values()
+def _totals(models: Mapping[str, Census]) -> Section:
+    each: list[Mapping[str, Any]] = [*models.values()]  # A Census cannot be indexed by a variable.
     rows = [
-        Row(["Nodes, without Constant, Q and DQ", *(f"{node_count(model):,}" for model in each)]),
+        Row(["Nodes, without Constant, Q and DQ", *(f"{node_count(model):,}" for model in models.values())]),
         Row(["File size", *(file_size(model["bytes"]) for model in each)]),
         Row(["Opset", *(str(model["opsets"].get("", "none")) for model in each)]),
     ]

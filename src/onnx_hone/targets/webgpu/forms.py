@@ -26,7 +26,8 @@ def _where_it_waits(form: Rule) -> Rule:
         answer = form.function(node, g)
         for draft in filter(assignment(g).waits, g.drafts[start:]):
             is_on_flags = all(value.dtype == DataType.BOOL for value in inputs(draft)[:1])
-            is_mended_next = not has_opset(draft, g.opset) or (is_on_flags and attempt(carrier_of, draft, g))
+            has_carrier = is_on_flags and attempt(carrier_of, draft, g) is not None
+            is_mended_next = has_carrier or not has_opset(draft, g.opset)
             require(is_mended_next, f"its equal form needs a {draft.op_type}, which WebGPU lacks too")
         return answer
 

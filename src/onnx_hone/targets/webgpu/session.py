@@ -112,12 +112,11 @@ class Session:
                 raise TypeError(f"the input '{name}' is no tensor of numbers, and only those are handed to the browser")
             files[f"input{index}"] = array.tobytes()
             described.append({"name": name, "type": array.dtype.name, "dims": list(array.shape)})
-        return {
-            output["name"]: np.frombuffer(bytearray(files.pop(f"output{index}")), output["type"]).reshape(
-                output["dims"]
-            )  # type: ignore[arg-type]
-            for index, output in enumerate(self._call("run", described))
-        }
+        results = {}
+        for index, output in enumerate(self._call("run", described)):
+            elements = bytearray(files.pop(f"output{index}"))  # type: ignore[arg-type]
+            results[output["name"]] = np.frombuffer(elements, output["type"]).reshape(output["dims"])
+        return results
 
     def _call(self, function: str, argument: Any = None) -> Any:
         script = "async ([name, argument]) => (await import('./page.mjs')).call(name, argument)"
