@@ -12,11 +12,11 @@ from onnx_ir import Node, Value
 from onnx_hone.analysis.ranges import Ranges
 from onnx_hone.graph.facts import Array, is_constant, is_float
 from onnx_hone.graph.kinds import COMPARISONS, MOVEMENT, names
-from onnx_hone.graph.nodes import inputs, maybe_input, op, operand
+from onnx_hone.graph.nodes import inputs, maybe_input, op, operand, reads
 from onnx_hone.running.compare import arrays_in
 from onnx_hone.running.runner import RunError, Runner, Tensors
 from onnx_hone.running.subject import Subject
-from onnx_hone.verification.dataflow import SELECTIONS, Dataflow, reads
+from onnx_hone.verification.dataflow import SELECTIONS, Dataflow
 from onnx_hone.verification.inner import inner_values, showing
 
 # A clamp can raise an element, leave it or lower it. A condition is false or true, and a selection empty or not.

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnx_ir import Node, Value
 
 from onnx_hone.graph.kinds import names
-from onnx_hone.graph.nodes import inputs, op, subgraphs, walk
+from onnx_hone.graph.nodes import op, reads, subgraphs, walk
 from onnx_hone.running.inputs import required_inputs
 
 SELECTIONS = names("Compress NonMaxSuppression NonZero Unique")
@@ -41,8 +41,3 @@ class Dataflow:
         source = self.resized if name in _READ_ONLY_SIZES else self.varying
         if not source.isdisjoint(read[:1] if name == "CastLike" else read):
             self.varying.update(made)
-
-
-def reads(node: Node) -> list[Value]:
-    """Its inputs, and those of the nodes in its subgraphs."""
-    return [value for inner in walk([node]) for value in inputs(inner)]

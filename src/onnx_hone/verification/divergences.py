@@ -13,19 +13,17 @@ from onnx_ir import DataType, Node, TensorProtocol, Value
 
 from onnx_hone.graph.facts import SMALL_BYTES, facts
 from onnx_hone.graph.kinds import MOVEMENT, names
-from onnx_hone.graph.nodes import DQ, Q, op, walk
+from onnx_hone.graph.nodes import DQ, Q, op, reads, walk
 from onnx_hone.graph.tensors import leading_bytes
 from onnx_hone.io.load import load
 from onnx_hone.running.roles import LOOKUPS, uses_through
 from onnx_hone.running.subject import Subject
-from onnx_hone.verification.dataflow import reads
 from onnx_hone.verification.twins import form_of
 
 _RESULT = "onnx_hone.result"
 # Their results take only some of the values in their range, so other values are tried in front of them.
 _DISCRETE = names("Cast CastLike Ceil Floor Round Sign") | {DQ}
 _KEEP_VALUES = MOVEMENT | names("Clip MaxPool Relu")
-_IDLE = ("Constant", "Identity")
 _KEEP_ROWS = ("Cast", "Identity", DQ)
 
 

@@ -11,7 +11,7 @@ from onnx_ir import DataType, Value
 
 from onnx_hone.analysis.quantization import Quantization
 from onnx_hone.errors import HoneError
-from onnx_hone.graph.declared import declared_size
+from onnx_hone.graph.declared import declared_sizes
 from onnx_hone.graph.facts import INDEX_TYPES, Array, dtype, is_float
 from onnx_hone.interface import channels, quantized_io
 from onnx_hone.rewrite.constants import array_tensor, new_constant
@@ -58,7 +58,7 @@ def _channel_change(ours: Value, theirs: Value, first: ir.Model, second: ir.Mode
     """The metadata tells, and where there is none, declared shapes that fit only when the channels move."""
     if ours.shape is None or theirs.shape is None or not 3 <= len(ours.shape) == len(theirs.shape):
         return None
-    old, new = ([declared_size(size) for size in value.shape or ()] for value in (ours, theirs))
+    old, new = declared_sizes(ours), declared_sizes(theirs)
     perms = {place: channels.permutation(len(old), place) for place in ("last", "first")}
     before, after = (model.metadata_props.get(channels.metadata_key(ours.name or "")) for model in (first, second))
     if before != after:

@@ -9,8 +9,7 @@ from onnx_ir import Node, Value
 
 from onnx_hone.errors import attempt
 from onnx_hone.graph.facts import facts
-from onnx_hone.graph.nodes import attribute, number, op, operand, walk
-from onnx_hone.verification.dataflow import reads
+from onnx_hone.graph.nodes import attribute, number, op, operand, reads, walk
 
 
 def frontier(name: str | None, first: ir.Model, second: ir.Model) -> list[Value] | None:
