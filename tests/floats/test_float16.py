@@ -188,6 +188,13 @@ def test_the_report_lists_a_mask_that_layers_share_once(level):
     assert len(result.nodes("MultiHeadAttention")) == 2 and result.decibels(feeds) > 40
 
 
+@pytest.mark.parametrize(("other", "is_step"), [("p", False), ("x", True)])
+def test_a_tensor_that_is_compared_with_itself_reaches_no_step(other, is_step):
+    """That is how IsNaN is spelled for a back end that lacks it."""
+    result = halved(layers(f"p = Softmax(a)  e = Equal(p, {other})  b = Where(e, p, zero)", "float zero = {0}"))
+    assert ("step" in result.reasons.get("Softmax", "")) == is_step
+
+
 def test_a_huge_fill_that_no_sample_uses_stays_finite():
     pooling = "s = Where(m, a, c)  r = ReduceMax(s, one)  e = Sub(s, r)  b = Exp(e)"
     proto = layers(pooling, "float c = {-1e9}, int64[1] one = {1}", ", bool[4, 16] m")

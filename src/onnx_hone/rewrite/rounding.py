@@ -41,6 +41,8 @@ class RoundingGuard:
     def note(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
             name = op(node)
+            if name == "Equal" and node.inputs[0] is node.inputs[1]:  # A test for NaN, which no last bit changes.
+                continue
             if name in _STEPS or (name in ("Cast", "CastLike") and not is_float(node.outputs[0])):
                 self._mark(inputs(node))
             elif name in _RESIZES:
