@@ -136,3 +136,15 @@ def test_the_report_counts_weights_that_have_no_form_in_int8():
     }"""
     result = int8(model(text, w=(128, 128), forward=(1, 128, 128), recurrent=(1, 128, 128)), ())
     assert result.report["precision"]["levels"][-1]["weights"] > 0.66 and "form in int8" in result.in_float["RNN"]
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_a_model_without_inputs(precision):
+    text = "g () => (float[48,128] y) { x = RandomNormal<shape=[48,128], seed=1.0>()  y = MatMul(x, w) }"
+    result = quantized(model(text, w=(128, 128)), (), precision, "ort-cpu", verify=True)
+    assert 19 < result.report["precision"]["db"] < 50
+
+
+def test_large_results_are_not_taken_for_masks():
+    original = model("g (float[N,128] x) => (float[N,128] y) { y = MatMul(x, w) }", w=normal(128, 128, size=1e12))
+    assert 19 < quantized(original, ROWS[:4], "int4", "ort-cpu").report["precision"]["db"] < 24

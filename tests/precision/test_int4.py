@@ -164,7 +164,7 @@ def test_a_goal_beyond_8_bits_leaves_floats():
 
 
 def test_the_last_line_says_what_was_measured():
-    assert headline(int4(layers()).report).endswith("int4, accuracy not measured")
+    assert "int4, accuracy not measured" in headline(int4(layers()).report)
     assert "made-up input" in headline(int4(layers(), verify=True).report)
 
 

@@ -1,8 +1,10 @@
 """ONNX Runtime on the CPU as users run it, with a clock. `worker.py` runs this script, so it stands alone."""
 
+import bisect
 import json
+import statistics
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -37,12 +39,12 @@ class Session:
         return (time.perf_counter() - start) / runs
 
     def seconds_by_node(self) -> dict[tuple[str, str], float]:
-        """For each node's name and operator, in the mean over the runs after the first."""
+        """For each node's name and operator, the median of the runs after the first, since one may be interrupted."""
         events = json.loads(Path(self._session.end_profiling()).read_bytes().decode(errors="replace"), strict=False)
-        first, *runs = (event for event in events if event["name"] == "model_run")
-        totals: Counter[tuple[str, str]] = Counter()
+        starts = sorted(event["ts"] for event in events if event["name"] == "model_run")
+        totals: defaultdict[tuple[str, str], list[int]] = defaultdict(lambda: [0] * len(starts))
         for event in events:
-            is_timed = event["name"].endswith(_KERNEL) and event["ts"] >= first["ts"] + first["dur"]
-            if is_timed and event["args"]["op_name"] not in _HOLD_OTHER_NODES:
-                totals[event["name"].removesuffix(_KERNEL), event["args"]["op_name"]] += event["dur"]
-        return {node: microseconds / 1e6 / len(runs) for node, microseconds in totals.items()}
+            if event["name"].endswith(_KERNEL) and event["args"]["op_name"] not in _HOLD_OTHER_NODES:
+                run = bisect.bisect(starts, event["ts"]) - 1
+                totals[event["name"].removesuffix(_KERNEL), event["args"]["op_name"]][run] += event["dur"]
+        return {node: statistics.median(microseconds[1:]) / 1e6 for node, microseconds in totals.items()}

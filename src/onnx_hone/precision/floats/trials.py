@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 
 import onnx_ir as ir
@@ -54,6 +55,6 @@ def _inputs_that_run(model: ir.Model, g: Editor, make_up: _MakeUp, failures: lis
 
         try:
             for candidates in make_up(model, g.journal.fixed_inputs):
-                yield from filter(None, [next(filter(runs, candidates), None)])
+                yield from itertools.islice(filter(runs, candidates), 1)
         except Breakdown as error:
             failures.append(error)
