@@ -66,8 +66,8 @@ class Sketch:
         self, shape: Sequence[int], kind: Any = None, low: float = -2, high: float = 2, stored: bool = False
     ) -> str:
         kind = np.dtype(kind or self.type)
-        if kind.kind == "f":
-            return self.given(self.numbers.uniform(low, high, shape).astype(kind), stored)
+        if kind.kind == "f":  # The NPU's floats are float16, in which two nearly equal numbers would be a tie.
+            return self.given(self.numbers.uniform(low, high, shape).astype(np.float16).astype(kind), stored)
         low, high = (0, 1) if kind.kind == "b" else (max(low, 0) if kind.kind == "u" else low, high)
         return self.given(self.numbers.integers(np.ceil(low), high, shape, endpoint=True).astype(kind), stored)
 

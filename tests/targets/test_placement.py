@@ -106,3 +106,10 @@ def test_trap(path, target):
 @pytest.mark.parametrize("target", NPUS)
 def test_corpus(corpus_model, target):
     assert_survives(onnx.load(corpus_model), target)
+
+
+def test_quantized_scales_are_the_cause_of_all_behind_their_resize():
+    constants = "float s = {0.0078}, uint8[4] codes = {127, 127, 255, 255}"
+    body = "scales = DequantizeLinear(codes, s) r = Resize(x, , scales) y = Abs(r)"
+    found = placement(model(body, "float[1,2,4,4] x", constants)).cpu_nodes
+    assert found and all("its scales are quantized" in node.reason for node in found)

@@ -12,6 +12,7 @@ from onnx_hone.targets.qnn_htp.session import Session
 from tests.support import decibels, rewrite, run, trials
 from tests.targets import test_masks
 from tests.targets.models import ISLAND, REFUSED, TAKEN, placement, quantized
+from tests.targets.test_qnn_forms import MENDED
 from tests.targets.test_qnn_quantizers import SMALL
 
 needs_compiler = pytest.mark.skipif(not importlib.util.find_spec("onnxruntime_qnn"), reason="needs onnx-hone[qnn]")
@@ -56,6 +57,16 @@ def test_the_prediction_agrees_on_what_is_refused(name):
 def test_each_mask_on_the_emulator(name):
     after = rewrite(test_masks.pair(test_masks.MASKS[name])[1], target="qnn-htp").model
     assert_runs_on_the_npu(after, test_masks.SAMPLES[0], 30)
+
+
+@pytest.mark.real
+@needs_compiler
+@pytest.mark.parametrize("rule", MENDED)
+def test_each_mended_form_on_the_emulator(rule):
+    inputs = next(trials(MENDED[rule]))
+    if rule == "float_norm_without_squares":
+        inputs["x"] *= 3000
+    assert_runs_on_the_npu(rewrite(MENDED[rule], target="qnn-htp").model, inputs, 20)
 
 
 @pytest.mark.real

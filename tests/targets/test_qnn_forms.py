@@ -3,14 +3,15 @@
 import numpy as np
 import pytest
 
-from tests.support import check, rewrite
-from tests.targets.models import model, placement, quantized
+from tests.support import check, rewrite, run, trials
+from tests.targets.models import LAYER_NORM, model, placement, quantized
 
 HTP = {"target": "qnn-htp"}
 IMAGE, VOLUME = "float[1,2,4,6] x", "float[1,2,4,4,4] x"
 _STATISTICS = "float[8] variance = {1, 1, 1, 1, 2, 2, 2, 2}, float[8] mean = {0, 1, 0, 1, 0, 1, 0, 1}"
 _BATCH_NORM = model("y = BatchNormalization(x, gamma, beta, mean, variance)", "float[1,8,3,3] x", _STATISTICS)
 _SCATTER = "float[2,4] x, float[2,2] u", "int64[2,2] at = {0, 3, 1, 2}"
+_RMS_NORM = "p = Pow(x, two) v = ReduceMean(p, last) e = Add(v, tiny) r = Sqrt(e) n = Div(x, r) y = Mul(n, gamma)"
 _CUBE = "float[2,1,1,1,2] w = {1, 2, -0.5, 3}"
 
 
@@ -52,16 +53,27 @@ MENDED = {
     "cumsum_in_16_bits": quantized(model("y = CumSum(x, k)", constants="int64 k = {1}"), np.uint8),
     "scatter_in_one_scale": quantized(model("y = ScatterElements<axis=1>(x, at, u)", *_SCATTER), np.uint8),
     "dequantize_batch_norm_weights": quantized(_BATCH_NORM, in_float=["mean", "variance"]),
+    "flatten_product": model(
+        "p = MatMul(x, w) y = Reshape(p, s)", "float[1,4,4,2] x", "float[2,2] w = {1,2,-1,3}, int64[5] s = {1,4,2,2,2}"
+    ),
+    "count_indices_from_start": model(
+        "n = ArgMax<axis=1>(x) i = Sub(n, k) y = GatherElements<axis=1>(x, i)", "float[9,6] x", "int64 k = {3}"
+    ),
+    "float_norm_without_squares": model(_RMS_NORM),
     "log_in_float": quantized(model("s = Sigmoid(x) a = Add(s, one) y = Log(a)")),
 }
 NOT_WHOLE = {
     "dilated volume": model("y = Conv<dilations=[2,2,2], group=2>(x, w)", VOLUME, _CUBE),
     "transposed volume": model("y = ConvTranspose(x, w)", VOLUME, _CUBE),
+    "wide booleans": model("y = Expand(b, s)", "bool[2,1,3,1,4] b", "int64[5] s = {2, 2, 3, 2, 4}"),
     "wide int64 input": model("y = ReduceSum<keepdims=0>(i)", "int64[1,3,5,2,8] i"),
     "one element gathered": model("y = GatherND(x, i)", "float[3,6] x, int64[2] i"),
     "scattered twice": model('y = ScatterElements<reduction="max">(x, i, x)', "float[3,6] x, int64[3,6] i"),
 }
 WARNED_OF = {
+    "gap at the end": model(
+        "y = ConvTranspose<strides=[2], output_padding=[1]>(x, w)", "float[1,2,4] x", "float[2,1,2] w = {1, 2, -0.5, 3}"
+    ),
     "constant base": quantized(model("y = Pow(two, x)", "float[4,8] x")),
     "gaps": model("y = ConvTranspose<strides=[2,2]>(x, w)", IMAGE, "float[2,1,1,2] w = {1, 2, -0.5, 3}"),
 }
@@ -87,6 +99,9 @@ def test_it_is_warned_of(name):
     "kept",
     [
         model("y = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>(x)", IMAGE),
+        model("i = ArgMax<axis=1>(x) y = GatherElements<axis=1>(x, i)", "float[9,6] x"),
+        quantized(model("y = Gather(gamma, i)", "int64[3] i")),
+        model("t = Tanh(x) " + _RMS_NORM.replace("(x", "(t")),
         quantized(MENDED["average_pool_to_products"]),
         quantized(_BATCH_NORM, np.uint8, in_float=["mean", "variance"]),
         quantized(model("y = CumSum(x, k)", constants="int64 k = {1}")),
@@ -95,3 +110,13 @@ def test_it_is_warned_of(name):
 )
 def test_the_form_next_to_it_stays(kept):
     assert all(step.author.group != "qnn" for step in rewrite(kept, **HTP).journal.steps)
+
+
+@pytest.mark.parametrize(("body", "level"), [(_RMS_NORM, 2), (LAYER_NORM, 1)])
+@pytest.mark.parametrize("loudness", [0, 1e-3, 3000])
+def test_a_float_normalization_has_no_squares_and_keeps_its_epsilon(body, level, loudness):
+    before = model(body)
+    after = rewrite(before, level=level, **HTP)
+    assert after.ops["LpNormalization"] == 1 and not after.ops["Pow"]
+    inputs = {"x": next(trials(before))["x"] * np.float32(loudness)}
+    np.testing.assert_allclose(run(after.model, inputs)[0], run(before, inputs)[0], rtol=1e-4, atol=1e-5)

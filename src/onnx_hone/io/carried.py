@@ -5,6 +5,8 @@ Loading encodes them as opaque types, string attributes and nodes of a private d
 
 from __future__ import annotations
 
+import contextlib
+import logging
 from collections.abc import Iterator
 
 import onnx
@@ -17,6 +19,18 @@ from onnx_hone.graph.names import CARRIED
 _SPARSE_ATTRIBUTES = (AttributeProto.SPARSE_TENSOR, AttributeProto.SPARSE_TENSORS)
 
 
+@contextlib.contextmanager
+def _without_log() -> Iterator[None]:
+    """onnx-ir logs the faults that `repair` turns into errors, and calls a precompiled model's bytes invalid."""
+    logger = logging.getLogger("onnx_ir.serde")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = was_disabled
+
+
+@_without_log()
 def deserialize(proto: ModelProto) -> ir.Model:
     """The model of a proto, which is changed in the process."""
     aside = ModelProto(training_info=proto.training_info)
@@ -30,6 +44,7 @@ def deserialize(proto: ModelProto) -> ir.Model:
     return model
 
 
+@_without_log()
 def serialize(model: ir.Model) -> ModelProto:
     try:
         proto = ir.serde.serialize_model(model)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import logging
 import math
 import os
 import re
@@ -128,14 +127,10 @@ def _deserialize(proto: onnx.ModelProto) -> ir.Model:
         raise HoneError("not an ONNX model: it has no graph with outputs")
     if not proto.opset_import:
         raise HoneError("it imports no opset, so it is truncated or older than IR version 3")
-    logger = logging.getLogger("onnx_ir.serde")  # It logs the faults that `repair` turns into errors.
-    was_disabled, logger.disabled = logger.disabled, True
     try:
         return carried.deserialize(proto)
     except (ir.serde.SerdeError, ValueError, TypeError, RecursionError) as error:
         raise HoneError(f"not a valid ONNX model: {carried.root_cause(error)}") from error
-    finally:
-        logger.disabled = was_disabled
 
 
 def _folders(source: Source, path: Path | None) -> Callable[[str], Path]:

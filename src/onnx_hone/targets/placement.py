@@ -104,6 +104,8 @@ def place(model: ir.Model, refusal: _Judge, doubt: _Judge = lambda _: None) -> P
             turn |= 1
             partitions[turn].append(label(node))
             counts[turn] += 1
+        if reason is None and (origin := _unsized_origin(node, unsized)):  # The compiler does not name each Q and DQ.
+            unsized.update((value, origin) for value in node.outputs if not has_fixed_size(value))
         if reason is None and (unknown := doubt(node)):
             doubts.append(CpuNode(label(node), node.op_type, unknown))
         turns.update(dict.fromkeys(node.outputs, turn))
@@ -115,10 +117,14 @@ def place(model: ir.Model, refusal: _Judge, doubt: _Judge = lambda _: None) -> P
 def _on_cpu(node: Node, reason: str, unsized: dict[Value, CpuNode]) -> CpuNode:
     """`unsized` holds, for each tensor without a fixed size, the first node on its way that was refused."""
     found = CpuNode(label(node), node.op_type, reason)
-    origin = next((unsized[value] for value in inputs(node) if value in unsized), None)
+    origin = _unsized_origin(node, unsized)
     unsized.update((value, origin or found) for value in node.outputs if not has_fixed_size(value))
     is_behind = origin is not None and reason == size_fault(node)
     return CpuNode(found.label, found.op, origin.reason, origin.label) if origin and is_behind else found
+
+
+def _unsized_origin(node: Node, unsized: dict[Value, CpuNode]) -> CpuNode | None:
+    return next((unsized[value] for value in inputs(node) if value in unsized), None)
 
 
 def is_known_at_load(value: Value) -> bool:

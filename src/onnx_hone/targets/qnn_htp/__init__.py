@@ -55,10 +55,11 @@ _CODES = group("qnn", codes.int16_to_uint16, codes.one_scale_for_activation, cod
 _FORMS = map(_where_unsupported, group("qnn", resizing, windows, definitions))
 _LOWERING = [
     *group("qnn", gelu.plain_gelu, gelu.erf_to_tanh, norms.flatten_norm, lowering),
+    *group("qnn", norms.float_norm_without_squares),
     *group("qnn", elementwise.spell_out_integer_sign, reductions.spell_out_reduction, elementwise.spell_out_activation),
     *_FORMS,
     *group("qnn", products, emulator.reciprocal_to_div, emulator.broadcast_apart_from_norm, emulator.log_in_float),
-    *group("qnn", emulator.cumsum_in_16_bits, emulator.scatter_in_one_scale),
+    *group("qnn", emulator.cumsum_in_16_bits, emulator.scatter_in_one_scale, emulator.count_indices_from_start),
     *group("qnn", partial.dequantize_batch_norm_weights),
     *group("qnn", emulator.cast_in_two_steps, codes.match_code_types, units, partial.symmetric_weight_codes),
     *group("qnn", partial.biased_matmul_to_gemm, partial.quantize_product_result, partial.dequantize_float_weights),

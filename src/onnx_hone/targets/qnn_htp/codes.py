@@ -44,6 +44,7 @@ def one_scale_for_activation(dq: Node, g: Builder) -> Replacement:
     q, grid = producer(operand(dq), Q), Quantization.of(dq)
     x, sizes = operand(q), shape(dq.outputs[0])
     require(not grid.is_per_tensor and not grid.block_size, "it does not have a scale for each channel")
+    require(grid.scale.size, "it has no channels")
     require(grid == Quantization.of(q) and grid.is_increasing and grid.keeps_codes, "its Q differs, or loses codes")
     require(grid.code_type.is_integer() and not is_constant(x), "it quantizes a constant, or not to integers")
     scale, zero_point = (grid.spread(each.astype(float), sizes) for each in (grid.scale, grid.zero_point))

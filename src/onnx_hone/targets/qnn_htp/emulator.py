@@ -7,7 +7,7 @@ from onnx_ir import DataType, Node
 
 from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.facts import dtype, static_shape
-from onnx_hone.graph.nodes import attribute, inputs, label, op, operand, walk
+from onnx_hone.graph.nodes import attribute, axis_of, inputs, label, op, operand, walk
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.editor import Editor
 from onnx_hone.rewrite.grids import (
@@ -26,7 +26,12 @@ from onnx_hone.targets.qnn_htp.chips import chip_of
 from onnx_hone.targets.qnn_htp.limits import WRONG
 from onnx_hone.targets.qnn_htp.operator_limits import repeats_matrix_for_norm
 from onnx_hone.targets.qnn_htp.refusals import reason_for
-from onnx_hone.targets.qnn_htp.unit_limits import is_narrow_log, is_sum_across_rows, is_uneven_scatter
+from onnx_hone.targets.qnn_htp.unit_limits import (
+    is_narrow_log,
+    is_sum_across_rows,
+    is_uneven_scatter,
+    may_count_from_end,
+)
 
 
 @rule("Reciprocal", exactness=EXACT, keeps_units=False)
@@ -73,6 +78,16 @@ def scatter_in_one_scale(node: Node, g: Builder) -> Replacement:
     (x, indices, updates), grid = inputs(node), output_grid(node.outputs[0])
     x, updates = (value if input_grid(value) == grid else on_grid(g, value, grid) for value in (x, updates))
     return g.like(node, x, indices, updates)
+
+
+@rule("Gather", "GatherElements", exactness=EXACT)
+def count_indices_from_start(node: Node, g: Builder) -> Replacement:
+    """Computed indices that may be negative get the length of their axis added, where the emulator misreads them."""
+    require(may_count_from_end(node), "its indices are constants, tokens or never negative, or it is a Gather in float")
+    x, indices = inputs(node)
+    zero, length = (g.constant(number, indices) for number in (0, static_shape(x)[axis_of(node)]))
+    wrapped = g.Where(g.Less(indices, zero), g.Add(indices, length), indices)
+    return g.like(node, x, g.Max(wrapped, zero))  # The Max is what proves the sign to a later run.
 
 
 @rule("Cast", exactness=EXACT)

@@ -1,4 +1,4 @@
-"""Quantized normalizations. Spelled out, they keep squares in 8 or 16 bits, which costs most of their accuracy."""
+"""Normalizations. Spelled out, they keep squares in 8 or 16 bits, which costs most of their accuracy."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ import numpy as np
 from onnx_ir import DataType, Node, Value
 
 from onnx_hone.analysis.quantization import Quantization
-from onnx_hone.analysis.ranges import grid_range
+from onnx_hone.analysis.ranges import Ranges, grid_range
 from onnx_hone.errors import Unproved, attempt, require
-from onnx_hone.graph.facts import Array, rank, shape, static_shape
-from onnx_hone.graph.nodes import axis_of, inputs, op, operand
+from onnx_hone.graph.facts import FLOAT16_MAX, Array, dtype, rank, shape, size, static_shape
+from onnx_hone.graph.nodes import Q, axis_of, inputs, op, operand
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.grids import (
     bounds,
@@ -24,8 +24,9 @@ from onnx_hone.rewrite.grids import (
     stored_on_own_grid,
 )
 from onnx_hone.rewrite.qdq import round_trip
-from onnx_hone.rewrite.rule import EXACT, LOSSY, Replacement, rule
+from onnx_hone.rewrite.rule import EXACT, LOSSY, ROUNDING, Replacement, rule
 from onnx_hone.rules.algebra.patterns.norms import Norm, l2_norm, norm
+from onnx_hone.rules.algebra.patterns.view import PLAIN
 from onnx_hone.targets.qnn_htp.chains import QUANTIZED, Chain, numbers_of
 from onnx_hone.targets.qnn_htp.chips import chip_of
 from onnx_hone.targets.qnn_htp.clamps import require_no_clamp, signed_values
@@ -90,6 +91,30 @@ def fuse_quantized_l2_norm(anchor: Node, g: Builder) -> Replacement:
         "its input is not quantized, or the length's lower bound is above one step",
     )
     return {last.outputs[0]: g.LpNormalization(x, axis=found.axes[0], p=2)}
+
+
+@rule("Sqrt", "Pow", exactness=ROUNDING)
+def float_norm_without_squares(anchor: Node, g: Builder) -> Replacement:
+    """A spelled-out float normalization, whose squares overflow float16 from 256 on, becomes an LpNormalization and a
+    Mul, with one more element in each row for epsilon.
+    """
+    require(chip_of(g.options).has_float16, "the chip has no float16")
+    last, found = PLAIN.first_match(anchor, norm)
+    x, (*rows, length) = found.x, static_shape(found.x)
+    is_early = g.options.precision and not any(op(node) == Q for node in g.model.graph)
+    require(not is_early, "--precision may yet quantize it")
+    require(found.axes == (len(rows),) and rank(x) <= HIGHEST_RANK, "it does not work along the last of at most 4 axes")
+    require(dtype(x) == DataType.FLOAT and size(x) and found.epsilon, "it is not float32, is empty, or has no epsilon")
+    reach = g.memo("ranges", Ranges).of(x).magnitude * (2 if found.form == "layer" else 1)
+    require(reach > math.sqrt(FLOAT16_MAX), "its squares are proved to fit float16")
+    require(g.can_afford(4 * math.prod(rows)), "a column for epsilon would grow the file too much")
+    if found.form == "layer":
+        x = g.Sub(x, g.ReduceMean(x, axes=[len(rows)]))
+    column = g.constant(np.full((*rows, 1), math.sqrt(length * found.epsilon)), x)
+    unit = g.LpNormalization(g.Concat(x, column, axis=len(rows)), axis=-1, p=2)
+    result = g.Mul(g.Slice(unit, starts=[0], ends=[length], axes=[len(rows)]), g.constant(math.sqrt(length), x))
+    result = result if found.scale is None else g.Mul(result, found.scale)
+    return {last.outputs[0]: result if found.bias is None else g.Add(result, found.bias)}
 
 
 @rule("LayerNormalization", "RMSNormalization", exactness=EXACT, keeps_units=False)

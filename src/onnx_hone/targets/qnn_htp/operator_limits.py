@@ -7,9 +7,10 @@ from collections.abc import Callable
 from onnx_ir import DataType, Node, Value
 
 from onnx_hone.analysis.match import made_by
-from onnx_hone.analysis.units import data_inputs, dequantizer, missing_qdq
+from onnx_hone.analysis.units import data_inputs, dequantizer, missing_qdq, quantizer
 from onnx_hone.graph.edges import use_count
 from onnx_hone.graph.facts import INDEX_TYPES, dtype, fixed, is_float, rank, static_shape
+from onnx_hone.graph.kinds import RESHAPES
 from onnx_hone.graph.nodes import DQ, Q, attribute, axis_of, inputs, maybe_input, op, operand, opset, padding, windows
 from onnx_hone.rules.forms.resizing import factors, resized_shape
 from onnx_hone.targets.npu import has_oversized_window
@@ -152,6 +153,9 @@ def _pool(node: Node) -> Limits:
         yield from when(kernel[0] > kernel[1] == 1 < strides[1], UNKNOWN, "its window is one column, and it skips some")
     overhangs = attribute(node, "ceil_mode", 0) and any(room % step for room, step in zip(rooms, strides, strict=True))
     yield from when(overhangs and attribute(node, "count_include_pad", 0), WRONG, "it counts what lies past the pads")
+    last_starts = (-(-room // step) * step for room, step in zip(rooms, strides, strict=True))
+    is_outside = overhangs and any(start >= sizes[i] + pads[i] for i, start in enumerate(last_starts))
+    yield from when(is_outside and not is_same, UNKNOWN, "ceil_mode would start its last window past the image")
     if op(node) != "MaxPool":
         if is_same:
             totals = [max(k - 1 - (n - 1) % step, 0) for n, k, step in zip(sizes, kernel, strides, strict=True)]
@@ -178,7 +182,27 @@ def lacks_only_q(node: Node) -> bool:
 def has_odd_quantized_bias(gemm: Node) -> bool:
     bias, columns = maybe_input(gemm, 2), static_shape(gemm.outputs[0])[1]
     is_row = bias is None or static_shape(bias) in ((columns,), (1, columns))
-    return not is_row and made_by(gemm.inputs[1], DQ) is not None
+    # The runtime itself quantizes a float weight between a DQ and a Q.
+    is_between = dequantizer(gemm.inputs[0]) and quantizer(gemm.outputs[0])
+    return not is_row and bool(made_by(gemm.inputs[1], DQ) or is_between)
+
+
+@_limits_of("MatMul")
+def _matmul(node: Node) -> Limits:
+    yield from when(is_reshaped_to_five_axes(node), UNKNOWN, "it has 4 axes, and its result is reshaped to 5")
+
+
+def is_reshaped_to_five_axes(matmul: Node) -> bool:
+    """The compiler crashes on some such products with a matrix."""
+
+    def reaches_reshape(value: Value) -> bool:
+        return any(
+            rank(reader.outputs[0]) == 5 if op(reader) in RESHAPES else reaches_reshape(reader.outputs[0])
+            for reader in value.consumers()
+            if op(reader) in (Q, DQ, "Transpose", *RESHAPES)
+        )
+
+    return (rank(operand(matmul)), rank(operand(matmul, 1))) == (4, 2) and reaches_reshape(matmul.outputs[0])
 
 
 @_limits_of("Conv")
@@ -194,7 +218,10 @@ def _conv_transpose(node: Node) -> Limits:
     yield from unreliable(len(kernel) > 2, "it works along three axes")
     yield from when(attribute(node, "group") > 1 and max(strides) > 1, WRONG, "it has groups and strides")
     leaves_gaps = any(stride > length for stride, length in zip(strides, kernel, strict=True))
-    yield from when(leaves_gaps, WRONG, "its stride exceeds its kernel")
+    yield from unreliable(leaves_gaps, "its stride exceeds its kernel")
+    added = attribute(node, "output_padding", [0] * len(kernel))
+    ends_in_gap = any(more and stride >= length for more, stride, length in zip(added, strides, kernel, strict=True))
+    yield from when(ends_in_gap, WRONG, "it has an output_padding, and its windows do not overlap")
 
 
 @_limits_of("Resize")
@@ -227,6 +254,7 @@ def _grid_sample(node: Node) -> Limits:
 @_limits_of("GroupNormalization")
 def _group_norm(node: Node) -> Limits:
     yield from when(rank(operand(node)) < 3, REFUSED, "it has fewer than 3 axes")
+    yield from when(rank(operand(node)) == 3 and static_shape(operand(node))[0] > 1, WRONG, "it has a batch of rows")
 
 
 @_limits_of("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")

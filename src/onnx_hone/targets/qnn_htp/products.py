@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import math
+
 from onnx_ir import DataType, Node, Value
 
 from onnx_hone.analysis.units import dequantizer
 from onnx_hone.errors import attempt, require
-from onnx_hone.graph.facts import dtype, is_float, rank
+from onnx_hone.graph.facts import dtype, is_float, rank, static_shape
 from onnx_hone.graph.nodes import attribute, inputs, maybe_input, operand
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.grids import input_grid, on_grid, output_grid
-from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
+from onnx_hone.rewrite.grids import input_grid, on_grid, output_grid, reshaped_input, reshaped_output
+from onnx_hone.rewrite.rule import EXACT, ROUNDING, Replacement, rule
 from onnx_hone.rules.forms.contractions import gemm_to_matmul
 from onnx_hone.rules.forms.einsum import spelled_out
 from onnx_hone.rules.layout.perms import matrix_swap
-from onnx_hone.targets.qnn_htp.operator_limits import has_odd_quantized_bias, lacks_only_q
+from onnx_hone.targets.qnn_htp.operator_limits import has_odd_quantized_bias, is_reshaped_to_five_axes, lacks_only_q
 from onnx_hone.targets.qnn_htp.unit_limits import has_refused_order
 
 
@@ -43,6 +45,15 @@ def constant_factor_last(matmul: Node, g: Builder) -> Replacement:
     require(has_refused_order(matmul), "the HTP takes its operands in this order")
     b, a = (on_grid(g, _transposed(x, g), input_grid(x)) for x in inputs(matmul))
     return _transposed(on_grid(g, g.like(matmul, a, b), output_grid(matmul.outputs[0])), g)
+
+
+@rule("MatMul", exactness=EXACT, keeps_units=False)
+def flatten_product(matmul: Node, g: Builder) -> Replacement:
+    """A product of 4 axes and a matrix runs on 2 if its result is reshaped to 5, on which the compiler may crash."""
+    require(is_reshaped_to_five_axes(matmul), "it is no such product")
+    *rows, depth = static_shape(operand(matmul))
+    product = g.like(matmul, reshaped_input(g, operand(matmul), [math.prod(rows), depth]))
+    return reshaped_output(g, product, matmul.outputs[0])
 
 
 def _transposed(x: Value, g: Builder) -> Value:

@@ -22,7 +22,7 @@ from onnx_hone.targets.qnn_htp import accepted
 from onnx_hone.targets.qnn_htp.chips import Chip, chip_of
 from onnx_hone.targets.qnn_htp.limits import AVOIDED, REFUSED, UNKNOWN, Limit, Limits, Verdict, when
 from onnx_hone.targets.qnn_htp.operator_limits import CHECKS
-from onnx_hone.targets.qnn_htp.unit_limits import has_all_qdq, pair_limits, unit_limits
+from onnx_hone.targets.qnn_htp.unit_limits import has_all_qdq, pair_limits, quantized_argument_limits, unit_limits
 from onnx_hone.targets.ranks import LOWERED, highest_rank
 from onnx_hone.targets.sizes import has_fixed_size, size_fault
 
@@ -62,6 +62,7 @@ def _limits(node: Node, chip: Chip) -> Limits:
         return
     if _is_in_fused_pattern(node):
         return
+    yield from quantized_argument_limits(node)
     if not all(map(has_fixed_size, inputs(node))):
         yield Limit(REFUSED, size_fault(node) or "")
     yield from when(op(node) not in accepted.OPERATORS, REFUSED, f"the HTP has no {op(node)}")
@@ -113,6 +114,7 @@ def rank_limit(node: Node) -> int:
 def safe_rank(node: Node) -> int:
     """The rank up to which the node is taken, be it quantized now or later."""
     is_on_integers = op(node) != "Concat" and any(value.dtype in INDEX_TYPES for value in node.outputs)
+    is_on_integers |= op(node) == "Expand" and node.outputs[0].dtype == DataType.BOOL
     return 5 if op(node) in accepted.FIVE_AXES - accepted.FRAGILE_WITH_FIVE_AXES and not is_on_integers else 4
 
 

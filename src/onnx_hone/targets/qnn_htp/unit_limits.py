@@ -7,6 +7,7 @@ from onnx_ir import DataType, Node, Value
 
 from onnx_hone.analysis.match import made_by
 from onnx_hone.analysis.quantization import Quantization
+from onnx_hone.analysis.ranges import Ranges
 from onnx_hone.analysis.units import (
     data_inputs,
     dequantizer,
@@ -17,7 +18,7 @@ from onnx_hone.analysis.units import (
 )
 from onnx_hone.errors import attempt
 from onnx_hone.graph.facts import is_constant, rank
-from onnx_hone.graph.kinds import RESHAPES
+from onnx_hone.graph.kinds import MOVEMENT, RESHAPES
 from onnx_hone.graph.nodes import DQ, Q, attribute, inputs, maybe_input, number, op, operand, positive
 from onnx_hone.rewrite.grids import input_grid, middle_code, output_grid
 from onnx_hone.targets.placement import is_known_at_load
@@ -51,9 +52,13 @@ def pair_limits(node: Node) -> Limits:
         yield from when(not is_usual, UNKNOWN, "only activations of 8 and 16 bits with float32 scales have been tried")
 
 
-def unit_limits(node: Node, chip: Chip) -> Limits:
+def quantized_argument_limits(node: Node) -> Limits:
     if op(node) == "Resize" and made_by(maybe_input(node, "scales"), DQ):
         yield Limit(REFUSED, f"its scales are quantized, so the size of its result is not known. {_FOLD_FIRST}")
+
+
+def unit_limits(node: Node, chip: Chip) -> Limits:
+    yield from when(may_count_from_end(node), WRONG, "its indices may be negative")
     yield from unreliable(has_unfit_batch_norm_weights(node), "its weights are quantized, but not in an 8-bit unit")
     grids = [attempt(Quantization.of, dequantizer(value)) for value in data_inputs(node)]
     if runs_in_integers(node) and all(grids):
@@ -91,6 +96,7 @@ def _in_integers(node: Node, grids: list[Quantization], chip: Chip) -> Limits:
     is_missing |= name == "Einsum" and first.code_type.bitwidth == 16
     yield from when(is_missing, REFUSED, f"the HTP has no {name} on {first.code_type.name.lower()} codes")
     yield from when(name == "Attention" and maybe_input(node, "past_key"), REFUSED, "it is quantized and has a cache")
+    yield from when(name == "BatchNormalization" and first.code_type == DataType.INT16, UNKNOWN, "it has int16 codes")
     yield from when(name == "Reciprocal", WRONG, "it is quantized")
     yield from unreliable(name == "Swish", "it is quantized")
     yield from when(name == "Pow" and is_stored(operand(node)), WRONG, "its base is a quantized constant")
@@ -108,6 +114,8 @@ def _in_integers(node: Node, grids: list[Quantization], chip: Chip) -> Limits:
     if not is_stored(operand(node, 1)):
         is_tried = name in ("Gemm", "MatMul") or weight.code_type.bitwidth == 8
         yield from when(not is_tried, UNKNOWN, "its weight is computed, and has 16 bits")
+    is_wide_volume = name == "Conv" and weight.code_type.bitwidth == 16 and rank(operand(node)) == 5
+    yield from when(is_wide_volume, UNKNOWN, "it works along three axes with a 16-bit weight")
     yield from when(weight.code_type.bitwidth == 4 and weight.is_per_tensor, UNKNOWN, "its 4-bit weight has one scale")
 
 
@@ -145,6 +153,17 @@ def _channel_fault(node: Node, grid: Quantization) -> str | None:
     if not grid.code_type.is_signed() or grid.zero_point.astype(int).any():
         return "its weight has several scales, and is not signed and symmetric"
     return None
+
+
+def may_count_from_end(node: Node) -> bool:
+    """The emulator misreads computed indices below 0. Those that a Gather has straight from the caller are tokens."""
+    if op(node) != "GatherElements" and (op(node) != "Gather" or not has_all_qdq(node)):
+        return False
+    source = indices = operand(node, 1)
+    while (moved := made_by(source, "Cast", *MOVEMENT)) is not None:
+        source = operand(moved)
+    is_tokens = op(node) == "Gather" and source.is_graph_input()
+    return not is_tokens and not is_known_at_load(indices) and Ranges().of(indices).low < 0
 
 
 def is_narrow_log(node: Node) -> bool:
