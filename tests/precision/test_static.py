@@ -43,6 +43,7 @@ def test_the_report_is_of_every_fourth_sample_and_runs_repeat():
     assert found["outputs"][0]["agreement"] == 1 and 0.999 < found["outputs"][0]["cosine"] < 1
     assert [(level["name"], level["work"]) for level in found["levels"]] == [("w8a16", 1)]
     assert found["costliest"][0]["kind"] == "weights"
+    assert any("disable_quant_qdq" in hint for hint in result.report["hints"])
 
 
 def test_a_mask_and_outliers_survive_eight_bits_on_a_chip_without_float():
@@ -74,6 +75,16 @@ def test_small_parts_of_a_joined_output_keep_their_precision():
     result = quantized(joined, noise_samples(1, 16, count=40), "int8")
     assert [output["name"] for output in result.report["precision"]["outputs"]] == ["y", "y[:, 0:4]", "y[:, 4:12]"]
     assert result.decibels(noise_samples(1, 16, start=50), np.s_[..., 4:]) > 30
+
+
+def test_a_split_that_is_joined_again_needs_no_float():
+    text = """g (float[1,4,4,4] x) => (float[1,4,4,4] y) {
+        c = Conv(x, w) a, b = Split<axis=1, num_outputs=2>(c) t = Tanh(b) j = Concat<axis=1>(a, b, t) y = Conv(j, v)
+    }"""
+    result = quantized(model(text, w=(4, 4, 1, 1), v=(4, 6, 1, 1)), noise_samples(1, 4, 4, 4), soc="QCS6490")
+    read = {name for node in result.model.graph.node for name in node.input}
+    assert result.is_one_partition and all(read.issuperset(split.output) for split in result.nodes("Split"))
+    assert result.decibels(noise_samples(1, 4, 4, 4, start=50)) > 38
 
 
 def test_sizes_positions_guards_and_subgraphs_stay_in_float():

@@ -116,10 +116,10 @@ class Quantization:
     def to_values(self, codes: Array) -> Array:
         """What a DQ computes."""
         scale, zero_point = self._spread_over(codes.shape)
-        wide = np.int64 if self.code_type.is_integer() else np.float32
+        wide = np.int64 if self.code_type.bitwidth > 16 else np.float32  # Which holds the difference exactly.
         with np.errstate(all="ignore"):
-            values = (codes.astype(wide) - zero_point.astype(wide)).astype(np.float32) * scale
-            return np.asarray(values).astype(self.extras.get("real_type", dtype(self.scale_value)).numpy())
+            values = (codes.astype(wide) - zero_point.astype(wide)).astype(np.float32, copy=False) * scale
+            return np.asarray(values, self.extras.get("real_type", dtype(self.scale_value)).numpy())
 
     def to_codes(self, values: Array) -> Array:
         """What a Q computes."""

@@ -133,6 +133,11 @@ def missing_qdq(node: Node) -> str | None:
     return None
 
 
+def has_unread_part(node: Node) -> bool:
+    """Such a Split lacks a Q, so a back end finds no unit. It counts as one here, or guards would keep dead nodes."""
+    return op(node) == "Split" and not all(map(use_count, node.outputs))
+
+
 def why_mismatched(node: Node) -> str | None:
     """What is wrong with the types or parameters of an operator that has all its DQs and Qs, or None."""
     name = op(node)

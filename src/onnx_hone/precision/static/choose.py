@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from onnx_ir import Node
+from onnx_ir import DataType, Node
 
 from onnx_hone.analysis.units import is_float_operator
 from onnx_hone.graph.nodes import label, op
@@ -24,6 +24,11 @@ from onnx_hone.precision.static.plan import Plan, Planner
 from onnx_hone.precision.static.write import hide_misread_units, hold_in_float, write_plan
 from onnx_hone.precision.study import Study
 from onnx_hone.rewrite.editor import Editor
+
+_ON_THE_CPU = (
+    "To get these figures on ONNX Runtime's CPU, set session.disable_quant_qdq to 1. Its own integer kernels round "
+    "more, and saturate on x86 without VNNI. --target ort-cpu quantizes for them."
+)
 
 
 def quantize(g: Editor, study: Study, scheme: Scheme) -> None:
@@ -47,6 +52,8 @@ def quantize(g: Editor, study: Study, scheme: Scheme) -> None:
         losses = list(_losses(estimates, levels))
     if not plan.operands and g.options.min_db is None:
         g.journal.warn(f"--precision {g.options.precision} found nothing to quantize.")
+    if any(place.has_weight and level.weights == DataType.INT8 for place, level in levels.items()):
+        g.journal.hints.append(_ON_THE_CPU)
     _warn_of_idle_tensors(g, calibration, plan)
     if unsafe := [place.node for place, level in levels.items() if not level.activations and place.node in overflowing]:
         g.journal.warn(
