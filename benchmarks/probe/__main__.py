@@ -14,6 +14,7 @@ from pathlib import Path
 import onnx
 
 from benchmarks.probe.campaign import RIGHT_DB, UNKNOWN, WHOLE, Answer, Case, Prober, draw, names
+from onnx_hone.errors import HoneError
 from onnx_hone.options import Options
 
 _ROWS = {
@@ -69,11 +70,17 @@ def main() -> None:
     arguments = parser.parse_args()
     wanted = [arguments.show] if arguments.show else names(arguments.first, arguments.count, arguments.operators)
     counts: Counter[tuple[str, int]] = Counter()
+    failed = 0
     with tempfile.TemporaryDirectory() as scratch:
         prober = Prober(Options(target="qnn-htp", soc=arguments.soc), Path(scratch))
         with contextlib.closing(prober.runner):
             for case in filter(None, map(draw, wanted)):
-                answers = prober.ask(case)
+                try:
+                    answers = prober.ask(case)
+                except (AssertionError, HoneError) as error:
+                    print(case.name, describe(case), f"| optimize fails: {error}", flush=True)
+                    failed += 1
+                    continue
                 counts.update(
                     (row, i) for i, answer in enumerate(answers) for row, test in _ROWS.items() if test(answer)
                 )
@@ -85,6 +92,8 @@ def main() -> None:
     print("\n| | as they are | optimized |\n|---|---|---|")
     for row in _ROWS:
         print(f"| {row} | {counts[row, 0]:,} | {counts[row, 1]:,} |")
+    if failed:
+        raise SystemExit(f"optimize failed on {failed} more")
 
 
 if __name__ == "__main__":

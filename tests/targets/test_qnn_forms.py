@@ -60,6 +60,14 @@ MENDED = {
         "n = ArgMax<axis=1>(x) i = Sub(n, k) y = GatherElements<axis=1>(x, i)", "float[9,6] x", "int64 k = {3}"
     ),
     "float_norm_without_squares": model(_RMS_NORM),
+    "mean_to_sum": model("y = Mean(x, z)", "float16[4,6] x, float16[6] z"),
+    "narrow_slope": quantized(model("y = PRelu(x, k)", IMAGE, "float[2,1,1] k = {0.25, 0.1}")),
+    "spell_out_pad_value": model(
+        """q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) p = Pad(d, around)
+        r = QuantizeLinear(p, s, z) y = DequantizeLinear(r, s, z)""",
+        IMAGE,
+        "float s = {0.03}, int8 z = {-20}, int64[8] around = {0, 0, 1, 1, 0, 0, 1, 1}",
+    ),
     "log_in_float": quantized(model("s = Sigmoid(x) a = Add(s, one) y = Log(a)")),
 }
 NOT_WHOLE = {
@@ -120,3 +128,28 @@ def test_a_float_normalization_has_no_squares_and_keeps_its_epsilon(body, level,
     assert after.ops["LpNormalization"] == 1 and not after.ops["Pow"]
     inputs = {"x": next(trials(before))["x"] * np.float32(loudness)}
     np.testing.assert_allclose(run(after.model, inputs)[0], run(before, inputs)[0], rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        model("y = ReduceMax(x)", "float[2,3,2,3,4] x"),
+        model("y = Pow(two, x)", "float[2,3,2,3,4] x"),
+        model("y = Expand(b, s)", "bool[3,1,5,4] b", "int64[5] s = {2, 3, 3, 5, 4}"),
+        model("y = MaxPool<kernel_shape=[1,2], strides=[1,3], ceil_mode=1>(x)", IMAGE, opset=22),
+        quantized(model("y = Gemm(x, w, one)", "float[3,2] x", "float[2,2] w = {1, 2, -1, 3}"), in_float=["w", "one"]),
+    ],
+)
+def test_it_is_whole_only_once_it_is_optimized(before):
+    assert not placement(before).is_all_on_npu and placement(check(before, min_db=40, **HTP).model).is_all_on_npu
+
+
+def test_a_scatter_of_signed_constants_comes_to_rest():
+    constants = f"{_SCATTER[1]}, float[2,4] table = {{1, -2, 3, 0.5, 0, 1, 2, -1}}"
+    before = quantized(model("y = ScatterElements<axis=1>(table, at, u)", "float[2,2] u", constants), np.int16)
+    assert placement(check(before, min_db=50, **HTP).model).is_all_on_npu
+
+
+def test_a_tensor_without_channels_is_left_alone():
+    body = "q = QuantizeLinear(x, s) y = DequantizeLinear(q, s)"
+    assert not rewrite(model(body, "float[2,0] x", "float[0] s = {}"), **HTP).fired["one_scale_for_activation"]

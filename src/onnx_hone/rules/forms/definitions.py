@@ -35,6 +35,13 @@ def two_operands_at_a_time(node: Node, g: Builder) -> Replacement:
     return functools.reduce(functools.partial(g.op, "Add" if op(node) == "Sum" else op(node)), inputs(node))
 
 
+@rule("Mean", exactness=ROUNDING, keeps_units=False)
+def mean_to_sum(node: Node, g: Builder) -> Replacement:
+    """A Mean becomes the sum of its operands, divided by their number."""
+    total = functools.reduce(g.Add, inputs(node))
+    return g.Div(total, g.constant(len(node.inputs), total)) if node.inputs[1:] else total
+
+
 @rule("ReduceLogSumExp", exactness=ROUNDING, keeps_units=False)
 def spell_out_log_sum_exp(node: Node, g: Builder) -> Replacement:
     """A ReduceLogSumExp becomes the operators that define it, with the maximum taken off first."""

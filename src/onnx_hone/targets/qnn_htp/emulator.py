@@ -76,6 +76,7 @@ def scatter_in_one_scale(node: Node, g: Builder) -> Replacement:
     require(attribute(node, "reduction", "none") == "none", "it has a reduction")
     require(is_uneven_scatter(node), "it is no unit, or has one scale already")
     (x, indices, updates), grid = inputs(node), output_grid(node.outputs[0])
+    require(grid and grid.code_type != DataType.INT16, "its result has int16 codes, which become unsigned first")
     x, updates = (value if input_grid(value) == grid else on_grid(g, value, grid) for value in (x, updates))
     return g.like(node, x, indices, updates)
 

@@ -16,6 +16,7 @@ from onnx_hone.rewrite.grids import grid_over, input_grid, on_grid, output_grid,
 from onnx_hone.rewrite.qdq import round_trip
 from onnx_hone.rewrite.rule import EXACT, LOSSY, ROUNDING, Replacement, rule
 from onnx_hone.targets.qnn_htp.chains import QUANTIZED
+from onnx_hone.targets.qnn_htp.operator_limits import pads_with_negative_code
 from onnx_hone.targets.qnn_htp.refusals import safe_rank
 from onnx_hone.targets.ranks import LOWERED, lowered
 
@@ -73,6 +74,13 @@ def picked_booleans_to_where(cast: Node, g: Builder) -> Replacement:
     if grid is None or dtype(x) != DataType.BOOL or not made_by(x, *_PICKING):
         raise Unproved("it does not lead from gathered or sliced booleans to a Q")
     return g.Where(x, *(stored_on(g, np.array(number), grid) for number in (1.0, 0.0)))
+
+
+@rule("Pad", exactness=EXACT)
+def spell_out_pad_value(pad: Node, g: Builder) -> Replacement:
+    """A Pad of codes with a negative zero point names its value of 0, without which the emulator pads with another."""
+    require(pads_with_negative_code(pad) and maybe_input(pad, "pads"), "it needs no value, or is older than opset 11")
+    return g.like(pad, constant_value=g.constant(0, operand(pad)))
 
 
 @rule("Pow", exactness=LOSSY, keeps_units=False)

@@ -10,6 +10,7 @@ from onnx_ir import DataType, Node, Value
 
 from onnx_hone.analysis.quantization import Quantization
 from onnx_hone.analysis.ranges import Ranges, grid_range
+from onnx_hone.analysis.scales import LARGEST_BIAS_CODE
 from onnx_hone.errors import Unproved, attempt, require
 from onnx_hone.graph.facts import FLOAT16_MAX, Array, dtype, rank, shape, size, static_shape
 from onnx_hone.graph.nodes import Q, axis_of, inputs, op, operand
@@ -38,7 +39,7 @@ _LEAST_EPSILON = 1e-12
 _NEGLIGIBLE = 2e-3
 # The share of the input's range that may stand for epsilon. A larger one is no guard, and keeps the root well resolved.
 _LARGEST_ELEMENT = 0.25
-_FEWEST_BIAS_CODES, _LARGEST_BIAS_CODE = 2**8, 2**30
+_FEWEST_BIAS_CODES = 2**8
 _EIGHT_BITS = {DataType.UINT16: DataType.UINT8, DataType.INT16: DataType.INT8}
 
 
@@ -143,7 +144,7 @@ def stored_bias(numbers: Array, x: Quantization, scale: Value, g: Builder, of_no
     """Its step is the product of the other two. A normalization's result does not grow with x, so its step may not."""
     step = float(x.scale.item()) * float(Quantization.of(scale.producer()).scale.item())
     peak = float(np.abs(numbers).max())
-    step = max(min(step, peak / _FEWEST_BIAS_CODES) if of_norm and peak else step, peak / _LARGEST_BIAS_CODE)
+    step = max(min(step, peak / _FEWEST_BIAS_CODES) if of_norm and peak else step, peak / LARGEST_BIAS_CODE)
     values = g.constant(step, x.scale_value), g.constant(0, DataType.INT32)
     return stored_on(g, numbers, Quantization(DataType.INT32, *values, domain=x.domain))
 

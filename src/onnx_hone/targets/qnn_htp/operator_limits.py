@@ -12,6 +12,7 @@ from onnx_hone.graph.edges import use_count
 from onnx_hone.graph.facts import INDEX_TYPES, dtype, fixed, is_float, rank, static_shape
 from onnx_hone.graph.kinds import RESHAPES
 from onnx_hone.graph.nodes import DQ, Q, attribute, axis_of, inputs, maybe_input, op, operand, opset, padding, windows
+from onnx_hone.rewrite.grids import input_grid
 from onnx_hone.rules.forms.resizing import factors, resized_shape
 from onnx_hone.targets.npu import has_oversized_window
 from onnx_hone.targets.placement import is_known_at_load
@@ -51,6 +52,8 @@ def _copy(node: Node) -> Limits:
 @_limits_of("Max", "Mean", "Min", "Sum")
 def _variadic(node: Node) -> Limits:
     yield from when(len(node.inputs) == 1, REFUSED, "it has only one operand")
+    is_half_mean = op(node) == "Mean" and dtype(operand(node)) == DataType.FLOAT16
+    yield from when(is_half_mean, REFUSED, "the HTP has no Mean on float16")
     yield from when(len(node.inputs) > 2 and rank(node.outputs[0]) > 4, UNKNOWN, "it has several operands of 5 axes")
 
 
@@ -135,8 +138,15 @@ def _pad(node: Node) -> Limits:
     crops = any(min(pair) < 0 for pair in amounts)
     yield from when(crops and mode != "constant", UNKNOWN, "it crops, and is not in constant mode")
     yield from when(mode == "edge" and any(amounts[-1]), WRONG, "it repeats the edge of the last axis")
+    yield from when(pads_with_negative_code(node), WRONG, "it has no constant_value, and a negative zero point")
     is_lopsided = amounts[-1][0] <= 0 < amounts[-1][1] and any(map(any, amounts[:-1]))
     yield from when(mode == "constant" and is_lopsided, WRONG, "it pads another axis, and the last only at its end")
+
+
+def pads_with_negative_code(pad: Node) -> bool:
+    grid = input_grid(operand(pad))
+    is_implicit = attribute(pad, "mode") == "constant" and maybe_input(pad, 2) is None
+    return is_implicit and grid is not None and grid.zero_point.item() < 0
 
 
 @_limits_of("AveragePool", "LpPool", "MaxPool")
@@ -242,6 +252,10 @@ def _resize(node: Node) -> Limits:
     elif mode == "cubic":
         yield from when(transformation == "pytorch_half_pixel", REFUSED, "it is cubic with pytorch_half_pixel")
         yield from when(attribute(node, "cubic_coeff_a") != -0.75, UNKNOWN, "it has a cubic coefficient of its own")
+    is_to_one = transformation == "pytorch_half_pixel" and any(
+        new == 1 < old for old, new in zip(before, after, strict=True)
+    )
+    yield from when(is_to_one, WRONG, "it shrinks an axis to one element with pytorch_half_pixel")
     is_inexact = any(old * scale != new for old, scale, new in zip(before, factors(node) or (), after, strict=False))
     yield from when(is_inexact, WRONG, "its scales do not give whole sizes")
 

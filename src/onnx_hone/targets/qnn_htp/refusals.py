@@ -11,7 +11,7 @@ from onnx_hone.errors import Unproved, attempt
 from onnx_hone.graph.edges import sole_reader, use_count
 from onnx_hone.graph.facts import INDEX_TYPES, is_constant, maybe_shape
 from onnx_hone.graph.kinds import MOVEMENT, RESHAPES
-from onnx_hone.graph.nodes import DQ, Q, attribute, inputs, maybe_input, op, operand, subgraphs
+from onnx_hone.graph.nodes import DQ, Q, attribute, inputs, maybe_input, op, operand, reduced_axes, subgraphs
 from onnx_hone.options import Options
 from onnx_hone.rules.algebra.patterns.activations import gelu
 from onnx_hone.rules.algebra.patterns.view import PLAIN
@@ -113,9 +113,20 @@ def rank_limit(node: Node) -> int:
 
 def safe_rank(node: Node) -> int:
     """The rank up to which the node is taken, be it quantized now or later."""
-    is_on_integers = op(node) != "Concat" and any(value.dtype in INDEX_TYPES for value in node.outputs)
-    is_on_integers |= op(node) == "Expand" and node.outputs[0].dtype == DataType.BOOL
-    return 5 if op(node) in accepted.FIVE_AXES - accepted.FRAGILE_WITH_FIVE_AXES and not is_on_integers else 4
+    return 5 if op(node) in accepted.FIVE_AXES - accepted.FRAGILE_WITH_FIVE_AXES and not _is_fragile_form(node) else 4
+
+
+def _is_fragile_form(node: Node) -> bool:
+    match op(node):
+        case "Concat":
+            return False
+        case "Expand" | "Tile" if node.outputs[0].dtype == DataType.BOOL:
+            return True
+        case "Pow" if is_known_at_load(operand(node)):
+            return True
+        case "ReduceMax" | "ReduceMin" if len(attempt(reduced_axes, node) or ()) > 4:
+            return True
+    return any(value.dtype in INDEX_TYPES for value in node.outputs)
 
 
 def _type_limits(node: Node) -> Limits:

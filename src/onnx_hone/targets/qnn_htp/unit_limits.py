@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from onnx_ir import DataType, Node, Value
 
@@ -17,7 +19,7 @@ from onnx_hone.analysis.units import (
     why_mismatched,
 )
 from onnx_hone.errors import attempt
-from onnx_hone.graph.facts import is_constant, rank
+from onnx_hone.graph.facts import is_constant, rank, static_shape
 from onnx_hone.graph.kinds import MOVEMENT, RESHAPES
 from onnx_hone.graph.nodes import DQ, Q, attribute, inputs, maybe_input, number, op, operand, positive
 from onnx_hone.rewrite.grids import input_grid, middle_code, output_grid
@@ -97,6 +99,7 @@ def _in_integers(node: Node, grids: list[Quantization], chip: Chip) -> Limits:
     yield from when(is_missing, REFUSED, f"the HTP has no {name} on {first.code_type.name.lower()} codes")
     yield from when(name == "Attention" and maybe_input(node, "past_key"), REFUSED, "it is quantized and has a cache")
     yield from when(name == "BatchNormalization" and first.code_type == DataType.INT16, UNKNOWN, "it has int16 codes")
+    yield from when(has_wide_slope_across_rows(node), UNKNOWN, "its 16-bit slope does not run along the last axis")
     yield from when(name == "Reciprocal", WRONG, "it is quantized")
     yield from unreliable(name == "Swish", "it is quantized")
     yield from when(name == "Pow" and is_stored(operand(node)), WRONG, "its base is a quantized constant")
@@ -164,6 +167,18 @@ def may_count_from_end(node: Node) -> bool:
         source = operand(moved)
     is_tokens = op(node) == "Gather" and source.is_graph_input()
     return not is_tokens and not is_known_at_load(indices) and Ranges().of(indices).low < 0
+
+
+def has_wide_slope_across_rows(node: Node) -> bool:
+    """Behind a Conv the provider puts the channels last, so a slope for each channel is taken there."""
+    grid = input_grid(operand(node, 1)) if op(node) == "PRelu" and has_all_qdq(node) else None
+    if grid is None or grid.code_type.bitwidth != 16:
+        return False
+    sizes, source = static_shape(operand(node, 1)), operand(node)
+    while (pair := made_by(source, Q, DQ)) is not None:
+        source = operand(pair)
+    is_by_channel = rank(source) == 4 and len(sizes) > 2 and sizes[-3] == math.prod(sizes)
+    return math.prod(sizes[:-1]) > 1 and not (is_by_channel and made_by(source, "Conv"))
 
 
 def is_narrow_log(node: Node) -> bool:

@@ -14,13 +14,13 @@ from onnx_hone.errors import Unproved, attempt, require
 from onnx_hone.graph.facts import dtype, is_constant, is_float, size, static_shape
 from onnx_hone.graph.nodes import inputs, maybe_input, op, operand
 from onnx_hone.rewrite.builder import Builder
-from onnx_hone.rewrite.grids import bounds, grid_over, input_grid, output_grid, stored_on
+from onnx_hone.rewrite.grids import bounds, grid_over, input_grid, output_grid, stored_on, stored_on_own_grid
 from onnx_hone.rewrite.qdq import per_tensor, round_trip
 from onnx_hone.rewrite.rule import EXACT, LOSSY, Replacement, rule
 from onnx_hone.targets.qnn_htp.accepted import NO_UNIT_FOR, NORMS, PRODUCTS
 from onnx_hone.targets.qnn_htp.chips import chip_of
 from onnx_hone.targets.qnn_htp.norms import stored_bias, stored_scale
-from onnx_hone.targets.qnn_htp.unit_limits import weight_fault
+from onnx_hone.targets.qnn_htp.unit_limits import has_wide_slope_across_rows, weight_fault
 
 # Each result is one of the inputs' elements.
 _CHOOSING = frozenset(("Concat", "Gather", "GatherElements", "Max", "Min", "Where"))
@@ -116,6 +116,16 @@ def quantize_norm_weights(node: Node, g: Builder) -> Replacement:
     require(not (is_scale_fit and is_bias_fit), "its scale and bias have the right types already")
     scale = scale if is_scale_fit else stored_scale(real_constant(scale), x, g)
     return g.copy(node, operand(node), scale, bias and stored_bias(real_constant(bias), x, scale, g))
+
+
+@rule("PRelu", exactness=LOSSY, keeps_units=False)
+def narrow_slope(node: Node, g: Builder) -> Replacement:
+    """The 16-bit slope of a PRelu gets 8 bits where the compiler fails on it."""
+    grid = input_grid(operand(node, 1))
+    if grid is None or not has_wide_slope_across_rows(node):
+        raise Unproved("it has no 16-bit slope, or one along the last axis")
+    slope = stored_on_own_grid(g, real_constant(operand(node, 1)), replace(grid, code_type=DataType.UINT8))
+    return g.like(node, operand(node), slope)
 
 
 @rule(*PRODUCTS, exactness=LOSSY, keeps_units=False)
