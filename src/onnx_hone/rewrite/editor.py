@@ -14,7 +14,7 @@ from typing import Any
 import onnx_ir as ir
 from onnx_ir import DataType, Graph, Node, Value
 
-from onnx_hone.analysis.shapes.infer import infer, infer_model
+from onnx_hone.analysis.shapes.infer import NONZERO_NAMES, infer, infer_model
 from onnx_hone.errors import HoneError, Unproved
 from onnx_hone.graph import edges
 from onnx_hone.graph.facts import Array
@@ -259,6 +259,13 @@ class Editor(Builder):
     def set_input(self, node: Node, index: int, value: Value | None) -> None:
         edges.set_input(node, index, value)
         self._is_edited_in_place = True
+
+    def know_nonzero(self, names: set[str]) -> None:
+        """From now on the facts take these free sizes to be at least 1."""
+        known = self.model.meta.get(NONZERO_NAMES, frozenset())
+        if not names <= known:
+            self.model.meta[NONZERO_NAMES] = known | names
+            self._is_edited_in_place = True
 
     def take_over_readers(self, old: Value, new: Value) -> None:
         """Every node but the one that makes the new value reads it instead of the old one."""

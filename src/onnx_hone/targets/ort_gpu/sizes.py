@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from onnx_ir import Model
 
-from onnx_hone.analysis.shapes.infer import NONZERO_NAMES, infer_model
 from onnx_hone.graph import dims
 from onnx_hone.rewrite.editor import Editor
 from onnx_hone.rewrite.passes import graph_pass
@@ -16,11 +15,7 @@ from onnx_hone.targets.placement import running_nodes
 @graph_pass(exactness=EXACT)
 def prove_sizes_nonzero(g: Editor) -> None:
     """A free size next to the -1 of a Reshape is not 0 wherever the model runs, which lets more attentions fuse."""
-    known = g.model.meta.get(NONZERO_NAMES, frozenset())
-    if found := _nonzero_names(g.model) - known:
-        g.model.meta[NONZERO_NAMES] = known | found
-        infer_model(g.model)
-        g.edit_count += 1  # The rules have new facts to look at.
+    g.know_nonzero(_nonzero_names(g.model))
 
 
 def _nonzero_names(model: Model) -> set[str]:
