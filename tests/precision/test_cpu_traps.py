@@ -148,3 +148,33 @@ def test_a_model_without_inputs(precision):
 def test_large_results_are_not_taken_for_masks():
     original = model("g (float[N,128] x) => (float[N,128] y) { y = MatMul(x, w) }", w=normal(128, 128, size=1e12))
     assert 19 < quantized(original, ROWS[:4], "int4", "ort-cpu").report["precision"]["db"] < 24
+
+
+def test_a_resize_that_keeps_its_aspect_ratio():
+    resize = 'b = Resize<axes=[2,3], keep_aspect_ratio_policy="not_larger">(a, , , s)'
+    result = int8(between_convs(resize, s=np.int64([20, 30])), IMAGES)
+    assert result.nodes("QuantizeLinear") and accuracy(result, {"x": normal(1, 32, 9, 10)}) > 26
+
+
+@pytest.mark.parametrize(("count", "opset"), [(0, 13), (8, 21), (16, 21)])
+def test_no_padding_spoils_the_other_rows(count, opset):
+    text = """g (float[B,S,256] x, bool[B,S,1] keep) => (float[B,S,512] y) <float zero = {0}> {
+        a = MatMul(x, w1)  b = Add(a, b1)  c = Relu(b)  d = MatMul(c, w2)  y = Where(keep, d, zero)
+    }"""
+    keep = (np.arange(48) < 40).reshape(1, 48, 1)
+    samples = [{"x": normal(1, 48, 256, seed=seed) * keep, "keep": keep} for seed in range(count)]
+    result = int8(model(text, opset, w1=(256, 512), b1=(512,), w2=(512, 512)), samples)
+    assert len(result.nodes("MatMulIntegerToFloat")) == 2
+    for padding in (0, 1e4, np.nan, -np.inf):
+        x = np.where(keep, normal(1, 48, 256, seed=99), np.float32(padding))
+        x[0, 0] = 0
+        assert accuracy(result, {"x": x, "keep": keep}) > 30
+
+
+def test_rows_share_a_range_behind_a_norm_if_attention_mixes_them():
+    text = """g (float[1,48,128] x, bool[1,1,48] keep) => (float[1,48,128] y) <float low = {-1e4}> {
+        n = LayerNormalization(x, gain)  q = MatMul(n, w1)  k = Transpose<perm=[0,2,1]>(n)  s = MatMul(q, k)
+        m = Where(keep, s, low)  p = Softmax(m)  a = MatMul(p, x)  y = MatMul(a, w2)
+    }"""
+    result = int8(model(text, gain=(128,), w1=normal(128, 128, size=0.05), w2=(128, 128)), ())
+    assert len(result.nodes("DynamicQuantizeMatMul")) == 2 and not result.nodes("ReduceMax")

@@ -15,6 +15,7 @@ class Channels:
 
     def __init__(self, readers: list[Product]) -> None:
         self.readers = readers
+        self.has_padding = False
         self._runs: list[Array] = []
         self._last: Recording | None = None
         self._rows, self._weight = 0, 0.0
@@ -31,6 +32,7 @@ class Channels:
             self._runs[-1][:2] = x.min(0, initial=0), x.max(0, initial=0)
         importance = squares.sum(1)
         _, _, low, high, power = self._runs[-1]
+        self.has_padding |= bool(importance.any() and not importance.all())
         read = x if importance.all() else x[importance > 0]
         np.minimum(low, read.min(0, initial=0), out=low)
         np.maximum(high, read.max(0, initial=0), out=high)

@@ -21,7 +21,7 @@ from onnx_hone.precision.cpu.channels import Channels
 from onnx_hone.precision.cpu.forms import Form
 from onnx_hone.precision.cpu.products import MOST_TERMS, Group, Products, Writer
 from onnx_hone.precision.cpu.tables import Table, tables_of
-from onnx_hone.precision.cpu.units import Units
+from onnx_hone.precision.cpu.units import Units, convs_in_front_of_named_axes
 from onnx_hone.precision.goal import Border, Choice, Problem
 from onnx_hone.precision.keep_float import kept_in_float
 from onnx_hone.precision.observing.calibration import Calibration
@@ -99,11 +99,12 @@ class _Places:
         exempt |= {node: IS_A_FILTER_BANK for node in filter_banks(graph) if node not in exempt}
         idle = (node for node, p in seen.products.items() if node not in exempt and seen.histograms[p.x].is_idle)
         exempt |= dict.fromkeys(idle, "its input is 0 on every sample, which says nothing of its range")
+        exempt |= {node: _BREAKS_A_RESIZE for node in convs_in_front_of_named_axes(graph) if node not in exempt}
         if not g.options.samples:
             exempt |= {node: "its ranges need --sample" for node in graph if op(node) == "Conv" and node not in exempt}
         self.units = Units(graph, seen, scheme, exempt if g.options.samples else dict.fromkeys(graph, ""))
         is_real = bool(g.options.samples) and len(study.samples) >= _FEWEST_FOR_A_RANGE
-        self._products = Products(seen, inputs, exempt, is_real)
+        self._products = Products(graph, seen, inputs, exempt, is_real)
         self._tables = [table for table in tables if exempt.keys().isdisjoint(table.lookups)]
 
     def problem(self) -> Problem:
@@ -200,4 +201,5 @@ class _Places:
 
 _WITH_SUMS = ("Conv", "ConvTranspose", "Gemm", "GRU", "LSTM", "MatMul", "RNN")
 _NO_FORM = "only Convs, products with one matrix, and the rows of large tables have a form in int8"
+_BREAKS_A_RESIZE = "ONNX Runtime would turn the Resize behind it to channels last, without regard to its axes"
 _NO_GAIN = "int8 would gain too little for the accuracy that it costs"

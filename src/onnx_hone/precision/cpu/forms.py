@@ -43,6 +43,7 @@ class Form:
     factors: Array | None = None  # What each channel is divided by.
     outliers: tuple[int, ...] = ()  # The channels that stay in float.
     grid: Grid | None = None  # Without one, each run finds its own range.
+    is_by_row: bool = False  # Whether it finds one for each row.
 
     @property
     def noise(self) -> float:
@@ -58,6 +59,7 @@ class Freedom:
     is_scaling_free: bool  # A constant in front can take the factors, so they need no Mul.
     may_change_weights: bool  # False for those that other products read too, which would each need a copy.
     may_fix_range: bool
+    may_share_range: bool  # False if padding may hold anything, even NaN, which must not reach the other rows.
 
 
 def forms_of(channels: Channels, rows: Mapping[Node, Rows], freedom: Freedom) -> list[Form]:
@@ -94,7 +96,8 @@ class _Estimates:
                 yield self._form(is_static, is_scaled, count)
 
     def _form(self, is_static: bool, is_scaled: bool, count: int) -> Form:
-        extremes = self._channels.extremes(with_padding=not is_static)
+        is_by_row = not is_static and not self._freedom.may_share_range
+        extremes = self._channels.extremes(with_padding=not is_static and not is_by_row)
         peaks = floored(np.abs(extremes).max((0, 1)))
         outliers = np.sort(np.argsort(-peaks * self._reach**is_scaled, kind="stable")[:count])
         stays = np.ones(len(peaks), bool)
@@ -120,6 +123,7 @@ class _Estimates:
             factors if is_scaled else None,
             tuple(outliers.tolist()),
             Grid.spanning(low.min(), high.max(), DataType.UINT8, symmetric=False) if is_static else None,
+            is_by_row,
         )
 
     def _factors(self, peaks: Array) -> Iterator[Array]:
@@ -151,6 +155,9 @@ class _Estimates:
         elements = rows * readers[0].depth
         time = sum(costs.product_time(product, rows, True) for product in readers) + costs.NODE
         time += elements * (costs.QUANTIZE if is_static else costs.QUANTIZE + costs.FIND_RANGE)
+        if not is_static and not self._freedom.may_share_range:
+            results = rows * sum(product.outputs for product in readers)
+            time += (4 + 2 * len(readers)) * costs.NODE + (3 * elements + 2 * results) * costs.ELEMENTWISE
         if is_scaled and not self._freedom.is_scaling_free:
             time += costs.NODE + elements * costs.ELEMENTWISE
         if count:

@@ -6,8 +6,10 @@ import functools
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
+import onnx_ir as ir
 from onnx_ir import DataType, Node, Value
 
 from onnx_hone.errors import attempt
@@ -15,6 +17,7 @@ from onnx_hone.graph.facts import Array, constant, static_shape
 from onnx_hone.graph.nodes import maybe_input, op, operand
 from onnx_hone.graph.schemas import MICROSOFT
 from onnx_hone.precision import saturation
+from onnx_hone.precision.cpu import padding
 from onnx_hone.precision.cpu.channels import Channels
 from onnx_hone.precision.cpu.editing import replace
 from onnx_hone.precision.cpu.forms import Form, Freedom, forms_of
@@ -28,6 +31,7 @@ from onnx_hone.rewrite.rule import Replacement
 
 # The kernels add in an int32, which holds this many products of a uint8 and an int8.
 MOST_TERMS = 2**31 // (255 * 127)
+_LEAST_PEAK = 1e-30  # Of a row, so that one of zeros can be divided by it.
 
 
 @dataclass(eq=False)
@@ -45,9 +49,19 @@ class _Weight:
     of_outliers: Array
 
 
+class _Input(NamedTuple):
+    scaled: Value
+    quantized: Sequence[Value]  # Its codes, scale and zero point, unless the product makes them.
+    row_peaks: Value | None  # What the rows were divided by before that.
+    outliers: Value | None
+
+
 class Products:
-    def __init__(self, seen: Calibration, found: Sequence[Channels], kept: Collection[Node], is_real: bool) -> None:
+    def __init__(
+        self, graph: ir.Graph, seen: Calibration, found: Sequence[Channels], kept: Collection[Node], is_real: bool
+    ) -> None:
         """`is_real` says whether there are enough real samples to fix a range."""
+        given, has_mask = padding.with_callers_rows(graph), padding.may_have_a_mask(graph)
         self._seen = seen
         self._sharing: defaultdict[tuple[Value, int], list[Product]] = defaultdict(list)
         matrices = {node: product for node, product in seen.products.items() if op(node) != "Conv"}
@@ -59,7 +73,8 @@ class Products:
             if channels.readers:
                 slots = attempt(slots_that_take_it, channels.readers, matrices, kept) or []
                 is_own = all(len(self._sharing[product.weight, product.axis]) == 1 for product in channels.readers)
-                freedom = Freedom(bool(slots), is_own, is_real and channels.runs > 1)
+                has_wild_rows = (has_mask or channels.has_padding) and channels.readers[0].x in given
+                freedom = Freedom(bool(slots), is_own, is_real and channels.runs > 1, not has_wild_rows)
                 self.groups.append(Group(channels, forms_of(channels, seen.rows, freedom), slots))
         self._rounded = functools.cache(self._round)
 
@@ -95,7 +110,7 @@ class Writer:
         self._g, self._products, self._nodes = g, products, nodes
         self._places: dict[Node, tuple[Product, Group, Form]] = {}
         self._divisors: defaultdict[Node, dict[int, Array]] = defaultdict(dict)
-        self._inputs: dict[Group, tuple[Value, Sequence[Value], Value | None]] = {}
+        self._inputs: dict[Group, _Input] = {}
         self._codes: dict[_Weight, Value] = {}
         for group, form in forms.items():
             if not form.is_float:
@@ -129,10 +144,11 @@ class Writer:
             self._codes[weight] = g.constant(weight.codes)
         if group not in self._inputs:
             self._inputs[group] = self._input(operand(node), group, form)
-        (x, quantized, outliers), codes = self._inputs[group], self._codes[weight]
+        (x, quantized, row_peaks, outliers), codes = self._inputs[group], self._codes[weight]
         if quantized:
-            operands = quantized[0], codes, quantized[1], scales, quantized[2], None, bias
+            operands = quantized[0], codes, quantized[1], scales, quantized[2], None, None if row_peaks else bias
             y = g.op("MatMulIntegerToFloat", *operands, domain=MICROSOFT)
+            y = g.Add(g.Mul(y, row_peaks), bias) if row_peaks else y
         else:
             y = g.op("DynamicQuantizeMatMul", x, codes, scales, None, bias, domain=MICROSOFT)
         if outliers is not None:
@@ -141,15 +157,19 @@ class Writer:
             y = g.Add(y, addend)
         return {self._nodes[slot[0] if slot else original].outputs[0]: y}
 
-    def _input(self, x: Value, group: Group, form: Form) -> tuple[Value, Sequence[Value], Value | None]:
-        """The scaled tensor; its codes, scale and zero point, unless the product makes them; and its outliers."""
-        g = self._g
+    def _input(self, x: Value, group: Group, form: Form) -> _Input:
+        g, row_peaks = self._g, None
         quantized: Sequence[Value] = ()
         if form.factors is not None and not group.slots:
             x = g.Mul(x, g.constant(1 / form.factors))
         if form.grid is not None:
             parameters = g.constant(form.grid.scale), g.constant(form.grid.zero_point)
             quantized = g.QuantizeLinear(x, *parameters), *parameters
+        elif form.is_by_row:
+            row_peaks = g.Max(g.ReduceMax(g.Abs(x), axes=[-1]), g.constant(_LEAST_PEAK, x))
+            parameters = g.constant(1 / 127, x), g.constant(128, DataType.UINT8)
+            quantized = g.QuantizeLinear(g.Div(x, row_peaks), *parameters), *parameters
         elif len(group.channels.readers) > 1:
             quantized = g.ops("DynamicQuantizeLinear", x, count=3)
-        return x, quantized, g.Gather(x, g.constant(form.outliers, DataType.INT64), axis=-1) if form.outliers else None
+        outliers = g.Gather(x, g.constant(form.outliers, DataType.INT64), axis=-1) if form.outliers else None
+        return _Input(x, quantized, row_peaks, outliers)

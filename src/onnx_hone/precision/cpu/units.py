@@ -7,8 +7,10 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir import Node
+from onnx_ir import Node, Value
 
+from onnx_hone.graph.facts import is_float
+from onnx_hone.graph.nodes import inputs, op
 from onnx_hone.precision.cpu import costs
 from onnx_hone.precision.cpu.pools import hold_pools_in_float
 from onnx_hone.precision.goal import Choice, Problem
@@ -20,6 +22,17 @@ from onnx_hone.precision.static.plan import Planner
 from onnx_hone.precision.static.write import hide_misread_units, hold_in_float, write_plan
 from onnx_hone.precision.summary import Loss
 from onnx_hone.rewrite.editor import Editor
+
+
+def convs_in_front_of_named_axes(graph: ir.Graph) -> Iterator[Node]:
+    """The last Convs before each Resize that still has `axes`. The layout of their codes would reach it."""
+    wanted: set[Value] = set()
+    for node in reversed(graph):
+        is_wanted = not wanted.isdisjoint(node.outputs)
+        if is_wanted and op(node) == "Conv":
+            yield node
+        elif is_wanted or (op(node) == "Resize" and "axes" in node.attributes):
+            wanted.update(filter(is_float, inputs(node)))
 
 
 class Units:
