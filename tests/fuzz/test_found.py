@@ -243,3 +243,17 @@ def test_weights_are_not_rounded_in_front_of_a_divisor_near_zero(tail, fires):
 def test_the_oracle_knows_that_a_fused_operator_rounds():
     text = "m (float[2,3,4] x) => (y) <int64[5] s = {2, 1, 2, 3, 4}> { y = AffineGrid(x, s) }"
     assert examine(Case(parse(text), {"avoid": ["AffineGrid"]})) == Verdict(frozenset({"affine_grid_to_matmul"}))
+
+
+@pytest.mark.parametrize("tensor", ["float[0,16,8]", "double[2,3]", "float[2,2,2,2,2]", "float[2,2,2,2,2,2,2]"])
+@pytest.mark.parametrize("gate", ["Mish", "Swish"])
+def test_a_gate_that_the_npu_refuses_in_both_forms_comes_to_rest(gate, tensor):
+    model = parse(f"g ({tensor} x) => ({tensor} y) {{ y = {gate}(x) }}", 24, 11)
+    assert not rewrite(rewrite(model, target="qnn-htp").model, target="qnn-htp").fired
+
+
+@pytest.mark.parametrize(("stash_type", "left"), [(1, 1), (11, 0)])
+def test_a_group_norm_that_rounds_doubles_to_floats_stays(stash_type, left):
+    text = f"""g (double[2,2,3] x) => (double[2,2,3] y) <double[2] w = {{1, 0.5}}, double[2] b = {{0, 1}}> {{
+        y = GroupNormalization<num_groups = 2, epsilon = 0.1, stash_type = {stash_type}>(x, w, b) }}"""
+    assert check(text, opset=21, avoid=["GroupNormalization"]).ops["GroupNormalization"] == left

@@ -52,6 +52,8 @@ def spell_out_channel_norm(node: Node, g: Builder) -> Replacement:
         require(rank(x) > 2, "it has no axes to normalize")
         return _affine(normalized(x, _axes_from(2, x), epsilon, True, g), scale, bias, g)
     is_per_group = opset(node) < GROUP_NORM_SCALES_CHANNELS
+    narrows = not is_per_group and dtype(x) == DataType.DOUBLE and attribute(node, "stash_type") != DataType.DOUBLE
+    require(not narrows, "its stash_type rounds doubles to a narrower type, which the replacement would not")
     return group_normalized(x, scale, bias, attribute(node, "num_groups"), epsilon, g, is_per_group)
 
 

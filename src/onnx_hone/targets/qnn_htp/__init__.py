@@ -17,7 +17,7 @@ from onnx_hone.targets import npu
 from onnx_hone.targets.qnn_htp import codes, emulator, gelu, islands, lowering, norms, partial, products, units
 from onnx_hone.targets.qnn_htp.chips import chip_of
 from onnx_hone.targets.qnn_htp.compiler import compile_model, htp_backend, precompile
-from onnx_hone.targets.qnn_htp.refusals import doubt, refusal, unsupported
+from onnx_hone.targets.qnn_htp.refusals import doubt, has_unfit_tensor, refusal, unsupported
 from onnx_hone.targets.qnn_htp.scheme import scheme
 from onnx_hone.targets.sizes import free_sizes
 from onnx_hone.targets.target import Target
@@ -38,6 +38,7 @@ def _where_unsupported(form: Rule | Pass) -> Rule:
 
     def function(node: Node, g: Builder) -> Replacement:
         require(unsupported(node, g.options), "the HTP takes it as it is")
+        require(not has_unfit_tensor(node), "the HTP would refuse its tensors in any other form too")
         return form.function(node, g)
 
     return replace(form, function=function)

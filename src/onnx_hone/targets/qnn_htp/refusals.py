@@ -55,6 +55,11 @@ def has_unfit_form(node: Node) -> bool:
     return next(_form_limits(node), None) is not None
 
 
+def has_unfit_tensor(node: Node) -> bool:
+    """Whether the node's tensors alone keep it off the HTP, whichever operators compute it."""
+    return next(_tensor_limits(node), None) is not None
+
+
 def _limits(node: Node, chip: Chip) -> Limits:
     """The most telling first."""
     if op(node) == EP_CONTEXT:
@@ -93,6 +98,7 @@ def _is_wide_int64_end(value: Value) -> bool:
 def _form_limits(node: Node) -> Limits:
     name = op(node)
     yield from when(name not in accepted.OPERATORS, REFUSED, f"the HTP has no {name}")
+    yield from _tensor_limits(node)
     yield from _type_limits(node)
     yield from _argument_limits(node)
     if name in CHECKS:
@@ -129,20 +135,27 @@ def _is_fragile_form(node: Node) -> bool:
     return any(value.dtype in INDEX_TYPES for value in node.outputs)
 
 
-def _type_limits(node: Node) -> Limits:
-    name, results = op(node), [value for value in node.outputs if value.name != ""]
-    for value in (*inputs(node), *results):
+def _results(node: Node) -> list[Value]:
+    return [value for value in node.outputs if value.name != ""]
+
+
+def _tensor_limits(node: Node) -> Limits:
+    for value in (*inputs(node), *_results(node)):
         kind = value.dtype.name.lower() if value.dtype else None
         yield from when(kind and value.dtype not in accepted.TYPES, REFUSED, f"the HTP has no tensors of {kind}")
         if not is_constant(value) and 0 in (maybe_shape(value) or ()):
-            yield Limit(UNKNOWN if name == "Concat" else REFUSED, "it has an empty tensor")
+            yield Limit(UNKNOWN if op(node) == "Concat" else REFUSED, "it has an empty tensor")
+
+
+def _type_limits(node: Node) -> Limits:
+    name = op(node)
     data = maybe_input(node, 1 if name == "Where" else 0)
     if data is None or data.dtype is None or name in (Q, DQ, *accepted.UNTRIED):
         return
     missing = f"the HTP has no {name} on {data.dtype.name.lower()}"
     yield from when(data.dtype == DataType.BOOL and name not in accepted.ON_BOOLEANS | {"Where"}, REFUSED, missing)
     yield from when(data.dtype in INDEX_TYPES and name not in accepted.ON_INTEGERS, REFUSED, missing)
-    for narrow in sorted(accepted.CODE_TYPES.intersection(value.dtype for value in (data, *results))):
+    for narrow in sorted(accepted.CODE_TYPES.intersection(value.dtype for value in (data, *_results(node)))):
         if narrow != DataType.UINT8 or name not in accepted.ON_UINT8:
             verdict = UNKNOWN if name in MOVEMENT | {"Concat", "MaxPool"} else REFUSED
             yield Limit(verdict, f"the HTP takes {narrow.name.lower()} only between a Q and a DQ")
