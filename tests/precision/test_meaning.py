@@ -86,3 +86,12 @@ def test_values_beyond_float16_are_not_widened_to_it_or_else_are_warned_of():
         quantized(loud, samples, min_db=110)
     warnings = quantized(loud, samples, target="openvino-npu").report["warnings"]
     assert any("exceed the device's float16" in warning for warning in warnings)
+
+
+def test_a_guard_replaces_a_nan_that_no_sample_had():
+    text = """g (float[4,8] x) => (float[4,8] y) <float mean = {3}, float filler = {1}> {
+        centred = Sub(x, mean) bad = IsNaN(centred) filled = Where(bad, filler, centred) y = MatMul(filled, w)
+    }"""
+    result = quantized(model(text, w=(8, 8)), ROWS)
+    assert "NaN" in result.in_float["Sub"]
+    assert result.decibels([{"x": np.where(np.eye(4, 8, dtype=bool), np.nan, row["x"])} for row in UNSEEN_ROWS]) > 38

@@ -67,6 +67,19 @@ def test_a_mask_that_is_an_input_saturates():
     assert not result.results(samples)[1][:, mask < 0].any()
 
 
+@pytest.mark.parametrize(("precision", "least_db"), [("w8a16", 38), ("int8", 20)])
+def test_a_guard_against_hidden_rows_holds_on_a_chip_without_float(precision, least_db):
+    text = """g (float[4,8] x, bool[4,8] keep) => (float[4,8] y) <float zero = {0}, float lowest = {-inf}> {
+        s = MatMul(x, w) mask = Where(keep, zero, lowest) m = Add(s, mask)
+        p = Softmax(m) bad = IsNaN(p) y = Where(bad, zero, p)
+    }"""
+    samples = [sample | {"keep": np.tri(4, 8, 2, bool)} for sample in noise_samples(4, 8)]
+    result = quantized(model(text, w=(8, 8)), samples, precision, soc="QCS6490")
+    assert result.is_one_partition and not result.nodes("IsNaN") and not result.in_float
+    first_row_hidden = [sample | {"keep": np.tri(4, 8, -1, bool)} for sample in samples]
+    assert result.decibels(first_row_hidden) > least_db and not result.results(first_row_hidden)[1][:, 0].any()
+
+
 def test_small_parts_of_a_joined_output_keep_their_precision():
     text = """g (float[1,16] x) => (float[1,12] y) {
         boxes = MatMul(x, wide) logits = MatMul(x, w) scores = Sigmoid(logits) y = Concat<axis=1>(boxes, scores)

@@ -147,3 +147,14 @@ def test_a_quantized_zero_is_still_added_in_front_of_a_division():
     text = """g (float[2] x) => (float[2] y) <uint8 code = {0}, float scale = {0.5}> {
         zero = DequantizeLinear(code, scale)  sum = Add(x, zero)  y = Reciprocal(sum) }"""
     assert check(text, feeds={"x": np.float32([-0.0, 0.0])}).ops["Add"] == 1
+
+
+@pytest.mark.parametrize(
+    ("code", "scale", "tests"), [("uint8", 0.1, 0), ("float8e4m3fn", 0.1, 1), ("uint8", "inf", 1)], ids=str
+)
+@pytest.mark.parametrize("rows", ["N", "2"])
+def test_a_nan_guard_goes_where_codes_cannot_be_nan(code, scale, tests, rows):
+    text = f"""g (float[{rows},4] x) => (float[{rows},4] y) <float s = {{{scale}}}, float one = {{1}}, {code} z = {{0}}>
+    {{ q = {Q}(x, s, z)  d = {DQ}(q, s, z)  bad = IsNaN(d)  y = Where(bad, one, d) }}"""
+    ops = check(text).ops
+    assert ops["IsNaN"] == ops["Where"] == tests and not ops["Expand"]

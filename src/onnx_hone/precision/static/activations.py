@@ -8,9 +8,10 @@ from collections.abc import Hashable, Mapping
 from onnx_ir import DataType, Node, Value
 
 from onnx_hone.analysis.ranges import Ranges
-from onnx_hone.analysis.units import data_inputs
-from onnx_hone.graph.facts import constant, is_constant
-from onnx_hone.graph.nodes import op
+from onnx_hone.analysis.units import data_inputs, keeps_parameters
+from onnx_hone.graph.facts import constant, is_constant, is_float
+from onnx_hone.graph.kinds import names
+from onnx_hone.graph.nodes import inputs, op
 from onnx_hone.precision.masked import HIDDEN
 from onnx_hone.precision.observing.calibration import Calibration
 from onnx_hone.precision.static.grid import Grid
@@ -22,6 +23,8 @@ _HEADROOM = 1.5
 _DOUBT = 4
 # With 16 bits the same is added at both ends, up to so many times the span: a few numbers show little of a spread.
 _WIDE_DOUBT, _MOST_SPANS = 16, 2
+_PAST_THRESHOLD = 0.02  # Of the span, which is a few steps of 8 bits.
+_COMPARISONS = names("Greater GreaterOrEqual Less LessOrEqual")
 
 Readers = tuple[Node, ...] | None  # None for all of them.
 
@@ -57,6 +60,11 @@ class Activations:
             return 0, 1
         low, high = self._with_headroom(value, code_type, readers)
         chosen = _constants_chosen_from(value)
+        # A test must be able to go either way, unless that would coarsen the value for its other readers.
+        thresholds, is_only_tested = _thresholds(value)
+        for threshold in (found for found in thresholds if is_only_tested or seen.low < found < seen.high):
+            room = _PAST_THRESHOLD * (max(high, threshold) - min(low, threshold))
+            chosen += [threshold - room, threshold + room]
         return min([low, depth or 0, *chosen]), max([high, *chosen])
 
     def _with_headroom(self, value: Value, code_type: DataType, readers: Readers) -> tuple[float, float]:
@@ -72,6 +80,22 @@ class Activations:
         # An extreme of exactly 0 is a bound.
         below, above = low * headroom - margin * bool(seen.low), high * headroom + margin * bool(seen.high)
         return max(below, min(proved.low, low)), min(above, max(proved.high, high))
+
+
+def _thresholds(value: Value) -> tuple[list[float], bool]:
+    """The numbers that its elements are compared with, perhaps once moved or picked, and whether that is all."""
+    found, is_all, carriers = [], True, [value]
+    for carrier in carriers:
+        is_all &= not carrier.is_graph_output()
+        for reader in carrier.consumers():
+            if op(reader) in _COMPARISONS:
+                arrays = [constant(other) for other in inputs(reader) if is_constant(other)]
+                found += [float(end) for array in arrays if array.size for end in (array.min(), array.max())]
+            elif keeps_parameters(reader) or op(reader) in ("ReduceMax", "ReduceMin"):
+                carriers += filter(is_float, reader.outputs) if reader.inputs[0] is carrier else ()
+            else:
+                is_all = False
+    return [threshold for threshold in found if abs(threshold) < -HIDDEN], is_all
 
 
 def _constants_chosen_from(value: Value) -> list[float]:

@@ -64,7 +64,7 @@ def quantize(g: Editor, study: Study, scheme: Scheme) -> None:
         "levels": _shares(estimates, levels),
         "costliest": summary.costliest(losses),
         "weights_share": summary.weights_share(losses),
-        "in_float": _in_float(exempt, planner),
+        "in_float": _in_float(exempt, planner, plan),
     }
     write_plan(g, plan, list(graph))
     widened = [place.node for place, level in levels.items() if level is FLOAT and place.has_weight]
@@ -121,9 +121,10 @@ def _shares(estimates: Estimates, levels: Mapping[Place, Level]) -> list[dict[st
     return found
 
 
-def _in_float(exempt: Mapping[Node, str], planner: Planner) -> list[dict[str, Any]]:
+def _in_float(exempt: Mapping[Node, str], planner: Planner, plan: Plan) -> list[dict[str, Any]]:
     reasons = dict(exempt)
     for place in planner.places.all:
-        if place.levels[0].weights is None and place.node not in reasons:
+        is_decided = op(place.node) == "IsNaN" and place.node.inputs[0] in plan.results  # A rule will remove it.
+        if place.levels[0].weights is None and place.node not in reasons and not is_decided:
             reasons[place.node] = place.reason or "the target does not run it in these integers"
     return [{"node": label(node), "op": op(node), "reason": reason} for node, reason in reasons.items()]

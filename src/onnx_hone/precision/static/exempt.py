@@ -22,6 +22,7 @@ IS_A_FILTER_BANK = "it is a filter bank, and a Log, a root or a Div magnifies it
 _MEETS_INFINITY = "it meets infinity, or numbers that stand for it"
 _NEED_EXACT_INPUTS = names("Ceil Equal Floor Mod NonZero OneHot Range Round")
 _GUARDS = names("Add Clip Expand Max Pow Sqrt")
+_MAKING_NAN = names("Acos Acosh Asin Atanh Div Log Pow Sqrt")
 
 
 def exemptions(
@@ -40,6 +41,7 @@ def exemptions(
     reasons: list[tuple[Iterable[Node], str]] = [
         (deciding_indices(graph), DECIDES_AN_INDEX),
         (_masking_outputs(graph, calibration), _MEETS_INFINITY),
+        (_carrying_nan_to_a_test(graph), "a later node tests its result for NaN, which has no code"),
     ]
     if scheme.has_float:
         reasons.append(
@@ -79,6 +81,22 @@ def _masking_outputs(graph: ir.Graph, calibration: Calibration) -> Iterator[Node
         seen = (calibration.histograms.get(value) for value in node.outputs if value in wanted)
         if any(found and found.has_masked for found in seen):
             wanted.update(inputs(node))
+            yield node
+
+
+def _carrying_nan_to_a_test(graph: ir.Graph) -> Iterator[Node]:
+    """From the inputs and operators that can give a NaN, as far as no product lies between. The guard of a Softmax
+    is given a test for hidden rows when its mask shrinks.
+    """
+    risky, tested = set(filter(is_float, graph.inputs)), set[Value]()
+    for node in graph:
+        if op(node) in _MAKING_NAN or (op(node) not in PRODUCTS | {"Softmax"} and not risky.isdisjoint(node.inputs)):
+            risky.update(filter(is_float, node.outputs))
+    for node in reversed(graph):
+        carries = not tested.isdisjoint(node.outputs)
+        if carries or op(node) == "IsNaN":
+            tested.update(risky.intersection(node.inputs))
+        if carries:
             yield node
 
 

@@ -58,3 +58,13 @@ def neutral_quantized_operand(node: Node, g: Builder) -> Replacement:
     require(broadcasts_into(neutral, x), "the constant may broadcast the result to a larger shape")
     require_same_zeros(node, g)
     return x
+
+
+@rule("IsNaN", exactness=EXACT)
+def nan_test_of_codes(test: Node, g: Builder) -> Replacement:
+    """IsNaN(DQ(codes))  ->  false, for integer codes. An NPU without floats cannot run the test."""
+    dq = producer(test.inputs[0], DQ)
+    quantization = Quantization.of(dq)
+    require(quantization.code_type.is_integer(), "its codes are floats, which may be NaN")
+    require(quantization.is_increasing and not quantization.extras, "its scale is not a plain positive number")
+    return g.Expand(g.constant(False, test.outputs[0]), g.Shape(operand(dq)))
