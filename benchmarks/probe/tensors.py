@@ -151,7 +151,9 @@ def indexing(s: Sketch, name: str) -> None:
         indices = s.numbers.integers(0, shape[batch or 0 :][:depth], [*lead, depth])
         sizes, arguments = [*lead, *shape[depth:]], {"batch_dims": batch}
     else:
-        sizes = s.shape(0, 2) if name == "Gather" else [1 if i == axis % len(shape) else n for i, n in enumerate(shape)]
+        sizes = [1 if i == axis % len(shape) else n for i, n in enumerate(shape)]
+        if name == "Gather":  # Some faults need more indices than one tile holds.
+            sizes = s.rarely([40], [64, 64]) or s.shape(0, 2)
         indices = s.numbers.integers(-shape[axis] if s.rarely(True) else 0, shape[axis], sizes)
         indices, arguments = np.asarray(indices).astype(s.pick(np.int32, np.int64)), {"axis": axis}
     if name.startswith("Scatter"):

@@ -236,3 +236,24 @@ def test_only_a_window_larger_than_the_image_becomes_global(pool, window, is_glo
 def test_a_grid_sample_of_a_volume_is_not_called_whole():
     volume = parse("g (float[1,1,2,2,2] x, float[1,2,2,2,3] grid) => (y) { y = GridSample(x, grid) }")
     assert "4 axes" in str(onnx_hone.inspect(volume, target=TARGET)["placement"]["before"]["cpu_nodes"])
+
+
+def table(scale_axis, gather_axis):
+    return parse(f"""g (int64[2,3] i) => (y)
+        <uint8[3,3] w = {{1, 200, 30, 4, 50, 6, 70, 8, 255}}, float[3] s = {{0.1, 1, 0.03}}, uint8[3] z = {{0, 9, 128}},
+         int64 three = {{3}}> {{
+        n = Mod(i, three) d = DequantizeLinear<axis={scale_axis}>(w, s, z) y = Gather<axis={gather_axis}>(d, n) }}""")
+
+
+@pytest.mark.parametrize("gather_axis", [0, 1])
+@pytest.mark.parametrize("scale_axis", [0, 1])
+def test_only_a_table_with_scales_for_its_columns_is_gathered_first(scale_axis, gather_axis):
+    assert check(table(scale_axis, gather_axis), target=TARGET).fired["gather_codes_first"] == scale_axis
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("gather_axis", [0, 1])
+def test_openvino_reads_a_table_with_scales_for_its_columns(gather_axis):
+    pytest.importorskip("openvino")
+    found = onnx_hone.optimize(table(1, gather_axis), target=TARGET, emulate=True).report["emulation"]
+    assert found["outputs"][0]["db"] > 60

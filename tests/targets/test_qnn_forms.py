@@ -68,6 +68,11 @@ MENDED = {
         IMAGE,
         "float s = {0.03}, int8 z = {-20}, int64[8] around = {0, 0, 1, 1, 0, 0, 1, 1}",
     ),
+    "gather_along_first_axis": quantized(
+        model(
+            "y = Gather<axis=2>(x, i)", IMAGE, f"int64[40] i = {{{', '.join(str(n * n % 7 % 4) for n in range(40))}}}"
+        )
+    ),
     "log_in_float": quantized(model("s = Sigmoid(x) a = Add(s, one) y = Log(a)")),
 }
 NOT_WHOLE = {
@@ -153,3 +158,10 @@ def test_a_scatter_of_signed_constants_comes_to_rest():
 def test_a_tensor_without_channels_is_left_alone():
     body = "q = QuantizeLinear(x, s) y = DequantizeLinear(q, s)"
     assert not rewrite(model(body, "float[2,0] x", "float[0] s = {}"), **HTP).fired["one_scale_for_activation"]
+
+
+def test_no_layout_makes_a_large_gather_pick_single_elements():
+    """T5's position bias, whose Transpose would else move into the table."""
+    body = "n = Mod(i, k) r = Gather(table, n) y = Transpose<perm=[2,0,1]>(r)"
+    before = model(body, "int64[64,64] i", "int64 k = {2}, float[2,3] table = {1, 2, 3, 4, 5, 6}")
+    assert not check(before, **HTP).journal.warnings

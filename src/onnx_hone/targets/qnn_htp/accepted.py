@@ -70,7 +70,6 @@ NO_UNIT_FOR = {
     """),
 }  # fmt: skip
 
-PRODUCTS = names("Conv ConvTranspose Gemm MatMul")
 NORMS = names("InstanceNormalization LayerNormalization RMSNormalization SimplifiedLayerNormalization")
 # Their 16-bit weights must have the middle code for a zero point.
 SYMMETRIC_WEIGHTS = names("Conv ConvTranspose Gemm LayerNormalization")

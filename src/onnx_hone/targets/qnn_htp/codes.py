@@ -11,12 +11,13 @@ from onnx_hone.analysis.match import made_by, producer, sole_producer, with_cons
 from onnx_hone.analysis.quantization import Quantization, quantized_constant
 from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.facts import constant, is_constant, shape, static_shape
+from onnx_hone.graph.kinds import PRODUCTS
 from onnx_hone.graph.nodes import DQ, Q, attribute, inputs, maybe_input, op, operand
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.grids import input_grid, output_grid, retyped
 from onnx_hone.rewrite.qdq import dequantize, per_tensor, round_trip
 from onnx_hone.rewrite.rule import EXACT, LOSSY, Replacement, rule
-from onnx_hone.targets.qnn_htp.accepted import NORMS, PRODUCTS
+from onnx_hone.targets.qnn_htp.accepted import NORMS
 from onnx_hone.targets.qnn_htp.unit_limits import is_stored
 from onnx_hone.targets.qnn_htp.units import in_float
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from onnx_ir import DataType, Node
 
 from onnx_hone.errors import Unproved, require
-from onnx_hone.graph.facts import dtype, static_shape
+from onnx_hone.graph.facts import dtype, size, static_shape
 from onnx_hone.graph.nodes import attribute, axis_of, inputs, label, op, operand, walk
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.editor import Editor
@@ -24,7 +26,7 @@ from onnx_hone.rewrite.qdq import per_tensor
 from onnx_hone.rewrite.rule import EXACT, LOSSY, Replacement, rule
 from onnx_hone.targets.qnn_htp.chips import chip_of
 from onnx_hone.targets.qnn_htp.limits import WRONG
-from onnx_hone.targets.qnn_htp.operator_limits import repeats_matrix_for_norm
+from onnx_hone.targets.qnn_htp.operator_limits import gathers_many_short_rows, repeats_matrix_for_norm
 from onnx_hone.targets.qnn_htp.refusals import reason_for
 from onnx_hone.targets.qnn_htp.unit_limits import (
     is_narrow_log,
@@ -89,6 +91,19 @@ def count_indices_from_start(node: Node, g: Builder) -> Replacement:
     zero, length = (g.constant(number, indices) for number in (0, static_shape(x)[axis_of(node)]))
     wrapped = g.Where(g.Less(indices, zero), g.Add(indices, length), indices)
     return g.like(node, x, g.Max(wrapped, zero))  # The Max is what proves the sign to a later run.
+
+
+@rule("Gather", exactness=EXACT, keeps_units=False)
+def gather_along_first_axis(node: Node, g: Builder) -> Replacement:
+    """A Gather of many short rows along an inner axis runs along the first, between Transposes."""
+    require(gathers_many_short_rows(node), "it picks few or long rows, or along the first axis")
+    (x, indices), axis, grid = inputs(node), axis_of(node), input_grid(operand(node))
+    sizes = static_shape(x)
+    blocks = reshaped_input(g, x, [math.prod(sizes[:axis]), sizes[axis], math.prod(sizes[axis + 1 :])])
+    table = on_grid(g, g.Transpose(blocks, perm=[1, 0, 2]), grid)
+    rows = on_grid(g, g.like(node, table, reshaped_input(g, indices, [size(indices)]), axis=0), grid)
+    result = on_grid(g, g.Transpose(rows, perm=[1, 0, 2]), grid)
+    return g.Reshape(result, shape=list(static_shape(node.outputs[0])))
 
 
 @rule("Cast", exactness=EXACT)

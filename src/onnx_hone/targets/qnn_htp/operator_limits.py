@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 from onnx_ir import DataType, Node, Value
@@ -9,7 +10,7 @@ from onnx_ir import DataType, Node, Value
 from onnx_hone.analysis.match import made_by
 from onnx_hone.analysis.units import data_inputs, dequantizer, missing_qdq, quantizer
 from onnx_hone.graph.edges import use_count
-from onnx_hone.graph.facts import INDEX_TYPES, dtype, fixed, is_float, rank, static_shape
+from onnx_hone.graph.facts import INDEX_TYPES, dtype, fixed, is_float, rank, size, static_shape
 from onnx_hone.graph.kinds import RESHAPES
 from onnx_hone.graph.nodes import DQ, Q, attribute, axis_of, inputs, maybe_input, op, operand, opset, padding, windows
 from onnx_hone.rewrite.grids import input_grid
@@ -23,6 +24,7 @@ _Check = Callable[[Node], Limits]
 CHECKS: dict[str, _Check] = {}
 _ROW_NORMS = ("LayerNormalization", "LpNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
 _NO_Q = "all of its operands are quantized, and its result is not"
+_MOST_GATHERED_ELEMENTS, _MOST_GATHERED_ROWS, _SHORTEST_GATHERED_ROW = 2048, 16, 64
 _FROM_FLOAT16 = (DataType.FLOAT, DataType.FLOAT16, DataType.INT32, DataType.INT64)
 
 
@@ -114,6 +116,21 @@ def _scatter_elements(node: Node) -> Limits:
         is_in_float = is_float(operand(node)) and missing_qdq(node)
         yield from when(is_in_float, REFUSED, f"the HTP has no ScatterElements with reduction={reduction} in float")
         yield from unreliable(True, "it has a reduction")
+
+
+@_limits_of("Gather")
+def _gather(node: Node) -> Limits:
+    yield from when(gathers_many_short_rows(node), WRONG, "it picks many short rows along an inner axis")
+
+
+def gathers_many_short_rows(gather: Node) -> bool:
+    """The emulator mixes those up, in float only if they are single elements."""
+    sizes, axis, indices = static_shape(operand(gather)), axis_of(gather), operand(gather, 1)
+    outer, inner = math.prod(sizes[:axis]), math.prod(sizes[axis + 1 :])
+    if outer > 1 and inner == 1:
+        return rank(indices) > 1 and size(indices) > _MOST_GATHERED_ELEMENTS
+    is_quantized = dequantizer(operand(gather)) is not None
+    return is_quantized and outer > 1 and inner < _SHORTEST_GATHERED_ROW and size(indices) > _MOST_GATHERED_ROWS
 
 
 @_limits_of("GatherND")

@@ -16,6 +16,7 @@ from onnx_hone.analysis.units import data_inputs, dequantizer, missing_qdq
 from onnx_hone.errors import Unproved, attempt, require
 from onnx_hone.graph.edges import sole_reader
 from onnx_hone.graph.facts import Array, constant, dtype, is_constant, rank, static_shape
+from onnx_hone.graph.kinds import PRODUCTS
 from onnx_hone.graph.nodes import DQ, axis_of, inputs, op, operand, walk
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.editor import Editor
@@ -23,7 +24,7 @@ from onnx_hone.rewrite.grids import input_grid, output_grid, reshaped_input, res
 from onnx_hone.rewrite.passes import graph_pass
 from onnx_hone.rewrite.qdq import dequantize, per_tensor, round_trip, spanning
 from onnx_hone.rewrite.rule import EXACT, LOSSY, ROUNDING, Replacement, rule
-from onnx_hone.targets.qnn_htp.accepted import NORMS, OPERATORS, PRODUCTS
+from onnx_hone.targets.qnn_htp.accepted import NORMS, OPERATORS
 from onnx_hone.targets.qnn_htp.chips import chip_of
 from onnx_hone.targets.qnn_htp.codes import with_input_codes
 from onnx_hone.targets.qnn_htp.unit_limits import (

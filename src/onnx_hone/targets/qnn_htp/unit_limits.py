@@ -13,6 +13,7 @@ from onnx_hone.analysis.ranges import Ranges
 from onnx_hone.analysis.units import (
     data_inputs,
     dequantizer,
+    has_unread_part,
     is_float_operator,
     keeps_parameters,
     missing_qdq,
@@ -20,7 +21,7 @@ from onnx_hone.analysis.units import (
 )
 from onnx_hone.errors import attempt
 from onnx_hone.graph.facts import is_constant, rank, static_shape
-from onnx_hone.graph.kinds import MOVEMENT, RESHAPES
+from onnx_hone.graph.kinds import MOVEMENT, PRODUCTS, RESHAPES
 from onnx_hone.graph.nodes import DQ, Q, attribute, inputs, maybe_input, number, op, operand, positive
 from onnx_hone.rewrite.grids import input_grid, middle_code, output_grid
 from onnx_hone.targets.placement import is_known_at_load
@@ -33,7 +34,7 @@ _FINEST_LOG_STEP = 2**-14
 
 
 def has_all_qdq(node: Node) -> bool:
-    return is_float_operator(node) and missing_qdq(node) is None
+    return is_float_operator(node) and missing_qdq(node) is None and not has_unread_part(node)
 
 
 def runs_in_integers(node: Node) -> bool:
@@ -46,7 +47,7 @@ def pair_limits(node: Node) -> Limits:
     grid, source = Quantization.of(node), operand(node)
     scale = grid.scale.astype(float)
     if not np.isfinite(scale).all():
-        yield Limit(REFUSED, f"the scale of '{source.name}' is {scale[~np.isfinite(scale)][0]}. {_FOLD_FIRST}")
+        yield Limit(REFUSED, f"a tensor is quantized with a scale of {scale[~np.isfinite(scale)][0]}. {_FOLD_FIRST}")
     yield from when((scale <= 0).any() or grid.extras, UNKNOWN, "its scale is not positive, or it sets a precision")
     if not is_known_at_load(source):
         yield from when(not grid.is_per_tensor, REFUSED, "only constants may have more than one scale")
@@ -110,7 +111,7 @@ def _in_integers(node: Node, grids: list[Quantization], chip: Chip) -> Limits:
     yield from (
         Limit(REFUSED, fault) for i, grid in enumerate(grids) if (fault := weight_fault(node, i, grid, first, chip))
     )
-    if name not in accepted.PRODUCTS:
+    if name not in PRODUCTS:
         return
     weight = others[0]
     yield from when(first.code_type == DataType.INT16, UNKNOWN, "it multiplies int16 codes")
@@ -125,11 +126,11 @@ def _in_integers(node: Node, grids: list[Quantization], chip: Chip) -> Limits:
 def weight_fault(node: Node, index: int, grid: Quantization, first: Quantization, chip: Chip) -> str | None:
     """What is wrong with the quantization of one input of a unit."""
     name, bits = op(node), grid.code_type.bitwidth
-    is_weight = index == 1 and name in accepted.PRODUCTS | accepted.NORMS
+    is_weight = index == 1 and name in PRODUCTS | accepted.NORMS
     if index == 2 and grid.code_type == DataType.INT32:
         return None
     if not grid.is_per_tensor:
-        is_product_weight = is_weight and name in accepted.PRODUCTS and bits <= 8
+        is_product_weight = is_weight and name in PRODUCTS and bits <= 8
         only = "only the 4-bit and 8-bit weights of a Conv, Gemm or MatMul may have more than one scale"
         return _channel_fault(node, grid) if is_product_weight else only
     if is_weight and bits > first.code_type.bitwidth:

@@ -12,12 +12,13 @@ from onnx_hone.analysis.quantization import Quantization, quantized_constant, re
 from onnx_hone.analysis.units import data_inputs, dequantizer, keeps_parameters, missing_qdq
 from onnx_hone.errors import Unproved, attempt, require
 from onnx_hone.graph.facts import dtype, is_constant, is_float, size, static_shape
+from onnx_hone.graph.kinds import PRODUCTS
 from onnx_hone.graph.nodes import inputs, maybe_input, op, operand
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.grids import bounds, grid_over, input_grid, output_grid, stored_on, stored_on_own_grid
 from onnx_hone.rewrite.qdq import per_tensor, round_trip
 from onnx_hone.rewrite.rule import EXACT, LOSSY, Replacement, rule
-from onnx_hone.targets.qnn_htp.accepted import NO_UNIT_FOR, NORMS, PRODUCTS
+from onnx_hone.targets.qnn_htp.accepted import NO_UNIT_FOR, NORMS
 from onnx_hone.targets.qnn_htp.chips import chip_of
 from onnx_hone.targets.qnn_htp.norms import stored_bias, stored_scale
 from onnx_hone.targets.qnn_htp.unit_limits import has_wide_slope_across_rows, weight_fault
