@@ -104,6 +104,25 @@ def test_tables_that_are_no_embeddings_stay(use, fill, reason):
     assert "found nothing" in " ".join(result.report["warnings"])
 
 
+@pytest.mark.parametrize(
+    ("target", "width", "kept"), [("ort-gpu", 72, []), *((name, 64, ["MatMul"]) for name in TARGETS)]
+)
+def test_a_table_whose_tied_product_stays_in_float_is_not_stored_twice(target, width, kept):
+    result = int4(model(TIED, table=(40, width)), target, keep_float=kept)
+    assert stored_bytes(result) == 40 * width * 4 and "needed in float" in result.in_float["Gather"]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_product_behind_a_function(target):
+    original = model("g (float[N,64] x) => (float[N,32] y) { a = local.F(x) y = MatMul(a, w) }", w=(64, 32))
+    original.opset_import.append(onnx.helper.make_opsetid("local", 1))
+    original.functions.append(
+        onnx.parser.parse_function('<domain: "local", opset_import: ["": 21]> F (p) => (q) { q = Relu(p) }')
+    )
+    result = int4(original, target)
+    assert levels(result) == {"int4": 1} and result.decibels(X) > 19
+
+
 def test_directml_gets_no_padded_block():
     result = int4(layers(w=(64, 48), v=(48, 32)), "ort-gpu")
     assert levels(result) == {"int4": 1, "float": 1} and "multiple of 32" in result.in_float["MatMul"]

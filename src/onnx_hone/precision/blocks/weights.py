@@ -67,8 +67,23 @@ def find_weights(graph: ir.Graph, form: Blocks, kept: Collection[Node]) -> tuple
             key = stored, is_transposed, is_lookup and not form.packs_products
             weight = found.setdefault(key, Weight(stored, is_transposed))
             (weight.lookups if is_lookup else weight.products).append(node)
-    weights = list(found.values())
+    _leave_shared_tables(found.values(), reasons)
+    weights = [weight for weight in found.values() if weight.readers]
     return _tied(weights) if form.packs_products else weights, reasons
+
+
+def _leave_shared_tables(weights: Collection[Weight], reasons: dict[Node, str]) -> None:
+    """Codes speed a product up, but only make a table smaller, which they do not if its floats stay too."""
+    quantized = {node for weight in weights for node in weight.readers}
+
+    def is_needed(value: Value) -> bool:
+        others = (node for node in value.consumers() if node not in quantized and op(node) != "Shape")
+        return value.is_graph_output() or any(op(node) != "Transpose" or is_needed(node.outputs[0]) for node in others)
+
+    for weight in weights:
+        if is_needed(weight.stored):
+            reasons |= dict.fromkeys(weight.lookups, "its table is needed in float elsewhere")
+            weight.lookups.clear()
 
 
 def float_weights(node: Node) -> list[Value]:

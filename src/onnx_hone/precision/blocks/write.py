@@ -86,6 +86,8 @@ class _Writer:
 
     def product(self, node: Node) -> Value:
         g, x = self._g, operand(node)
+        if x.type is None:  # As behind a function. A product's operands have one type.
+            x.type = ir.TensorType(self._type)
         if not self._form.packs_products:
             matrix = g.op(DQ, *self._dq_operands, axis=0, block_size=BLOCK)
             return g.like(node, x, matrix, transB=None) if op(node) == "Gemm" else g.like(node, x, matrix)
