@@ -41,6 +41,15 @@ PLACEMENTS = {
     "inlined": Case("a = Tanh(x) y = Mish(a)"),
 }
 
+# How PyTorch's SDPA transposes its keys. ONNX Runtime adds a node on the CPU for a Shape behind a Transpose.
+SDPA_KEYS = """g (float[B,S,4,8] k) => (float[B,4,8,S] y)
+<int64[1] any = {-1}, int64[1] eight = {8}> {
+    heads = Transpose<perm=[0,2,1,3]>(k)
+    leading = Shape<end=2>(heads)   length = Shape<start=2, end=3>(heads)
+    merging = Concat<axis=0>(any, length, eight)   parting = Concat<axis=0>(leading, eight, length)
+    merged = Reshape(heads, merging)   turned = Transpose<perm=[0,2,1]>(merged)   y = Reshape(turned, parting)
+}"""
+
 # Each copies a tensor back, and no longer does after optimizing.
 _FLAGS = "m = Greater(x, zero)"
 MENDED = {

@@ -3,7 +3,7 @@ import pytest
 from onnx_hone.io.load import load
 from onnx_hone.targets.webgpu.assignment import predict
 from tests.support import check
-from tests.webgpu.cases import MENDED, Case
+from tests.webgpu.cases import MENDED, SDPA_KEYS, Case
 
 
 def copies_back(model):
@@ -14,6 +14,11 @@ def copies_back(model):
 def test_no_copy_back_is_left(name):
     model = MENDED[name].model
     assert copies_back(model) and not copies_back(check(model, target="webgpu").model)
+
+
+@pytest.mark.parametrize("target", ["webgpu", "generic"])
+def test_the_keys_of_sdpa_need_one_transpose_and_no_sizes(target):
+    assert [node.op_type for node in check(SDPA_KEYS, target=target).model.graph.node] == ["Transpose"]
 
 
 _COUNT = "m = Greater(x, zero) c = Cast<to=7>(m)"

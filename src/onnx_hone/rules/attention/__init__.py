@@ -8,6 +8,7 @@ from __future__ import annotations
 from onnx_ir import Node
 
 from onnx_hone.errors import require
+from onnx_hone.graph.nodes import permutation
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, ROUNDING, Replacement, group, rule
 from onnx_hone.rewrite.target import Form
@@ -38,7 +39,7 @@ def fuse_rotary_embedding(concat: Node, g: Builder) -> Replacement:
 @rule("Transpose", exactness=EXACT, level=2)
 def transpose_batches_in_place(transpose: Node, g: Builder) -> Replacement:
     """A Transpose of the last two axes loses the Reshapes that merge batch and heads for it and split them again."""
-    _require_fused_form(g)
+    require(permutation(transpose) == (0, 2, 1), "it does not swap the last two of three axes")
     from onnx_hone.rules.attention.heads import without_merged_batch
 
     return without_merged_batch(transpose, g)

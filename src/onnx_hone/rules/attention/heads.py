@@ -75,7 +75,7 @@ def without_merged_batch(transpose: Node, g: Builder) -> dict[Value, Value]:
     if part is None or op(part) != "Reshape" or part.graph is not transpose.graph:
         raise Unproved("no Reshape follows it")
     x = operand(merge)
-    require(rank(x) == 4 and permutation(transpose) == (0, 2, 1), "it does not swap the last two of three axes")
+    require(rank(x) == 4, "the Reshape in front of it does not merge two of four axes")
     batch, heads, length, size = shape(x)
     require(dims.lower(heads) > 0 and dims.lower(size) > 0, "the heads may be empty")
     require(sizes(merge, "shape") in ([-1, length, size], [batch * heads, length, size]), "the matrices are not kept")
