@@ -101,3 +101,16 @@ def test_verification_sees_the_true_sums_where_the_processor_saturates(product):
     before = parse(f"g (float[4,2] x) => (float[4,1] y) <{constants}> {{ {body} }}")
     result = onnx_hone.optimize(before, target="qnn-htp", samples=[{"x": np.full((4, 2), 2.55, np.float32)}])
     assert result.report["verification"]["outputs"][0]["identical"]
+
+
+def test_a_mask_among_qoperator_nodes_is_repaired():
+    constants = """float s = {0.03}, uint8 z = {128}, float ruined = {1.3e36}, uint8 top = {255},
+        float fine = {0.00390625}, uint8 z0 = {0}, uint8[4] mask = {255, 255, 255, 0}"""
+    before = parse(f"""g (float[3,4] x) => (float[3,4] y) <{constants}> {{
+        q = QuantizeLinear(x, s, z) a = {MS}QLinearAdd(q, s, z, mask, ruined, top, ruined, top)
+        p = {MS}QLinearSoftmax<axis=-1, opset=13>(a, ruined, top, fine, z0) y = DequantizeLinear(p, fine, z0) }}""")
+    after = rewrite(before, target="qnn-htp")
+    x = np.linspace(-3, 3, 12, dtype=np.float32).reshape(3, 4)
+    weights = np.exp(x) * [1, 1, 1, 0]
+    assert after.fired["repair_converted_mask"]
+    np.testing.assert_allclose(run(after.model, {"x": x})[0], weights / weights.sum(1, keepdims=True), atol=0.03)
