@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
+from tests.command import with_weights
 from tests.support import check, parse, rewrite
 from tests.targets.models import placement
 
@@ -115,3 +117,17 @@ def test_factors_that_differ_within_the_batch_stay_a_mul():
         q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)  m = Mul(d, f)
         k = DequantizeLinear(w, s, wz)  y = Conv<group = 2>(m, k) }"""
     assert not check(text, target="qnn-htp").fired["channel_factors_into_scales"]
+
+
+@pytest.mark.parametrize(("factor", "is_turned"), [(1, True), (0.5, False)])
+def test_a_tied_embedding_that_is_quantized_twice_is_stored_once_and_multiplied_as_codes(factor, is_turned):
+    rng = np.random.default_rng(0)
+    scales = rng.uniform(0.001, 0.01, 2048).astype(np.float32)
+    text = f"""g (int64[1,2] i, float[1,64] x) => (e, y) <{CONSTANTS}> {{
+        d = DequantizeLinear<axis=0>(words, each, zeros) e = Gather(d, i) turned = Transpose(d)
+        {pair("turned", "w", "again, zeros")} {pair("x", "a")} y = MatMul(a, w) }}"""
+    arrays = {"words": rng.integers(-127, 128, (2048, 64), np.int8), "zeros": np.zeros(2048, np.int8)}
+    after = check(with_weights(text, each=scales, again=scales * np.float32(factor), **arrays), min_db=35, **HTP)
+    assert after.fired["transpose_tied_table"] == after.fired["quantize_product_result"] == is_turned
+    assert placement(after.model).is_all_on_npu
+    assert sum(len(tensor.raw_data) >= 2048 * 64 for tensor in after.model.graph.initializer) == 1

@@ -52,7 +52,10 @@ def repair_converted_mask(g: Editor) -> None:
         rewrite_masks(g, repaired)
 
 
-_CODES = group("qnn", codes.int16_to_uint16, codes.one_scale_for_activation, codes.channel_factors_into_scales)
+_CODES = [
+    *group("qnn", codes.int16_to_uint16, codes.transpose_tied_table),
+    *group("qnn", codes.one_scale_for_activation, codes.channel_factors_into_scales),
+]
 _FORMS = map(_where_unsupported, group("qnn", resizing, windows, definitions))
 _LOWERING = [
     *group("qnn", gelu.plain_gelu, gelu.erf_to_tanh, norms.flatten_norm, lowering),

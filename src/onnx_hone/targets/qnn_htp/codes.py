@@ -10,12 +10,13 @@ from onnx_ir import DataType, Node, Value
 from onnx_hone.analysis.match import made_by, producer, sole_producer, with_constant
 from onnx_hone.analysis.quantization import Quantization, quantized_constant
 from onnx_hone.errors import Unproved, require
-from onnx_hone.graph.facts import constant, is_constant, shape, static_shape
+from onnx_hone.graph.edges import use_count
+from onnx_hone.graph.facts import constant, is_constant, rank, shape, static_shape
 from onnx_hone.graph.kinds import PRODUCTS
-from onnx_hone.graph.nodes import DQ, Q, attribute, inputs, maybe_input, op, operand
+from onnx_hone.graph.nodes import DQ, Q, attribute, axis_of, inputs, maybe_input, op, operand, permutation
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.grids import input_grid, output_grid, retyped
-from onnx_hone.rewrite.qdq import dequantize, per_tensor, round_trip
+from onnx_hone.rewrite.qdq import dequantize, per_tensor, round_trip, transposed_parameters
 from onnx_hone.rewrite.rule import EXACT, LOSSY, Replacement, rule
 from onnx_hone.targets.qnn_htp.accepted import NORMS
 from onnx_hone.targets.qnn_htp.unit_limits import is_stored
@@ -37,6 +38,25 @@ def int16_to_uint16(dq: Node, g: Builder) -> Replacement:
     q = producer(codes, Q)
     require(Quantization.of(q) == grid and not codes.is_graph_output(), "its Q differs, or makes a graph output")
     return round_trip(g, operand(q), unsigned)
+
+
+@rule(Q, exactness=EXACT, keeps_units=False)
+def transpose_tied_table(q: Node, g: Builder) -> Replacement:
+    """An embedding that is transposed and quantized again for a product is stored transposed, and read by columns."""
+    transpose = sole_producer(operand(q), "Transpose")
+    table, grid = operand(transpose), Quantization.of(q)
+    codes, stored = quantized_constant(table)
+    gathers = [reader for reader in table.consumers() if reader is not transpose]
+    require(list(permutation(transpose)) == [1, 0] and not grid.is_per_tensor, "it is no matrix with several scales")
+    require(grid == transposed_parameters(g, [1, 0], stored) and grid.keeps_codes, "the Q makes other codes")
+    require(all(op(node) == "Gather" and axis_of(node) == 0 for node in gathers), "not only Gathers of rows read it")
+    require(use_count(codes) == 1 and not table.is_graph_output(), "the old codes would have to stay")
+    turned = g.computed(np.transpose, codes, dtype=grid.code_type, shape=static_shape(codes)[::-1])
+    replaced = {q.outputs[0]: turned}
+    for gather in gathers:
+        columns = g.like(gather, dequantize(g, turned, grid), axis=1)
+        replaced[gather.outputs[0]] = g.Transpose(columns, perm=[*range(1, rank(gather.outputs[0])), 0])
+    return replaced
 
 
 @rule(DQ, exactness=LOSSY, keeps_units=False)

@@ -129,19 +129,22 @@ def _factored(dq: Node, g: Builder) -> Replacement:
     even = dequantize(g, codes, common)
     if grid.block_size:
         return _scaled_in_blocks(even, ratio, shift, grid, g)
-    is_table = all(op(reader) == "Gather" and axis_of(reader) == 0 for reader in readers) and len(sizes) == 2
-    ratios, shifts = (g.constant(grid.spread(each, sizes), even) for each in (ratio, shift))
+    # A table that is also the weight of a unit, as a tied embedding is, keeps its scales there.
+    refusing = [reader for reader in readers if _refuses(reader, weight, g)]
+    is_table = len(sizes) == 2 and all(op(n) == "Gather" and axis_of(n) in (0, grid.axis) for n in refusing)
     if grid.is_per_tensor or not is_table or weight.is_graph_output():
+        ratios, shifts = (g.constant(grid.spread(each, sizes), even) for each in (ratio, shift))
         return _scaled(even, ratios, shifts, g)
+    ratios, shifts = (g.constant(each.reshape((1, -1) if grid.axis else (-1, 1)), even) for each in (ratio, shift))
 
     def looked_up(gather: Node) -> Value:
         """Only the rows that are asked for are turned into floats."""
         rows = round_trip(g, g.like(gather, even), common)
-        if grid.axis != 0:
-            return _scaled(rows, ratios, shifts, g)
+        if grid.axis != axis_of(gather):
+            return _scaled(rows, g.constant(ratio, even), g.constant(shift, even), g)
         return _scaled(rows, g.like(gather, ratios), g.like(gather, shifts) if shift.any() else g.constant(0, even), g)
 
-    return {gather.outputs[0]: looked_up(gather) for gather in readers}
+    return {gather.outputs[0]: looked_up(gather) for gather in refusing}
 
 
 def _refuses(reader: Node, weight: Value, g: Builder) -> bool:
