@@ -7,7 +7,7 @@ import pytest
 from tests.command import with_weights
 from tests.fuzz.cases import Case
 from tests.fuzz.oracle import Verdict, examine
-from tests.support import check, parse, rewrite
+from tests.support import check, parse, rewrite, session
 
 
 def test_an_input_that_is_an_output_keeps_its_declaration():
@@ -257,3 +257,28 @@ def test_a_group_norm_that_rounds_doubles_to_floats_stays(stash_type, left):
     text = f"""g (double[2,2,3] x) => (double[2,2,3] y) <double[2] w = {{1, 0.5}}, double[2] b = {{0, 1}}> {{
         y = GroupNormalization<num_groups = 2, epsilon = 0.1, stash_type = {stash_type}>(x, w, b) }}"""
     assert check(text, opset=21, avoid=["GroupNormalization"]).ops["GroupNormalization"] == left
+
+
+@pytest.mark.parametrize("start", ["2,2", "N,1", "N,3"])
+def test_the_stack_of_a_loop_without_trips_keeps_its_shape(start):
+    """The body's declarations are true of the first start alone."""
+    check(f"""g (float[{start}] x) => (float[?,?,?] all) <int64 none = {{0}}> {{
+        y, all = Loop(none, "", x) <body = b (int64 i, bool on, float[M,2] v)
+            => (bool go, float[M,2] next, float[M,2] each) {{
+            go = Identity(on) f = Cast<to = 1>(i) next = Sub(v, f) each = Exp(next) }}> }}""", opset=21)  # fmt: skip
+
+
+def test_reshapes_of_constants_that_do_not_fold_come_to_rest():
+    text = """g (float[3] x) => (float[3,1,3] y)
+        <bool[3,1] a = {1,0,0}, bool[3,1] b = {0,0,1}, float[3,1] w = {1,2,3}, int64[3] to = {3,1,3}> {
+        t = Where(a, x, x) u = Where(b, t, w) y = Reshape(u, to) }"""
+    check(text, only=["fold_known_sizes", "reshapes_cancel"])
+
+
+def test_factoring_out_scales_loses_nothing_between_distant_zero_points():
+    text = """g (float[2,2] x) => (float[2,2] y)
+        <uint8[2,2] w = {3, 200, 81, 201}, float[2] s = {0.02, 0.06}, uint8[2] z = {3, 200}> {
+        d = DequantizeLinear(w, s, z) y = Mul(x, d) }"""
+    outcome, feeds = rewrite(parse(text), target="qnn-htp"), {"x": np.ones((2, 2), np.float32)}
+    assert outcome.fired["factor_out_scales"]
+    np.testing.assert_array_equal(session(outcome.model).run(None, feeds), session(parse(text)).run(None, feeds))

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import onnx_ir as ir
-from onnx_ir import Value
+from onnx_ir import Graph, Value
 
 from onnx_hone.analysis.shapes.standard import fails_shape_inference
 from onnx_hone.graph.declared import lacks_rank, proved_shape
@@ -19,13 +17,16 @@ from onnx_hone.rewrite.passes import graph_pass
 def declare_shapes(g: Editor) -> None:
     """The interface keeps its declarations unless they are false, and so does a value of which nothing is proved."""
     model, journal = g.model, g.journal
-    outputs = {*model.graph.outputs, *_stacked_results(model)}
-    declares_inner = not _hides_invalid_branch(model)
+    outputs = set(model.graph.outputs)
+    declares_inner, stacking = not _hides_invalid_branch(model), _stacking_bodies(model)
     for node in walk(model.graph) if declares_inner else ():
         for value in node.outputs:
-            if value not in outputs and maybe_shape(value) is not None and value.type is not None:
+            if node.graph in stacking:
+                if value.shape is not None and not value.is_graph_output() and _corrected(value, True) is not None:
+                    value.shape = None
+            elif maybe_shape(value) is not None and value.type is not None and value not in outputs:
                 value.shape = _without_new_names(value)
-    for value in values(model.graph):
+    for value in (value for value in values(model.graph) if value.graph not in stacking):
         is_interface = value.graph is model.graph and (value.is_graph_input() or value.is_graph_output())
         # The input of a body must agree with what is now declared behind it.
         may_be_false = declares_inner and not is_interface if value.is_graph_input() else is_interface
@@ -43,11 +44,10 @@ def declare_shapes(g: Editor) -> None:
             )
 
 
-def _stacked_results(model: ir.Model) -> Iterator[Value]:
-    """The results that a Loop stacks. After no trip, ONNX Runtime shapes the empty stack by their declarations."""
-    for node in walk(model.graph):
-        if op(node) == "Loop":
-            yield from attribute(node, "body").outputs[1 + len(node.inputs[2:]) :]
+def _stacking_bodies(model: ir.Model) -> set[Graph]:
+    """Those of Loops that stack a result. After no trip, ONNX Runtime shapes the empty stack by what they declare."""
+    loops = (node for node in walk(model.graph) if op(node) == "Loop" and len(node.outputs) > len(node.inputs[2:]))
+    return {graph for loop in loops for graph in graphs(attribute(loop, "body"))}
 
 
 def _hides_invalid_branch(model: ir.Model) -> bool:

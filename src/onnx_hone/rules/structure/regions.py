@@ -82,7 +82,8 @@ class _Region:
             origin = self._origin(value)
             goes = not value.is_graph_output() and all(reader in self._rows_read for reader in value.consumers())
             folds = is_constant(value) and use_count(value) == 1
-            saved += (goes and origin is not value) - (shape(origin) != lead + self._row(value) and not folds)
+            is_saved = goes and origin is not value and not is_constant(origin)  # What folds was never counted.
+            saved += is_saved - (shape(origin) != lead + self._row(value) and not folds)
         return saved
 
     def rebuilt(self, lead: Shape, g: Builder) -> dict[Value, Value]:

@@ -121,6 +121,8 @@ def _factored(dq: Node, g: Builder) -> Replacement:
     if grid.code_type.bitwidth < 8:  # Outside of a unit, the compiler fails on those.
         codes = g.computed(lambda array: array, codes, dtype=DataType.INT8, shape=sizes)
     zero_point = grid.zero_point.astype(int)
+    if np.ptp(zero_point):  # The shifts cancel most of a code, which only a power of two leaves exact.
+        largest = 2.0 ** math.floor(math.log2(largest))
     common = per_tensor(g, largest, int(zero_point.flat[0]), replace(grid, code_type=dtype(codes)))
     ratio, shift = (
         grid.scale.astype(float) / largest,
