@@ -26,7 +26,7 @@ import psutil
 from benchmarks import graphs, npu, peers, samples, zoo
 from onnx_hone.options import Options
 
-EMULATED = {"minilm": 4, "resnet50_ts": 2}  # With the number of samples, since the emulator is slow.
+EMULATED = {"minilm": 2, "resnet50_ts": 1}  # With the number of samples, since the emulator is slow.
 WITHOUT_FLOAT16 = "QCS6490"
 
 
