@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks import samples, zoo
+from benchmarks import npu, samples, zoo
 from tests.command import hone
 
 
@@ -13,6 +13,8 @@ def test_minilm_is_accurate_and_whole_on_the_npu(tmp_path):
     ran = hone("optimize", zoo.path("minilm"), out, "--sample", calibration, *flags.split())
     assert ran.status == 0, ran.err
     unseen = samples.decibels("minilm", out)
-    assert unseen > 32.5
+    assert unseen > 33.5
     assert ran.report["precision"]["db"] == pytest.approx(unseen, abs=1)
     assert out.stat().st_size < 36e6
+    pytest.importorskip("onnxruntime_qnn")
+    assert samples.decibels("minilm", npu.emulator(out), count=2) > samples.decibels("minilm", out, count=2) - 3

@@ -56,6 +56,14 @@ def test_a_mask_and_outliers_survive_eight_bits_on_a_chip_without_float():
     assert np.array_equal(first[sample["keep"] == 1], second[sample["keep"] == 1])
 
 
+@pytest.mark.parametrize(("soc", "factor"), [(None, "int16"), ("QCS6490", "uint8")])
+def test_a_product_of_activations_has_the_types_that_the_htp_computes_in(soc, factor):
+    text = "g (float[2,8,8] x) => (float[2,8,8] y) { t = Tanh(x) y = MatMul(x, t) }"
+    result = quantized(model(text), noise_samples(2, 8, 8), soc=soc)
+    assert result.is_one_partition and result.input_types(*result.nodes("MatMul")) == ["uint16", factor]
+    assert result.decibels(noise_samples(2, 8, 8, start=50)) > (45 if soc else 70)
+
+
 def test_a_mask_that_is_an_input_saturates():
     text = """g (float[4,8] x, float[4,8] mask) => (float[4,8] y) {
         s = MatMul(x, w) m = Add(s, mask) y = Softmax(m)

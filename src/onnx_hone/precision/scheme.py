@@ -17,6 +17,8 @@ class Level:
     weights: DataType | None  # Of products. They are symmetric, and 8-bit ones have a scale for each channel.
     gains: DataType | None = None  # Of normalizations. Those of 16 bits are symmetric.
     cost: float = 1  # The time that it takes, relative to the other levels.
+    # Of the second input of a MatMul of two activations, if it differs. Signed ones are symmetric.
+    factors: DataType | None = None
 
 
 FLOAT = Level("float", None, None, cost=6)

@@ -39,7 +39,8 @@ class Activations:
     def grid(self, value: Value, code_type: DataType, readers: Readers = None) -> Grid:
         key = value, code_type, readers
         if key not in self._grids:
-            self._grids[key] = Grid.spanning(*self._range(value, code_type, readers), code_type, self._symmetric)
+            symmetric = self._symmetric or code_type.is_signed()
+            self._grids[key] = Grid.spanning(*self._range(value, code_type, readers), code_type, symmetric)
         return self._grids[key]
 
     def noise(self, value: Value, grid: Grid, readers: Readers = None) -> float:

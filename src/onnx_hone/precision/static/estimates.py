@@ -12,7 +12,7 @@ from onnx_ir import Value
 from onnx_hone.analysis.units import data_outputs
 from onnx_hone.graph.facts import is_constant, static_shape
 from onnx_hone.graph.kinds import PRODUCTS
-from onnx_hone.graph.nodes import op
+from onnx_hone.graph.nodes import op, operand
 from onnx_hone.precision.goal import Border, Problem
 from onnx_hone.precision.scheme import Level
 from onnx_hone.precision.static.places import Place
@@ -48,6 +48,8 @@ class Estimates:
         """Of its results, and of the inputs that it takes from outside of any place."""
         outside = [value for value in _computed_inputs(place) if self._planner.places.of_value(value) is None]
         own = 0 if _is_lookup(place) else self._result_noise(place, level)
+        if factor := self._planner.factor_grid(place.node, level):
+            own += self._planner.activations.noise(operand(place.node, 1), factor, (place.node,))
         return own + sum(self.conversion_noise(place, value, level) for value in outside)
 
     def _result_noise(self, place: Place, level: Level) -> float:

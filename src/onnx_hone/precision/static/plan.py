@@ -66,7 +66,9 @@ class Planner:
     def _plan_activations(self, place: Place, level: Level, plan: Plan) -> None:
         for index, value in data_operands(place.node):
             given = plan.results.get(value)
-            if not is_constant(value) and (given is None or given.code_type != level.activations):
+            if index == 1 and (factor := self.factor_grid(place.node, level)):
+                plan.operands[place.node, index] = factor
+            elif not is_constant(value) and (given is None or given.code_type != level.activations):
                 plan.operands[place.node, index] = self._conversion(value, level, plan)
         seen = self.calibration.histograms.get(operand(place.node, 1)) if op(place.node) == "Div" else None
         if seen and seen.low > 0:
@@ -76,6 +78,12 @@ class Planner:
             plan.results[value] = (
                 _input_grid(place.node, 0, plan) if is_moved else self.result_grid(place, value, level)
             )
+
+    def factor_grid(self, node: Node, level: Level) -> Grid | None:
+        """For the second input of a product of two activations, if that has a type of its own."""
+        if level.factors is None or op(node) != "MatMul" or any(map(is_constant, node.inputs)):
+            return None
+        return self.activations.grid(operand(node, 1), level.factors, (node,))
 
     def _conversion(self, value: Value, level: Level, plan: Plan) -> Grid:
         """Readers of one type share it."""

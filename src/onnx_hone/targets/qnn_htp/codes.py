@@ -10,7 +10,7 @@ from onnx_ir import DataType, Node, Value
 from onnx_hone.analysis.match import made_by, producer, sole_producer, with_constant
 from onnx_hone.analysis.quantization import Quantization, quantized_constant
 from onnx_hone.errors import Unproved, require
-from onnx_hone.graph.edges import use_count
+from onnx_hone.graph.edges import sole_reader, use_count
 from onnx_hone.graph.facts import constant, is_constant, rank, shape, static_shape
 from onnx_hone.graph.kinds import PRODUCTS
 from onnx_hone.graph.nodes import DQ, Q, attribute, axis_of, inputs, maybe_input, op, operand, permutation
@@ -19,6 +19,7 @@ from onnx_hone.rewrite.grids import input_grid, output_grid, retyped
 from onnx_hone.rewrite.qdq import dequantize, per_tensor, round_trip, transposed_parameters
 from onnx_hone.rewrite.rule import EXACT, LOSSY, Replacement, rule
 from onnx_hone.targets.qnn_htp.accepted import NORMS
+from onnx_hone.targets.qnn_htp.chips import chip_of
 from onnx_hone.targets.qnn_htp.unit_limits import is_stored
 from onnx_hone.targets.qnn_htp.units import in_float
 
@@ -29,6 +30,7 @@ def int16_to_uint16(dq: Node, g: Builder) -> Replacement:
     codes, grid = operand(dq), input_grid(dq.outputs[0])
     if grid is None or grid.code_type != DataType.INT16:
         raise Unproved("it does not have int16 codes with one scale")
+    require(is_constant(codes) or not _is_wide_factor(dq.outputs[0], g), "as uint16, a MatMul would cut it to 8 bits")
     unsigned = retyped(grid, DataType.UINT16, g)
     if is_constant(codes):
         moved = g.computed(
@@ -38,6 +40,15 @@ def int16_to_uint16(dq: Node, g: Builder) -> Replacement:
     q = producer(codes, Q)
     require(Quantization.of(q) == grid and not codes.is_graph_output(), "its Q differs, or makes a graph output")
     return round_trip(g, operand(q), unsigned)
+
+
+def _is_wide_factor(value: Value, g: Builder) -> bool:
+    """Whether its one use is as the second input of a MatMul of uint16 activations, on a chip that takes it so."""
+    matmul = sole_reader(value)
+    if matmul is None or op(matmul) != "MatMul" or is_stored(operand(matmul)):
+        return False
+    grids = input_grid(operand(matmul)), output_grid(matmul.outputs[0])
+    return chip_of(g.options).has_16_bit_weights and all(grid and grid.code_type == DataType.UINT16 for grid in grids)
 
 
 @rule(Q, exactness=EXACT, keeps_units=False)

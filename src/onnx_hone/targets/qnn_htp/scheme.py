@@ -23,10 +23,13 @@ _NO_UNIT = names("""
 def scheme(options: Options) -> Scheme:
     chip = chip_of(options)
     wide_gains = DataType.UINT16 if chip.has_16_bit_weights else DataType.UINT8
+    # The provider cuts a MatMul's second activation from uint16 to 8 bits, by its extremes. It leaves int16 alone.
+    factors = DataType.INT16 if chip.has_16_bit_weights else DataType.UINT8
     levels = [
         *[Level("int8", DataType.UINT8, DataType.INT8, DataType.UINT8, cost=1)] * (options.precision == "int8"),
-        Level("w8a16", DataType.UINT16, DataType.INT8, wide_gains, cost=2),
-        *[Level("w16a16", DataType.UINT16, DataType.UINT16, wide_gains, cost=4)] * chip.has_16_bit_weights,
+        Level("w8a16", DataType.UINT16, DataType.INT8, wide_gains, cost=2, factors=factors),
+        *[Level("w16a16", DataType.UINT16, DataType.UINT16, wide_gains, cost=4, factors=factors)]
+        * chip.has_16_bit_weights,
         *[FLOAT] * chip.has_float16,
     ]
     return Scheme(
