@@ -30,9 +30,11 @@ PLACEMENTS = {
     "all on the GPU": Case("a = Tanh(x) y = Mul(a, gamma)"),
     "int64 from an input": Case("a = Add(ids, i1) y = Gather(gamma, a)", "a"),
     "no kernel": Case("a = Tanh(x) b = NonZero(a) c = Cast<to=1>(b) y = Tanh(c)", "b c", "a"),
-    "sizes": Case(
-        "a = Tanh(x) s = Shape<end=1>(a) f = Cast<to=1>(s) r = Sqrt(f) y = Div(a, r)",
-        "f r",
+    "sizes": Case("a = Tanh(x) s = Shape<end=1>(a) f = Cast<to=1>(s) r = Sqrt(f) y = Div(a, r)", "f"),
+    "a size that is computed in float": Case(
+        "a = Tanh(x) s = Shape<end=1>(a) f = Cast<to=1>(s) r = Sqrt(f) n = Cast<to=7>(r) y = Slice(a, first, n)",
+        "f",
+        "n",
     ),
     "sizes of int64": Case("s = Shape<end=1>(ids) f = Cast<to=1>(s) r = Sqrt(f) y = Div(x, r)", "s f"),
     "a computed bound": Case("a = ReduceMax<keepdims=0>(x) b = Tanh(x) y = Clip(b, zero, a)", "", "a"),
