@@ -282,3 +282,19 @@ def test_factoring_out_scales_loses_nothing_between_distant_zero_points():
     outcome, feeds = rewrite(parse(text), target="qnn-htp"), {"x": np.ones((2, 2), np.float32)}
     assert outcome.fired["factor_out_scales"]
     np.testing.assert_array_equal(session(outcome.model).run(None, feeds), session(parse(text)).run(None, feeds))
+
+
+def test_unread_drafts_make_no_room_for_an_avoided_operator():
+    text = """g (float[2,6] x) => (float[2,1] y) <int64 one = {1}, int64 first = {0}> {
+        parts = SplitToSequence<axis = -1>(x, one) y = SequenceAt(parts, first) }"""
+    assert not check(text, avoid=["SplitToSequence", "Slice"]).ops["Slice"]
+
+
+def test_a_constant_list_of_one_needs_no_squeeze_in_front_of_a_range():
+    text = "g (int64 end) => (int64[?] y) <int64[1] start = {0}, int64 one = {1}> { y = Range(start, end, one) }"
+    assert check(text, feeds={"end": np.array(3)}, avoid=["Squeeze"]).fired["scalar_range"]
+
+
+def test_a_sum_of_integer_squares_still_saturates():
+    text = "g (int32[2,1] x) => (int32[2,1] y) { y = ReduceSumSquare<axes = [1]>(x) }"
+    check(text, opset=13, feeds={"x": np.array([[2**16], [3]], np.int32)}, avoid=["ReduceSumSquare"])

@@ -42,5 +42,10 @@ class Edit:
     touched: list[Value] = field(default_factory=list)
 
     @property
+    def lost(self) -> list[Node]:
+        """The dead nodes that were in the model, without the drafts that nothing came to read."""
+        return [node for node in self.dead if node.graph is not None]
+
+    @property
     def readers(self) -> list[Node]:
         return [node for node, _, _ in self.moved_uses if node not in self.dead]

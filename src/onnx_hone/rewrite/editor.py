@@ -171,9 +171,9 @@ class Editor(Builder):
     def _objection(self, author: Rule | Pass, edit: Edit) -> str | None:
         if author.exactness == ROUNDING and not self._rounding.allows_edit(edit):
             return "it would round a value that reaches a step, such as a Floor, where the last bit matters"
-        if avoided := self._target_guard.avoided_operator(edit.born, edit.dead):
+        if avoided := self._target_guard.avoided_operator(edit.born, edit.lost):
             return f"it would add {avoided}, which is avoided"
-        if not self._target_guard.allows(author, edit.born, edit.dead):
+        if not self._target_guard.allows(author, edit.born, edit.lost):
             return "it would add a node that the target does not support"
         held = self.journal.held_in_float
         if held and isinstance(author, Rule) and not held.isdisjoint((self._visited, *edit.dead)):

@@ -23,7 +23,10 @@ def spell_out_reduction(node: Node, g: Builder) -> Replacement:
     if op(node) == "ReduceLogSum":  # The sum may overflow float16 where its logarithm does not.
         require(is_float(x), "it does not work on floats")
         return as_type(g.Log(total(widened(x, g))), dtype(x), g)
-    return total(g.Abs(x) if op(node) == "ReduceL1" else g.Mul(x, x))
+    if op(node) == "ReduceL1":
+        return total(g.Abs(x))
+    require(is_float(x), "a Mul of integers wraps around where the reduction saturates")
+    return total(g.Mul(x, x))
 
 
 @rule("ReduceL2", exactness=ROUNDING, keeps_units=False)

@@ -12,7 +12,7 @@ from onnx_hone.analysis.shapes.contents import FOLLOWED
 from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.dims import Dim, Shape
 from onnx_hone.graph.edges import use_count
-from onnx_hone.graph.facts import dtype, facts, is_constant, maybe_shape, rank, shape
+from onnx_hone.graph.facts import constant, dtype, facts, is_constant, maybe_shape, rank, shape
 from onnx_hone.graph.nodes import inputs, op, operand
 from onnx_hone.graph.schemas import SHAPE_HAS_BOUNDS
 from onnx_hone.rewrite.builder import Builder
@@ -124,6 +124,8 @@ def scalar_range(node: Node, g: Builder) -> Replacement:
 
 
 def _only_element(value: Value, g: Builder) -> Value:
+    if is_constant(value) and constant(value).size == 1:  # --avoid may leave no Squeeze to fold.
+        return g.constant(constant(value).reshape(()))
     # ONNX Runtime follows a list of sizes through a Cast as int64, and then finds Range's types unequal.
     if cast := made_by(value, "Cast"):
         return g.like(cast, _only_element(operand(cast), g))
