@@ -80,10 +80,13 @@ NOT_WHOLE = {
     "transposed volume": model("y = ConvTranspose(x, w)", VOLUME, _CUBE),
     "wide booleans": model("y = Expand(b, s)", "bool[2,1,3,1,4] b", "int64[5] s = {2, 2, 3, 2, 4}"),
     "wide int64 input": model("y = ReduceSum<keepdims=0>(i)", "int64[1,3,5,2,8] i"),
+    "one int64 index": model("y = Gather<axis=1>(i, k)", "int64[3,4] i", "int64 k = {2}"),
+    "five axes indexed": model("y = GatherND(x, i)", "float[2,2,2,2,2] x, int32[1,5] i"),
     "one element gathered": model("y = GatherND(x, i)", "float[3,6] x, int64[2] i"),
     "scattered twice": model('y = ScatterElements<reduction="max">(x, i, x)', "float[3,6] x, int64[3,6] i"),
 }
 WARNED_OF = {
+    "broadcast base": quantized(model("a = Sigmoid(x) y = Pow(a, z)", "float[1] x, float[8] z")),
     "gap at the end": model(
         "y = ConvTranspose<strides=[2], output_padding=[1]>(x, w)", "float[1,2,4] x", "float[2,1,2] w = {1, 2, -0.5, 3}"
     ),
@@ -140,6 +143,7 @@ def test_a_float_normalization_has_no_squares_and_keeps_its_epsilon(body, level,
     [
         model("y = ReduceMax(x)", "float[2,3,2,3,4] x"),
         model("y = Pow(two, x)", "float[2,3,2,3,4] x"),
+        model("y = Mean(x, x, z)", "float x, float[4,6] z"),
         model("y = Expand(b, s)", "bool[3,1,5,4] b", "int64[5] s = {2, 3, 3, 5, 4}"),
         model("y = MaxPool<kernel_shape=[1,2], strides=[1,3], ceil_mode=1>(x)", IMAGE, opset=22),
         quantized(model("y = Gemm(x, w, one)", "float[3,2] x", "float[2,2] w = {1, 2, -1, 3}"), in_float=["w", "one"]),
@@ -165,3 +169,19 @@ def test_no_layout_makes_a_large_gather_pick_single_elements():
     body = "n = Mod(i, k) r = Gather(table, n) y = Transpose<perm=[2,0,1]>(r)"
     before = model(body, "int64[64,64] i", "int64 k = {2}, float[2,3] table = {1, 2, 3, 4, 5, 6}")
     assert not check(before, **HTP).journal.warnings
+
+
+@pytest.mark.parametrize(
+    ("before", "rule"),
+    [
+        (
+            model("y = AveragePool<kernel_shape=[1,3], pads=[0,1,0,1], count_include_pad=1>(x)", IMAGE),
+            "average_pool_to_products",
+        ),
+        (model("y = Gather<axis=1>(x, i)", "int32[3,8] x, int64[2] i"), "count_indices_from_start"),
+        (model("y = ScatterElements(x, i, u)", "float[8] x, int64[1] i, float[1] u"), "count_indices_from_start"),
+    ],
+)
+def test_other_forms_that_the_emulator_gets_wrong(before, rule):
+    after = check(before, min_db=50, **HTP)
+    assert after.fired[rule] == 1 and not after.journal.warnings

@@ -56,6 +56,8 @@ def _variadic(node: Node) -> Limits:
     yield from when(len(node.inputs) == 1, REFUSED, "it has only one operand")
     is_half_mean = op(node) == "Mean" and dtype(operand(node)) == DataType.FLOAT16
     yield from when(is_half_mean, REFUSED, "the HTP has no Mean on float16")
+    is_mixed_mean = op(node) == "Mean" and len(node.inputs) > 2 and len(set(map(static_shape, inputs(node)))) > 1
+    yield from when(is_mixed_mean, UNKNOWN, "it has several operands of different shapes")
     yield from when(len(node.inputs) > 2 and rank(node.outputs[0]) > 4, UNKNOWN, "it has several operands of 5 axes")
 
 
@@ -121,6 +123,8 @@ def _scatter_elements(node: Node) -> Limits:
 @_limits_of("Gather")
 def _gather(node: Node) -> Limits:
     yield from when(gathers_many_short_rows(node), WRONG, "it picks many short rows along an inner axis")
+    makes_int64_output = dtype(node.outputs[0]) == DataType.INT64 and node.outputs[0].is_graph_output()
+    yield from when(makes_int64_output and not rank(operand(node, 1)), UNKNOWN, "one index makes an int64 graph output")
 
 
 def gathers_many_short_rows(gather: Node) -> bool:
@@ -135,6 +139,7 @@ def gathers_many_short_rows(gather: Node) -> bool:
 
 @_limits_of("GatherND")
 def _gather_nd(node: Node) -> Limits:
+    yield from when(static_shape(operand(node, 1))[-1] > 4, UNKNOWN, "it indexes 5 axes")
     yield from when(not rank(node.outputs[0]), REFUSED, "its result is a scalar")
 
 
@@ -192,6 +197,11 @@ def _pool(node: Node) -> Limits:
         is_uneven = any(before != after or 2 * before not in (0, length - 1) for length, before, after in borders)
         is_uneven |= bool(overhangs) and max(kernel) > 2
         is_in_float = op(node) == "LpPool" or missing_qdq(node)
+        is_lopsided = overhangs and any(before != after for _, before, after in borders)
+        yield from when(is_lopsided, WRONG, "it has ceil_mode, and its pads differ at the two ends")
+        pads_one_axis = {before + after > 0 for _, before, after in borders} == {True, False}
+        counts_pads = is_in_float and attribute(node, "count_include_pad", 0)
+        yield from when(counts_pads and pads_one_axis, WRONG, "it counts its pads, and only one axis has any")
         yield from unreliable(is_wide or (is_uneven and is_in_float), "its pads are not half of its window each")
 
 

@@ -20,9 +20,15 @@ from onnx_hone.targets.placement import is_known_at_load
 from onnx_hone.targets.precompiled import EP_CONTEXT, provider_of
 from onnx_hone.targets.qnn_htp import accepted
 from onnx_hone.targets.qnn_htp.chips import Chip, chip_of
-from onnx_hone.targets.qnn_htp.limits import AVOIDED, REFUSED, UNKNOWN, Limit, Limits, Verdict, when
+from onnx_hone.targets.qnn_htp.limits import AVOIDED, REFUSED, UNKNOWN, WRONG, Limit, Limits, Verdict, when
 from onnx_hone.targets.qnn_htp.operator_limits import CHECKS
-from onnx_hone.targets.qnn_htp.unit_limits import has_all_qdq, pair_limits, quantized_argument_limits, unit_limits
+from onnx_hone.targets.qnn_htp.unit_limits import (
+    has_all_qdq,
+    may_count_from_end,
+    pair_limits,
+    quantized_argument_limits,
+    unit_limits,
+)
 from onnx_hone.targets.ranks import LOWERED, highest_rank
 from onnx_hone.targets.sizes import has_fixed_size, size_fault
 
@@ -79,6 +85,7 @@ def _limits(node: Node, chip: Chip) -> Limits:
     yield from when(is_fragile, UNKNOWN, "with 5 axes the compiler takes only some of its kind")
     yield from when(any(map(_is_wide_int64_end, (*inputs(node), *node.outputs))), UNKNOWN, _WIDE_INT64)
     yield from _form_limits(node)
+    yield from when(attempt(may_count_from_end, node), WRONG, "its indices may be negative")
     with contextlib.suppress(Unproved):
         if op(node) in (Q, DQ):
             yield from pair_limits(node)

@@ -20,9 +20,9 @@ from onnx_hone.analysis.units import (
     why_mismatched,
 )
 from onnx_hone.errors import attempt
-from onnx_hone.graph.facts import is_constant, rank, static_shape
+from onnx_hone.graph.facts import is_constant, is_float, rank, size, static_shape
 from onnx_hone.graph.kinds import MOVEMENT, PRODUCTS, RESHAPES
-from onnx_hone.graph.nodes import DQ, Q, attribute, inputs, maybe_input, number, op, operand, positive
+from onnx_hone.graph.nodes import DQ, Q, attribute, axis_of, inputs, maybe_input, number, op, operand, positive
 from onnx_hone.rewrite.grids import input_grid, middle_code, output_grid
 from onnx_hone.targets.placement import is_known_at_load
 from onnx_hone.targets.qnn_htp import accepted
@@ -61,7 +61,6 @@ def quantized_argument_limits(node: Node) -> Limits:
 
 
 def unit_limits(node: Node, chip: Chip) -> Limits:
-    yield from when(may_count_from_end(node), WRONG, "its indices may be negative")
     yield from unreliable(has_unfit_batch_norm_weights(node), "its weights are quantized, but not in an 8-bit unit")
     grids = [attempt(Quantization.of, dequantizer(value)) for value in data_inputs(node)]
     if runs_in_integers(node) and all(grids):
@@ -99,11 +98,13 @@ def _in_integers(node: Node, grids: list[Quantization], chip: Chip) -> Limits:
     is_missing |= name == "Einsum" and first.code_type.bitwidth == 16
     yield from when(is_missing, REFUSED, f"the HTP has no {name} on {first.code_type.name.lower()} codes")
     yield from when(name == "Attention" and maybe_input(node, "past_key"), REFUSED, "it is quantized and has a cache")
-    yield from when(name == "BatchNormalization" and first.code_type == DataType.INT16, UNKNOWN, "it has int16 codes")
+    is_signed_norm = name in accepted.NORMS | {"BatchNormalization"} and first.code_type == DataType.INT16
+    yield from when(is_signed_norm, UNKNOWN, "it normalizes int16 codes")
     yield from when(has_wide_slope_across_rows(node), UNKNOWN, "its 16-bit slope does not run along the last axis")
     yield from when(name == "Reciprocal", WRONG, "it is quantized")
     yield from unreliable(name == "Swish", "it is quantized")
     yield from when(name == "Pow" and is_stored(operand(node)), WRONG, "its base is a quantized constant")
+    yield from when(name == "Pow" and size(operand(node)) < size(node.outputs[0]), WRONG, "its base is broadcast")
     yield from when(is_narrow_log(node), WRONG, "it has 16 bits, and its results span less than 4")
     yield from when(is_uneven_scatter(node), WRONG, "its operands and its result differ in their scales")
     yield from when(is_sum_across_rows(node), WRONG, "it has 8 bits, and does not run along the last axis")
@@ -160,14 +161,17 @@ def _channel_fault(node: Node, grid: Quantization) -> str | None:
 
 
 def may_count_from_end(node: Node) -> bool:
-    """The emulator misreads computed indices below 0. Those that a Gather has straight from the caller are tokens."""
-    if op(node) != "GatherElements" and (op(node) != "Gather" or not has_all_qdq(node)):
+    """The emulator misreads computed indices below 0. Those that a table gets straight from the caller are tokens."""
+    if op(node) not in ("Gather", "GatherElements", "ScatterElements"):
         return False
-    source = indices = operand(node, 1)
-    while (moved := made_by(source, "Cast", *MOVEMENT)) is not None:
-        source = operand(moved)
-    is_tokens = op(node) == "Gather" and source.is_graph_input()
-    return not is_tokens and not is_known_at_load(indices) and Ranges().of(indices).low < 0
+    data, source = operand(node), operand(node, 1)
+    if op(node) == "Gather":
+        while (moved := made_by(source, "Cast", *MOVEMENT)) is not None:
+            source = operand(moved)
+        is_tokens = source.is_graph_input() and axis_of(node) == 0 and (is_stored(data) or is_constant(data))
+        if is_tokens or (is_float(data) and not has_all_qdq(node)):
+            return False
+    return not is_known_at_load(operand(node, 1)) and Ranges().of(operand(node, 1)).low < 0
 
 
 def has_wide_slope_across_rows(node: Node) -> bool:
