@@ -115,6 +115,16 @@ def test_not_verified_says_why_and_strict_refuses(model, reason, tmp_path):
     assert ran.status == 0 and "not verified" in ran.out and reason in ran.out
 
 
+@pytest.mark.parametrize("early", ["abs.onnx", "neg.onnx", "missing.onnx"])
+def test_a_model_that_was_loaded_early_answers_for_no_other(early, tmp_path):
+    path = saved("m (float[2] x) => (float[2] y) { y = Abs(x) }", tmp_path / "abs.onnx")
+    saved("m (float[2] x) => (float[2] y) { y = Neg(x) }", tmp_path / "neg.onnx")
+    runner = Runner(cpu_backend())
+    runner.start(tmp_path / early)
+    assert runner.run(path, {"x": np.float32([-1, 2])}, 60)["y"].tolist() == [1, 2]
+    runner.close()
+
+
 def test_a_native_crash_becomes_a_message(tmp_path):
     path = saved("m (float[2] x) => (float[2] y) { y = Abs(x) }", tmp_path / "m.onnx")
     runner, inputs = Runner(cpu_backend()), {"x": np.float32([-1, 2])}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -35,6 +35,7 @@ from onnx_hone.targets import find_target
 from onnx_hone.targets.placement import Placement, predict
 
 if TYPE_CHECKING:
+    from onnx_hone.running.runner import Runner
     from onnx_hone.running.subject import Subject
     from onnx_hone.verification.audit import Findings
 
@@ -92,6 +93,7 @@ def _attempt(
     with (
         context_staging as context_folder,
         scratch_folder() if out is None else staging_folder(out) as folder,
+        _verifying_runner(loaded, folder, options) as runner,
     ):
         before = common.census_of(loaded)
         with common.naming(loaded):
@@ -103,7 +105,7 @@ def _attempt(
         files = _write(model, folder, out, storage, options, journal)
         size = sum(file.stat().st_size for file in files) if files else save.size_if_embedded(model)
 
-        findings = _verify(source, model, files[-1], options, journal) if options.verify else None
+        findings = _verify(source, _subject(model, files[-1], journal), options, journal, runner) if runner else None
         if findings and findings.rule_to_leave_out and findings.rule_to_leave_out not in options.skip:
             left_out.append(findings)
             return None
@@ -177,13 +179,26 @@ def _placement_before(source: Source, model: ir.Model, options: Options) -> Plac
     return predict(model, target, options)
 
 
-def _verify(source: Source, model: ir.Model, file: Path, options: Options, journal: Journal) -> Findings:
+@contextlib.contextmanager
+def _verifying_runner(loaded: Loaded, scratch: Path, options: Options) -> Iterator[Runner | None]:
+    """It loads the input while the rules run, unless that would hold its memory all through `--precision`."""
+    if not options.verify:
+        yield None
+        return
     from onnx_hone.running.runner import Runner, cpu_backend
+    from onnx_hone.running.subject import Subject
+
+    with contextlib.closing(Runner(cpu_backend(options.custom_ops))) as runner:
+        if not options.precision:
+            runner.start(Subject.of(loaded, scratch).own_file)
+        yield runner
+
+
+def _verify(source: Source, written: Subject, options: Options, journal: Journal, runner: Runner) -> Findings:
     from onnx_hone.verification.audit import Audit
 
     journal.progress("Verifying")
-    written = _subject(model, file, journal)
-    with contextlib.closing(Runner(cpu_backend(options.custom_ops))) as runner:
+    with contextlib.closing(runner):  # Now, since Windows cannot move a file that it has open.
         return Audit(source, written, options, journal, runner).examine()
 
 

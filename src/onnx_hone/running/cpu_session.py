@@ -14,9 +14,8 @@ class Session:
             # In the order of the file. Else the nodes that watch tensors could all run last, and keep them in memory.
             options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
         options.log_severity_level = 4
-        # Packed weights and an arena cost memory, and packing sums in another order when a weight becomes a constant.
+        # Packed weights cost memory, and packing sums in another order when a weight becomes a constant.
         options.add_session_config_entry("session.disable_prepacking", "0" if packs else "1")
-        options.enable_cpu_mem_arena = False
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # Build machines share their cores.
         for library in libraries:
             options.register_custom_ops_library(library)

@@ -19,6 +19,7 @@ from onnx_hone.errors import HoneError
 from onnx_hone.options import StrPath
 
 Tensors: TypeAlias = dict[str, Any]
+Request: TypeAlias = tuple[str, Sequence[Any], Mapping[str, Any]]  # A method, its arguments and its keywords.
 
 _LOG = "stderr.txt"
 _MOST_CRASHES = 4
@@ -72,10 +73,15 @@ class Runner:
         self._process: subprocess.Popen[bytes] | None = None
         self._loaded: Path | None = None
         self._crashes = 0
+        self._unanswered: Request | None = None
 
-    def start(self) -> None:
-        """Let the back end start up while the caller does other work."""
-        self._process = self._process or self._start()
+    def start(self, first: Path | None = None) -> None:
+        """Let the back end start up, and load the model that will run first, while the caller does other work."""
+        if self._process is None:
+            self._process = self._start()
+            if first is not None:
+                with contextlib.suppress(OSError):  # The call that needs the answer reports the crash.
+                    self._send(self._loading(first))
 
     def run(self, model: Path, inputs: Tensors, seconds: float) -> Tensors:
         """Only one model is loaded at a time, so run each on all its inputs before the next."""
@@ -92,7 +98,7 @@ class Runner:
         """Raises `Breakdown` unless the back end loads the model, with these settings beside its own."""
         self._loaded, path = None, str(model.absolute())
         try:
-            self._ask(("load", [path], {**self.backend.settings, **settings}), self.backend.load_seconds + seconds)
+            self._ask(self._loading(model, **settings), self.backend.load_seconds + seconds)
         except RunError as error:
             cause = str(error).replace(f"Load model from {path} failed:", "").strip()
             failure = Timeout if isinstance(error, Timeout) else Breakdown
@@ -113,7 +119,7 @@ class Runner:
 
     def close(self) -> None:
         """Release the model's files too, which Windows could not replace otherwise."""
-        process, self._process, self._loaded = self._process, None, None
+        process, self._process, self._loaded, self._unanswered = self._process, None, None, None
         if process is not None:
             process.kill()
             with contextlib.suppress(OSError):
@@ -128,11 +134,23 @@ class Runner:
             pipe = subprocess.PIPE
             return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, cwd=self._folder.name)
 
-    def _ask(self, request: tuple[Any, ...], seconds: float) -> Any:
+    def _loading(self, model: Path, **settings: Any) -> Request:
+        return "load", [str(model.absolute())], {**self.backend.settings, **settings}
+
+    def _send(self, request: Request) -> None:
+        assert self._process is not None and self._process.stdin is not None
+        pickle.dump(request, self._process.stdin, pickle.HIGHEST_PROTOCOL)
+        self._process.stdin.flush()
+        self._unanswered = request
+
+    def _ask(self, request: Request, seconds: float) -> Any:
+        if self._unanswered is not None and self._unanswered != request:
+            with contextlib.suppress(RunError):  # What `start` loaded is not needed after all.
+                self._ask(self._unanswered, self.backend.load_seconds)
         if self._process is None:
             self._process = self._start()
         process, timed_out = self._process, threading.Event()
-        assert process.stdin is not None and process.stdout is not None
+        assert process.stdout is not None
 
         def stop() -> None:
             timed_out.set()
@@ -141,9 +159,10 @@ class Runner:
         watchdog = threading.Timer(seconds, stop)
         watchdog.start()
         try:
-            pickle.dump(request, process.stdin, pickle.HIGHEST_PROTOCOL)
-            process.stdin.flush()
+            if self._unanswered is None:
+                self._send(request)
             error, result = pickle.load(process.stdout)
+            self._unanswered = None
         except (EOFError, OSError, pickle.UnpicklingError) as broken:
             code = process.wait()
             last_words = self.log().strip().splitlines()[-1:]

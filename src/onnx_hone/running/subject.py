@@ -63,6 +63,16 @@ class Subject:
     def is_random(self) -> bool:
         return bool(copies.random_nodes(self.model))
 
+    @property
+    def own_file(self) -> Path | None:
+        """Its file, if it runs from that and needs no altered copy."""
+        return None if self._needs_copy or copies.mixed_sign_products(self.model) else self.file
+
+    @property
+    def _needs_copy(self) -> bool:
+        interface = [*self.model.graph.inputs, *self.model.graph.outputs]
+        return self.is_random or self.rounds_float16 or any(map(copies.has_extension_dtype, interface))
+
     def with_real_float16(self) -> Subject:
         """The same model, run with every float16 tensor really rounded. Its runs note the first `overflow`."""
         if self.rounds_float16 or not has_float16(self.model):
@@ -131,10 +141,7 @@ class Subject:
 
     @functools.cached_property
     def runnable(self) -> Path:
-        interface = [*self.model.graph.inputs, *self.model.graph.outputs]
-        if not self.is_random and not self.rounds_float16 and not any(map(copies.has_extension_dtype, interface)):
-            return self.written()
-        return self._write(self.altered(self._make_runnable).model)
+        return self._write(self.altered(self._make_runnable).model) if self._needs_copy else self.written()
 
     @functools.cached_property
     def _unsaturated(self) -> Path:
