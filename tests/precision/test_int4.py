@@ -123,6 +123,11 @@ def test_a_product_behind_a_function(target):
     assert levels(result) == {"int4": 1} and result.decibels(X) > 19
 
 
+def test_a_packed_table_of_another_target_is_named_as_slow_on_directml():
+    report = onnx_hone.optimize(int4(model(TIED, table=(40, 64))).model, target="ort-gpu", verify=False).report
+    assert "DirectML has no kernel for 1 com.microsoft.GatherBlockQuantized" in " ".join(report["warnings"])
+
+
 def test_directml_gets_no_padded_block():
     result = int4(layers(w=(64, 48), v=(48, 32)), "ort-gpu")
     assert levels(result) == {"int4": 1, "float": 1} and "multiple of 32" in result.in_float["MatMul"]

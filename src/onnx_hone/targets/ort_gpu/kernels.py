@@ -79,7 +79,7 @@ DIRECTML = Provider(
     lacks=_ON_NEITHER
     | names("""
         Attention Compress DeformConv Gelu Loop NonMaxSuppression RandomNormal RandomNormalLike RandomUniform
-        RandomUniformLike RMSNormalization RotaryEmbedding Scan TensorScatter
+        RandomUniformLike RMSNormalization RotaryEmbedding Scan TensorScatter com.microsoft.GatherBlockQuantized
     """),
     types={
         **_each("Einsum Gemm MatMul", FLOAT, HALF),
