@@ -73,6 +73,7 @@ MENDED = {
             "y = Gather<axis=2>(x, i)", IMAGE, f"int64[40] i = {{{', '.join(str(n * n % 7 % 4) for n in range(40))}}}"
         )
     ),
+    "hard_sigmoid_in_float": quantized(model("t = Tanh(x) h = HardSigmoid(t) y = Flatten(h)")),
     "log_in_float": quantized(model("s = Sigmoid(x) a = Add(s, one) y = Log(a)")),
 }
 NOT_WHOLE = {

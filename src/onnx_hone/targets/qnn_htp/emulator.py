@@ -26,7 +26,11 @@ from onnx_hone.rewrite.qdq import per_tensor
 from onnx_hone.rewrite.rule import EXACT, LOSSY, Replacement, rule
 from onnx_hone.targets.qnn_htp.chips import chip_of
 from onnx_hone.targets.qnn_htp.limits import WRONG
-from onnx_hone.targets.qnn_htp.operator_limits import gathers_many_short_rows, repeats_matrix_for_norm
+from onnx_hone.targets.qnn_htp.operator_limits import (
+    gathers_many_short_rows,
+    is_reshaped_16_bit_gate,
+    repeats_matrix_for_norm,
+)
 from onnx_hone.targets.qnn_htp.refusals import reason_for
 from onnx_hone.targets.qnn_htp.unit_limits import (
     is_narrow_log,
@@ -60,6 +64,16 @@ def log_in_float(node: Node, g: Builder) -> Replacement:
     require(chip_of(g.options).has_float16, "the chip has no float16")
     half = g.Log(g.Sqrt(operand(node)))
     return g.Add(half, half)
+
+
+@rule("HardSigmoid", exactness=LOSSY, keeps_units=False)
+def hard_sigmoid_in_float(node: Node, g: Builder) -> Replacement:
+    """A 16-bit HardSigmoid in front of a Reshape, which would misread its scale, is spelled out and runs in float16."""
+    require(is_reshaped_16_bit_gate(node), "it is no 16-bit unit in front of a Reshape, or has the scale 2^-16")
+    require(chip_of(g.options).has_float16, "the chip has no float16")
+    x = operand(node)
+    alpha, beta = (g.constant(attribute(node, name), x) for name in ("alpha", "beta"))
+    return g.Clip(g.Add(g.Mul(x, alpha), beta), min=0.0, max=1.0)
 
 
 @rule("CumSum", exactness=LOSSY, keeps_units=False)

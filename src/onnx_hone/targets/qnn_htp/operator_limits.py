@@ -13,7 +13,7 @@ from onnx_hone.graph.edges import use_count
 from onnx_hone.graph.facts import INDEX_TYPES, dtype, fixed, is_float, rank, size, static_shape
 from onnx_hone.graph.kinds import RESHAPES
 from onnx_hone.graph.nodes import DQ, Q, attribute, axis_of, inputs, maybe_input, op, operand, opset, padding, windows
-from onnx_hone.rewrite.grids import input_grid
+from onnx_hone.rewrite.grids import input_grid, output_grid
 from onnx_hone.rules.forms.resizing import factors, resized_shape
 from onnx_hone.targets.npu import has_oversized_window
 from onnx_hone.targets.placement import is_known_at_load
@@ -25,6 +25,7 @@ CHECKS: dict[str, _Check] = {}
 _ROW_NORMS = ("LayerNormalization", "LpNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
 _NO_Q = "all of its operands are quantized, and its result is not"
 _MOST_GATHERED_ELEMENTS, _MOST_GATHERED_ROWS, _SHORTEST_GATHERED_ROW = 2048, 16, 64
+_FEWEST_SAFE_COLUMNS = 8
 _FROM_FLOAT16 = (DataType.FLOAT, DataType.FLOAT16, DataType.INT32, DataType.INT64)
 
 
@@ -143,6 +144,25 @@ def _gather_nd(node: Node) -> Limits:
     yield from when(not rank(node.outputs[0]), REFUSED, "its result is a scalar")
 
 
+@_limits_of("HardSigmoid")
+def _hard_sigmoid(node: Node) -> Limits:
+    yield from when(is_reshaped_16_bit_gate(node), WRONG, "it has 16 bits, and its result is reshaped")
+
+
+def is_reshaped_16_bit_gate(gate: Node) -> bool:
+    """The provider gives its result a scale of 2^-16, of which a Reshape behind it knows nothing."""
+    grid = output_grid(gate.outputs[0])
+    is_rescaled = grid is not None and grid.code_type.bitwidth == 16 and abs(grid.scale.item() * 2**16 - 1) > 1e-3
+    return is_rescaled and not missing_qdq(gate) and any(op(node) in RESHAPES for node in _readers(gate.outputs[0]))
+
+
+def _readers(value: Value) -> list[Node]:
+    """Behind its Qs and DQs."""
+    return [
+        last for node in value.consumers() for last in (_readers(node.outputs[0]) if op(node) in (Q, DQ) else [node])
+    ]
+
+
 @_limits_of("PRelu")
 def _prelu(node: Node) -> Limits:
     yield from when(is_known_at_load(operand(node)), UNKNOWN, "its input is a constant")
@@ -227,6 +247,10 @@ def has_odd_quantized_bias(gemm: Node) -> bool:
 @_limits_of("MatMul")
 def _matmul(node: Node) -> Limits:
     yield from when(is_reshaped_to_five_axes(node), UNKNOWN, "it has 4 axes, and its result is reshaped to 5")
+    is_narrow = rank(operand(node, 1)) == 2 and static_shape(operand(node, 1))[1] < _FEWEST_SAFE_COLUMNS
+    wide = (reader for reader in _readers(node.outputs[0]) if op(reader) in RESHAPES and rank(reader.outputs[0]) == 5)
+    is_turned = is_narrow and any(op(last) == "Transpose" for each in wide for last in _readers(each.outputs[0]))
+    yield from when(is_turned, UNKNOWN, "it has few columns, and its result is transposed on 5 axes")
 
 
 def is_reshaped_to_five_axes(matmul: Node) -> bool:
