@@ -128,6 +128,9 @@ def _jittered(node, types):
     if node.op_type in APPROXIMATED or types[result] == T.FLOAT16:  # Which soon runs out of bits near 0.
         last, shift = f"{result}/shifted", noise if node.op_type in APPROXIMATED else 2.0**-24
         after += _noise(node.output[0], last, types[result], shift, relative=False)
+    elif node.op_type == "Softmax" and types[result] == T.FLOAT:  # Its kernel gives 0 for a subnormal number.
+        last = f"{result}/shifted"
+        after += _noise(node.output[0], last, T.FLOAT, 2.0**-126, relative=False)
     return [*before, node, *after, *_noise(last, result, types[result], noise)]
 
 

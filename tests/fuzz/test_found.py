@@ -298,3 +298,16 @@ def test_a_constant_list_of_one_needs_no_squeeze_in_front_of_a_range():
 def test_a_sum_of_integer_squares_still_saturates():
     text = "g (int32[2,1] x) => (int32[2,1] y) { y = ReduceSumSquare<axes = [1]>(x) }"
     check(text, opset=13, feeds={"x": np.array([[2**16], [3]], np.int32)}, avoid=["ReduceSumSquare"])
+
+
+def test_a_first_power_of_int64_still_rounds():
+    text = "g (int64[1] x) => (int64[1] y) <int64 one = {1}> { y = Pow(x, one) }"
+    assert check(text, feeds={"x": np.array([2**60 + 1])}).ops == {"Pow": 1}
+
+
+def test_a_loop_without_trips_that_unwraps_an_optional_stays():
+    text = """m (float[2] x) => (float[2] y) <int64 none = {0}> { e = SequenceConstruct(x) p = Optional(e)
+        q = Loop(none, "", p) <body = b (int64 i, bool c, optional(seq(float[2])) s) => (bool d, seq(float[2]) t) {
+            d = Identity(c) t = OptionalGetElement(s) }>
+        y = ConcatFromSequence<axis = 0>(q) }"""
+    assert check(text, opset=17, avoid=["Loop"]).ops["Loop"] == 1

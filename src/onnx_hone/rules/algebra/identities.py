@@ -24,6 +24,7 @@ def neutral_operand(node: Node, g: Builder) -> Replacement:
     )
     require(broadcasts_into(neutral, x), "the constant may broadcast the result to a larger shape")
     require_same_zeros(node, g)
+    require(op(node) != "Pow" or dtype(x) != DataType.INT64, "a power of int64 is rounded to a double on the way")
     return x
 
 

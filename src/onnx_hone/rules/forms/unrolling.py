@@ -38,9 +38,8 @@ def unroll_loop(loop: Node, g: Builder) -> Replacement:
     require(all(v.shape is not None or not use_count(v) for v in body.inputs[:2]), "its counter has no declared rank")
     carried = [operand(loop, index) for index in range(2, len(loop.inputs))]
     stacks: list[list[Value]] = []
-    require(
-        all(x.type == y.type for x, y in zip(carried, body.inputs[2:], strict=True)), "a carried value changes type"
-    )
+    stages = zip(carried, body.inputs[2:], loop.outputs, strict=False)
+    require(all(x.type == y.type == (z.type or y.type) for x, y, z in stages), "a carried value changes type")
     goes_on, room = condition is None or scalar(condition), _room_for(body)
     require(not goes_on or most <= room or _may_stop(body), _TOO_LONG)
     while goes_on and (trip := len(stacks)) < most:
