@@ -17,6 +17,7 @@ from pathlib import Path
 from pydoc_data.topics import topics
 
 import numpy as np
+import onnx
 from scipy.special import log_softmax
 from tokenizers import Tokenizer
 
@@ -127,7 +128,9 @@ def encoders() -> Iterator[list[str]]:
     for name in ("minilm", "distilbert_ts"):
         peer, theirs = OUTPUTS / f"{name} by the peer" / "model.onnx", {"op_types_to_quantize": ("MatMul", "Gather")}
         peer.parent.mkdir(parents=True, exist_ok=True)
-        quantizer = MatMulNBitsQuantizer(str(zoo.path(name)), 4, 32, is_symmetric=True, accuracy_level=4, **theirs)
+        # It would declare opset 21 without converting the nodes, and the result would not load.
+        converted = onnx.version_converter.convert_version(onnx.load(zoo.path(name)), 21)
+        quantizer = MatMulNBitsQuantizer(converted, 4, 32, is_symmetric=True, accuracy_level=4, **theirs)
         quantizer.process()
         quantizer.model.save_model_to_file(str(peer))
         plain = quantize(zoo.path(name), name).path
