@@ -311,3 +311,9 @@ def test_a_loop_without_trips_that_unwraps_an_optional_stays():
             d = Identity(c) t = OptionalGetElement(s) }>
         y = ConcatFromSequence<axis = 0>(q) }"""
     assert check(text, opset=17, avoid=["Loop"]).ops["Loop"] == 1
+
+
+def test_a_form_that_mends_only_some_faults_is_not_undone():
+    text = """g (float[4,16,8] x) => (float[4,2,8] y) <int64[1] k = {2}> {
+        y, i = TopK<axis = 1, largest = 0, sorted = 0>(x, k) }"""
+    assert check(text, target="qnn-htp").fired["top_k_of_last_axis"] == 1

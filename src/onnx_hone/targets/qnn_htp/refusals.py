@@ -54,11 +54,7 @@ def unsupported(node: Node, options: Options) -> int:
         return 0
     too_many_axes = op(node) in LOWERED and highest_rank(node) > safe_rank(node)
     too_many_axes |= op(node) in accepted.NORMS | {"BatchNormalization"} and highest_rank(node) > 4
-    return npu.unsupported(node, options) + too_many_axes + has_unfit_form(node)
-
-
-def has_unfit_form(node: Node) -> bool:
-    return next(_form_limits(node), None) is not None
+    return npu.unsupported(node, options) + too_many_axes + len({limit.reason for limit in _form_limits(node)})
 
 
 def has_unfit_tensor(node: Node) -> bool:
