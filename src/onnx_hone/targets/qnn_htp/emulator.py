@@ -8,7 +8,7 @@ import numpy as np
 from onnx_ir import DataType, Node
 
 from onnx_hone.errors import Unproved, require
-from onnx_hone.graph.facts import dtype, size, static_shape
+from onnx_hone.graph.facts import dtype, static_shape
 from onnx_hone.graph.nodes import attribute, axis_of, inputs, label, op, operand, walk
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.editor import Editor
@@ -115,7 +115,7 @@ def gather_along_first_axis(node: Node, g: Builder) -> Replacement:
     sizes = static_shape(x)
     blocks = reshaped_input(g, x, [math.prod(sizes[:axis]), sizes[axis], math.prod(sizes[axis + 1 :])])
     table = on_grid(g, g.Transpose(blocks, perm=[1, 0, 2]), grid)
-    rows = on_grid(g, g.like(node, table, reshaped_input(g, indices, [size(indices)]), axis=0), grid)
+    rows = on_grid(g, g.like(node, table, reshaped_input(g, indices, [math.prod(static_shape(indices))]), axis=0), grid)
     result = on_grid(g, g.Transpose(rows, perm=[1, 0, 2]), grid)
     return g.Reshape(result, shape=list(static_shape(node.outputs[0])))
 

@@ -10,7 +10,7 @@ from onnx_ir import DataType, Node, Value
 from onnx_hone.analysis.match import made_by
 from onnx_hone.analysis.units import data_inputs, dequantizer, missing_qdq, quantizer
 from onnx_hone.graph.edges import use_count
-from onnx_hone.graph.facts import INDEX_TYPES, dtype, fixed, is_float, rank, size, static_shape
+from onnx_hone.graph.facts import INDEX_TYPES, dtype, fixed, is_float, rank, static_shape
 from onnx_hone.graph.kinds import RESHAPES
 from onnx_hone.graph.nodes import DQ, Q, attribute, axis_of, inputs, maybe_input, op, operand, opset, padding, windows
 from onnx_hone.rewrite.grids import input_grid, output_grid
@@ -132,10 +132,11 @@ def gathers_many_short_rows(gather: Node) -> bool:
     """The emulator mixes those up, in float only if they are single elements."""
     sizes, axis, indices = static_shape(operand(gather)), axis_of(gather), operand(gather, 1)
     outer, inner = math.prod(sizes[:axis]), math.prod(sizes[axis + 1 :])
+    count = math.prod(static_shape(indices))
     if outer > 1 and inner == 1:
-        return rank(indices) > 1 and size(indices) > _MOST_GATHERED_ELEMENTS
+        return rank(indices) > 1 and count > _MOST_GATHERED_ELEMENTS
     is_quantized = dequantizer(operand(gather)) is not None
-    return is_quantized and outer > 1 and inner < _SHORTEST_GATHERED_ROW and size(indices) > _MOST_GATHERED_ROWS
+    return is_quantized and outer > 1 and inner < _SHORTEST_GATHERED_ROW and count > _MOST_GATHERED_ROWS
 
 
 @_limits_of("GatherND")

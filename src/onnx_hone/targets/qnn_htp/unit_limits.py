@@ -104,7 +104,7 @@ def _in_integers(node: Node, grids: list[Quantization], chip: Chip) -> Limits:
     yield from when(name == "Reciprocal", WRONG, "it is quantized")
     yield from unreliable(name == "Swish", "it is quantized")
     yield from when(name == "Pow" and is_stored(operand(node)), WRONG, "its base is a quantized constant")
-    yield from when(name == "Pow" and size(operand(node)) < size(node.outputs[0]), WRONG, "its base is broadcast")
+    yield from when(name == "Pow" and size(operand(node)) != size(node.outputs[0]), WRONG, "its base is broadcast")
     yield from when(is_narrow_log(node), WRONG, "it has 16 bits, and its results span less than 4")
     yield from when(is_uneven_scatter(node), WRONG, "its operands and its result differ in their scales")
     yield from when(is_sum_across_rows(node), WRONG, "it has 8 bits, and does not run along the last axis")
