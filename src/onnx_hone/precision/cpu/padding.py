@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import onnx_ir as ir
-from onnx_ir import Node, Value
+from onnx_ir import DataType, Node, Value
 
-from onnx_hone.graph.facts import is_constant, is_float
+from onnx_hone.graph.facts import is_constant, is_float, maybe_shape
 from onnx_hone.graph.nodes import inputs, op, walk
 from onnx_hone.precision.static.places import NORMS
 
 
 def may_have_a_mask(graph: ir.Graph) -> bool:
-    """Flags, or lengths."""
-    return not all(map(is_float, graph.inputs))
+    """Flags, or lengths. A single flag tells no rows apart."""
+    others = (value for value in graph.inputs if not is_float(value))
+    return any(value.dtype != DataType.BOOL or maybe_shape(value) not in ((), (1,)) for value in others)
 
 
 def with_callers_rows(graph: ir.Graph) -> set[Value]:
