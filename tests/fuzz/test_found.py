@@ -317,3 +317,17 @@ def test_a_form_that_mends_only_some_faults_is_not_undone():
     text = """g (float[4,16,8] x) => (float[4,2,8] y) <int64[1] k = {2}> {
         y, i = TopK<axis = 1, largest = 0, sorted = 0>(x, k) }"""
     assert check(text, target="qnn-htp").fired["top_k_of_last_axis"] == 1
+
+
+@pytest.mark.parametrize("gate", ["com.microsoft.FastGelu", "Erf"])
+def test_no_other_formula_comes_in_front_of_a_divisor_near_zero(gate):
+    text = f"g (float[4,8] x) => (float[4,8] y) {{ a = {gate}(x) y = Reciprocal(a) }}"
+    assert check(text, opset=18, target="qnn-htp").ops[gate.rpartition(".")[2]] == 1
+
+
+def test_a_square_is_not_rounded_in_front_of_a_root_that_is_normalized():
+    text = """g (uint16[4,8] x) => (uint16[4,8] y)
+        <float s = {4e-5}, float fine = {2e-5}, uint16 z = {32768}, uint16 none = {0}, float[8] w = {1,1,1,1,1,1,1,1}> {
+        a = DequantizeLinear(x, s, z) p = Mul(a, a) r = Sqrt(p) q = QuantizeLinear(r, fine, none)
+        d = DequantizeLinear(q, fine, none) n = LayerNormalization(d, w) y = QuantizeLinear(n, s, z) }"""
+    assert not rewrite(parse(text, 21), target="qnn-htp", soc="QCS6490").fired["quantize_island"]

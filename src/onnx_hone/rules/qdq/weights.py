@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-import itertools
-
 import numpy as np
 from numpy.typing import ArrayLike
 from onnx_ir import DataType, Node, Value
 
+from onnx_hone.analysis.divisors import is_inverted_near_zero
 from onnx_hone.analysis.match import producer
 from onnx_hone.analysis.quantization import Quantization, real_constant
-from onnx_hone.analysis.ranges import Ranges
 from onnx_hone.analysis.scales import LARGEST_BIAS_CODE, scale_and_zero_point
 from onnx_hone.analysis.units import quantizer
-from onnx_hone.errors import attempt, require
+from onnx_hone.errors import require
 from onnx_hone.graph.facts import Array, constant, dtype, fixed, is_constant, rank, shape, static_shape
-from onnx_hone.graph.kinds import ELEMENTWISE, MOVEMENT
-from onnx_hone.graph.nodes import DQ, Q, attribute, maybe_input, op, operand, opset
+from onnx_hone.graph.nodes import DQ, attribute, maybe_input, op, operand, opset
 from onnx_hone.graph.schemas import QDQ_HAS_AXIS
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.qdq import dequantize
 from onnx_hone.rewrite.rule import LOSSY, Replacement, rule
 
 _FEWEST_WEIGHT_CODES = 64
-_MOST_READERS = 32
 
 
 @rule("Conv", "ConvTranspose", "Gemm", "MatMul", exactness=LOSSY)
@@ -34,7 +30,7 @@ def quantize_weights(node: Node, g: Builder) -> Replacement:
     require(not (is_constant(a) and is_constant(b)), "both of its operands are constants")
     like = Quantization.of(quantizer(node.outputs[0]))
     if is_constant(a) or is_constant(b):
-        require(not _is_inverted_near_zero(node.outputs[0]), "a division or a negative power would magnify its error")
+        require(not is_inverted_near_zero(node.outputs[0]), "a division or a negative power would magnify its error")
     require(like.code_type.is_integer(), "its Q does not make integer codes")
     require(not like.extras, "its Q sets its own precision")
     if is_constant(a):  # A back end takes the first input for the activation, whose type is the output's.
@@ -52,24 +48,6 @@ def quantize_weights(node: Node, g: Builder) -> Replacement:
     if op(node) == "Gemm" and bias is not None and not weight.is_per_tensor:
         offsets = _by_channel(offsets, node)
     return g.like(node, a, b, bias and _quantized_bias(offsets, source, weight, g), beta=None)
-
-
-def _is_inverted_near_zero(value: Value) -> bool:
-    """Whether its elements, with no sum in between, become divisors that may be smaller than a weight's error."""
-    uses = list(value.uses())
-    for reader, index in itertools.islice(uses, _MOST_READERS):
-        is_negative_power = op(reader) == "Pow" and index == 0 and np.min(attempt(_exponents, reader) or [0]) < 0
-        if is_negative_power or (op(reader), index) in (("Div", 1), ("Reciprocal", 0)):
-            reach = abs(Ranges().of(operand(reader, index)))
-            if reach.low < min(reach.high, 1) / _FEWEST_WEIGHT_CODES:
-                return True
-        if op(reader) in ELEMENTWISE or op(reader) in MOVEMENT or op(reader) in (Q, DQ):
-            uses += reader.outputs[0].uses()
-    return False
-
-
-def _exponents(power: Node) -> list[float]:
-    return real_constant(operand(power, 1)).ravel().tolist()
 
 
 def _by_channel(bias: Array, node: Node) -> Array:

@@ -28,7 +28,10 @@ _GAINS = {"Softmax": 0.25} | dict.fromkeys(MOVEMENT | names("""
     AveragePool Concat GlobalAveragePool GlobalMaxPool LogSoftmax MaxPool Pad ReduceMax ReduceMean ReduceMin Resize
 """), 1.0)  # fmt: skip
 # These mix many elements, whose errors mostly cancel.
-_MIXING = names("Conv ConvTranspose Gemm InstanceNormalization LayerNormalization LpNormalization MatMul")
+_NORMS = names("InstanceNormalization LayerNormalization LpNormalization")
+_MIXING = _NORMS | names("Conv ConvTranspose Gemm MatMul")
+# A normalization makes quiet rows loud. An error of this many steps of its input swamps them.
+_SWAMPING_STEPS = 32
 
 
 class _Error(NamedTuple):
@@ -65,7 +68,9 @@ def _passed_on(error: _Error, reader: Node) -> tuple[float, list[_Error]]:
         grid = input_grid(result)
         is_lost = grid is not None and error.size <= _LOST_STEPS * grid.scale.item()
         return 0, [] if is_lost else [error._replace(value=result, is_past_q=True)]
-    grid = output_grid(result)
+    grid, before = output_grid(result), input_grid(error.value)
+    if op(reader) in _NORMS and before is not None and error.size > _SWAMPING_STEPS * before.scale.item():
+        return math.inf, []
     if op(reader) in ("Shape", "Size") or (grid is not None and op(reader) in _MIXING):
         return 0, []
     require(is_float(result), "a comparison or a cast reads it, which a rounding may flip")
