@@ -19,6 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks import peers, precision, samples, zoo
+from benchmarks.tables import print_table
 
 OUTPUTS = zoo.CACHE.parent / "outputs" / "cpu"
 CHART = Path(__file__).parents[1] / "docs" / "cpu.png"
@@ -125,11 +126,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", default=zoo.TRAINED, metavar="NAME")
     arguments = parser.parse_args()
     for title in arguments.tables:
-        rows = TABLES[title](arguments.only)
-        heads = next(rows)
-        print("\n|", " | ".join(heads), "|\n" + "|---" * len(heads) + "|")
-        for row in rows:
-            print("|", " | ".join(row), "|", flush=True)
+        print_table(TABLES[title](arguments.only))
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ from tokenizers import Tokenizer
 
 from benchmarks import corpora, samples, synthetic, zoo
 from benchmarks.precision import Made, optimize
+from benchmarks.tables import print_table
 
 FLOAT = "smollm2_float"
 PEERS = {"ONNX Runtime": "smollm2", "ONNX Runtime, k-quant": "smollm2_k_quant"}
@@ -154,11 +155,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tables", nargs="*", default=list(TABLES), metavar="TABLE")
     for title in parser.parse_args().tables:
-        rows = TABLES[title]()
-        heads = next(rows)
-        print("\n|", " | ".join(heads), "|\n" + "|---" * len(heads) + "|")
-        for row in rows:
-            print("|", " | ".join(row), "|", flush=True)
+        print_table(TABLES[title]())
 
 
 if __name__ == "__main__":

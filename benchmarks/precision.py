@@ -24,6 +24,7 @@ import numpy as np
 import psutil
 
 from benchmarks import graphs, npu, peers, samples, zoo
+from benchmarks.tables import print_table
 from onnx_hone.options import Options
 
 EMULATED = {"minilm": 2, "resnet50_ts": 1}  # With the number of samples, since the emulator is slow.
@@ -133,11 +134,7 @@ def main() -> None:
     print("A placement is NPU partitions + CPU nodes.")
     for title in arguments.tables:
         names = zoo.SMALL_FAMILIES if title == "families" else zoo.TRAINED
-        rows = tables[title]([name for name in names if name in (arguments.only or names)])
-        heads = next(rows)
-        print("\n|", " | ".join(heads), "|\n" + "|---" * len(heads) + "|")
-        for row in rows:
-            print("|", " | ".join(row), "|", flush=True)
+        print_table(tables[title]([name for name in names if name in (arguments.only or names)]))
 
 
 if __name__ == "__main__":

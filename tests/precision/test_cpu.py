@@ -166,6 +166,11 @@ def test_a_goal_that_leaves_all_in_float_is_warned_of():
     assert "--min-db 90 leaves" in int8(encoder(), TEXTS[:8], min_db=90).report["warnings"][0]
 
 
+def test_a_bfloat16_input_is_refused_with_the_next_step():
+    with pytest.raises(HoneError, match=r"bfloat16 input 'x'\. Run --precision float32"):
+        int8(parse("g (bfloat16[4,8] x) => (float[4,8] y) { f = Cast<to = 1>(x) y = Abs(f) }"), [])
+
+
 @pytest.mark.parametrize("samples", [(), noise_samples(4, 8)], ids=["no samples", "samples"])
 def test_a_model_that_does_not_run_is_an_error(samples):
     header = '<ir_version: 10, opset_import: ["" : 21, "my" : 1]>'

@@ -41,6 +41,10 @@ def require_float32_model(g: Editor) -> None:
     kinds = {value.dtype for node in g.model.graph for value in inputs(node) if is_float(value)}
     if kinds and DataType.FLOAT not in kinds:
         raise HoneError(f"{flag}: only float32 is quantized, and this model has none. Run --precision float32 first")
+    if unfit := next((value for value in g.model.graph.inputs if value.dtype == DataType.BFLOAT16), None):
+        raise HoneError(
+            f"{flag} cannot feed samples to the bfloat16 input '{unfit.name}'. Run --precision float32 first"
+        )
 
 
 def open_study(g: Editor) -> Study:

@@ -16,7 +16,7 @@ from onnx_hone.precision.study import Study
 from onnx_hone.precision.summary import measure_result
 from onnx_hone.rewrite.editor import Editor
 from onnx_hone.rewrite.passes import Pass, graph_pass
-from onnx_hone.rewrite.rule import EXACT, LOSSY, ROUNDING
+from onnx_hone.rewrite.rule import EXACT, LOSSY
 from onnx_hone.running.inputs import varied
 
 _OF_CONVS = Resolution(weights=127, activations=127, behind_mul=None, may_add_muls=False)
@@ -35,16 +35,6 @@ def cpu_quantization(scheme: Scheme, apply_rules_again: Pass) -> Recipe:
         study = found
         learn_types(g, study)
         prepare.raise_opset(g, scheme)
-
-    @graph_pass("precision", exactness=EXACT)
-    def raise_opset_to_fuse(g: Editor) -> None:
-        """The opset is raised to one in which a spelled-out norm is one operator."""
-        prepare.raise_opset_to_fuse(g, scheme)
-
-    @graph_pass(exactness=ROUNDING)
-    def simplify_for_units(g: Editor) -> None:
-        """Constant subgraphs are folded, and a Gemm or a Div takes a form that can be quantized."""
-        prepare.simplify(g)
 
     @graph_pass("samples", exactness=LOSSY)
     def equalize_channels(g: Editor) -> None:
@@ -67,5 +57,5 @@ def cpu_quantization(scheme: Scheme, apply_rules_again: Pass) -> Recipe:
                 f"The accuracy is for made-up inputs, and is often lower on real ones.{convs} Pass --sample FOLDER."
             )
 
-    steps = [raise_opset_to_fuse, apply_rules_again, simplify_for_units, equalize_channels, quantize_operators]
+    steps = [*prepare.float_passes(scheme, apply_rules_again), equalize_channels, quantize_operators]
     return Recipe(before_rules=[prepare_to_quantize], after_rules=steps, at_end=[measure_accuracy])

@@ -16,7 +16,7 @@ from onnx_hone.precision.study import Study
 from onnx_hone.precision.summary import measure_result
 from onnx_hone.rewrite.editor import Editor
 from onnx_hone.rewrite.passes import Pass, graph_pass
-from onnx_hone.rewrite.rule import EXACT, LOSSY, ROUNDING
+from onnx_hone.rewrite.rule import EXACT, LOSSY
 
 
 def static_quantization(scheme: Scheme, apply_rules_again: Pass) -> Recipe:
@@ -30,16 +30,6 @@ def static_quantization(scheme: Scheme, apply_rules_again: Pass) -> Recipe:
         study = open_study(g)
         learn_types(g, study)
         prepare.raise_opset(g, scheme)
-
-    @graph_pass("precision", exactness=EXACT)
-    def raise_opset_to_fuse(g: Editor) -> None:
-        """The opset is raised to one in which a spelled-out norm is one operator."""
-        prepare.raise_opset_to_fuse(g, scheme)
-
-    @graph_pass(exactness=ROUNDING)
-    def simplify_for_units(g: Editor) -> None:
-        """Constant subgraphs are folded, and a Gemm or a Div takes a form that can be quantized."""
-        prepare.simplify(g)
 
     @graph_pass(exactness=LOSSY)
     def fit_masks_to_scores(g: Editor) -> None:
@@ -63,9 +53,7 @@ def static_quantization(scheme: Scheme, apply_rules_again: Pass) -> Recipe:
     return Recipe(
         before_rules=[prepare_to_quantize],
         after_rules=[
-            raise_opset_to_fuse,
-            apply_rules_again,
-            simplify_for_units,
+            *prepare.float_passes(scheme, apply_rules_again),
             fit_masks_to_scores,
             equalize_channels,
             quantize_operators,

@@ -16,7 +16,8 @@ from onnx_hone.graph.schemas import first_opset_with
 from onnx_hone.interface.opset import convert
 from onnx_hone.precision.scheme import Blocks, Scheme
 from onnx_hone.rewrite.editor import Editor
-from onnx_hone.rewrite.rule import Replacement
+from onnx_hone.rewrite.passes import Pass, graph_pass
+from onnx_hone.rewrite.rule import EXACT, ROUNDING, Replacement
 
 _MOST_GROWTH = 16 << 20
 
@@ -30,15 +31,22 @@ def raise_opset(g: Editor, scheme: Scheme | Blocks) -> None:
         convert(g, scheme.opset, flag)
 
 
-def raise_opset_to_fuse(g: Editor, scheme: Scheme) -> None:
-    """To the first that has the operators which the rules found spelled out, unless `--opset` has chosen one."""
-    wanted = [first_opset_with(name, g.opset) or 0 for name in g.journal.wanted_ops if name in scheme.fused]
-    if g.options.opset is None and max(wanted, default=0) > g.opset:
-        convert(g, max(wanted), f"--precision {g.options.precision}")
+def float_passes(scheme: Scheme, apply_rules_again: Pass) -> list[Pass]:
+    """What is left to do in float once the rules have run."""
+
+    @graph_pass("precision", exactness=EXACT)
+    def raise_opset_to_fuse(g: Editor) -> None:
+        """The opset is raised to one in which a spelled-out norm is one operator, unless `--opset` has chosen one."""
+        wanted = [first_opset_with(name, g.opset) or 0 for name in g.journal.wanted_ops if name in scheme.fused]
+        if g.options.opset is None and max(wanted, default=0) > g.opset:
+            convert(g, max(wanted), f"--precision {g.options.precision}")
+
+    return [raise_opset_to_fuse, apply_rules_again, simplify_for_units]
 
 
-def simplify(g: Editor) -> None:
-    """Fold every constant subgraph, and spell out what no node unit can hold."""
+@graph_pass(exactness=ROUNDING)
+def simplify_for_units(g: Editor) -> None:
+    """Constant subgraphs are folded, and a Gemm, a Div or a Resize takes a form that can be quantized."""
     for node in list(g.model.graph):
         if node not in g.erased and all(map(is_constant, inputs(node))):
             g.rewrite(node, functools.partial(_folded, node, g))
