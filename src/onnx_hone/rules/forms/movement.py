@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 
 from onnx_ir import DataType, Node, Value
 
 from onnx_hone.analysis.shapes.reshape import constant_target
 from onnx_hone.errors import require
-from onnx_hone.graph.facts import INDEX_TYPES, constant, dtype, fixed, is_constant, rank, scalar, shape
-from onnx_hone.graph.nodes import attribute, axis_of, inputs, maybe_input, op, operand
+from onnx_hone.graph.facts import INDEX_TYPES, constant, dtype, rank, scalar, shape
+from onnx_hone.graph.nodes import attribute, inputs, maybe_input, op, operand
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, ROUNDING, Replacement, rule
 from onnx_hone.rules.reshaping import dynamic_reshape, reordered, size_list
-from onnx_hone.rules.structure.slices import sliced
+from onnx_hone.rules.structure.slices import parts_as_slices
 
 _MOST_COPIES = 64
 
@@ -68,19 +67,7 @@ def _running_steps(start: Value, step: Value, count: Value, g: Builder) -> Value
 @rule("Split", exactness=EXACT, keeps_units=False)
 def split_to_slices(node: Node, g: Builder) -> Replacement:
     """A Split into parts of fixed or given lengths becomes Slices."""
-    axis, lengths = axis_of(node), maybe_input(node, "split")
-    if lengths is not None and not is_constant(lengths):
-        return computed_parts(operand(node), axis, lengths, g)
-    cuts = itertools.accumulate(fixed([shape(part)[axis] for part in node.outputs]), initial=0)
-    return [sliced(g, operand(node), {axis: (start, end, 1)}) for start, end in itertools.pairwise(cuts)]
-
-
-def computed_parts(x: Value, axis: int, lengths: Value, g: Builder) -> list[Value]:
-    """A Slice for each of a fixed number of lengths."""
-    (count,), wide = fixed(shape(lengths)), g.Cast(lengths, to=DataType.INT64)
-    each = (g.Gather(wide, indices=[index], axis=0) for index in range(count))
-    cuts = [g.constant([0], wide), *itertools.accumulate(each, g.Add)]
-    return [g.Slice(x, start, end, axes=[axis]) for start, end in itertools.pairwise(cuts)]
+    return parts_as_slices(node, g)
 
 
 @rule("Flatten", "Squeeze", "Unsqueeze", exactness=EXACT, keeps_units=False)

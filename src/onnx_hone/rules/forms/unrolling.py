@@ -15,9 +15,8 @@ from onnx_hone.graph.kinds import is_random
 from onnx_hone.graph.nodes import attribute, axis_of, inputs, maybe_input, op, operand, opset, positive, subgraphs, walk
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
-from onnx_hone.rules.forms.movement import computed_parts
 from onnx_hone.rules.structure import sequences
-from onnx_hone.rules.structure.slices import sliced
+from onnx_hone.rules.structure.slices import computed_parts, sliced
 
 _MOST_NODES = 20_000
 _TOO_LONG = f"written out, it would have more than {_MOST_NODES} nodes"

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from typing import TypeAlias
 
-from onnx_ir import Node, Value
+from onnx_ir import DataType, Node, Value
 
 from onnx_hone.analysis.match import producer
 from onnx_hone.analysis.shapes.windows import clamped, index_range
@@ -13,7 +14,7 @@ from onnx_hone.errors import require
 from onnx_hone.graph import dims
 from onnx_hone.graph.dims import LARGEST_SIZE, Dim
 from onnx_hone.graph.facts import fixed, is_constant, shape
-from onnx_hone.graph.nodes import attribute, number, operand, padding, windows
+from onnx_hone.graph.nodes import attribute, axis_of, maybe_input, number, operand, padding, windows
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
 
@@ -79,6 +80,23 @@ def sliced(g: Builder, x: Value, cuts: Mapping[int, Window]) -> Value:
     axes = sorted(cuts)
     starts, ends, steps = ([cuts[axis][part] for axis in axes] for part in range(3))
     return g.Slice(x, starts=starts, ends=ends, axes=axes, steps=None if set(steps) == {1} else steps)
+
+
+def parts_as_slices(node: Node, g: Builder) -> list[Value]:
+    """A Slice for each output of a Split."""
+    axis, lengths = axis_of(node), maybe_input(node, "split")
+    if lengths is not None and not is_constant(lengths):
+        return computed_parts(operand(node), axis, lengths, g)
+    cuts = itertools.accumulate(fixed([shape(part)[axis] for part in node.outputs]), initial=0)
+    return [sliced(g, operand(node), {axis: (start, end, 1)}) for start, end in itertools.pairwise(cuts)]
+
+
+def computed_parts(x: Value, axis: int, lengths: Value, g: Builder) -> list[Value]:
+    """A Slice for each of a fixed number of lengths."""
+    (count,), wide = fixed(shape(lengths)), g.Cast(lengths, to=DataType.INT64)
+    each = (g.Gather(wide, indices=[index], axis=0) for index in range(count))
+    cuts = [g.constant([0], wide), *itertools.accumulate(each, g.Add)]
+    return [g.Slice(x, start, end, axes=[axis]) for start, end in itertools.pairwise(cuts)]
 
 
 def constant_windows(slice_: Node) -> dict[int, Window]:
