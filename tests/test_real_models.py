@@ -27,7 +27,9 @@ def optimize(source, out, *flags):
 def test_it_shrinks_verifies_and_is_a_fixed_point(name, tmp_path):
     first, second = tmp_path / "first.onnx", tmp_path / "second.onnx"
     report = optimize(zoo.path(name), first, "--strict")
-    assert report["output"]["nodes"] < report["input"]["nodes"] and not report["warnings"]
+    assert report["output"]["nodes"] < report["input"]["nodes"]
+    # Silero's free length is true only for chunks of a few sizes.
+    assert ["fails at some sizes" in warning for warning in report["warnings"]] == [True] * (name == "silero_vad")
     onnx.checker.check_model(first, full_check=is_valid(zoo.path(name)))
     assert not optimize(first, second, "--no-verify")["rules"]
     assert first.read_bytes() == second.read_bytes()

@@ -21,6 +21,7 @@ RESHAPE_HAS_ALLOWZERO = 14
 SHAPE_HAS_BOUNDS = 15  # A start and an end.
 QDQ_HAS_16_BITS = 21
 GROUP_NORM_SCALES_CHANNELS = 21  # Before, it has a scale for each group.
+GEMM_HAS_ANY_RANK = 29  # Of its first operand.
 
 _TYPES = {f"tensor({name.lower()})": DataType(number) for name, number in onnx.TensorProto.DataType.items()
           if number in DataType._value2member_map_}  # fmt: skip

@@ -23,6 +23,7 @@ from onnx_hone.graph.nodes import attribute, inputs, label, maybe_input, op, ope
 from onnx_hone.graph.protos import positional_proto
 from onnx_hone.graph.schemas import (
     AXES_MAY_BE_NEGATIVE,
+    GEMM_HAS_ANY_RANK,
     GROUP_NORM_SCALES_CHANNELS,
     NEWEST_OPSET,
     OLDEST_OPSET,
@@ -118,6 +119,8 @@ def _needs_form(node: Node, version: int) -> bool:
 def _first_opset_for(node: Node) -> int:
     """That of a feature which the node uses and which only a form can do without, or else 0."""
     match op(node):
+        case "Gemm" if len(maybe_shape(node.inputs[0]) or ()) != 2:
+            return GEMM_HAS_ANY_RANK
         case "GroupNormalization":
             return GROUP_NORM_SCALES_CHANNELS
         case "ScatterElements" | "ScatterND":

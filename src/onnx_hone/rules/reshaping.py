@@ -5,20 +5,30 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from onnx_ir import DataType, Value
+from onnx_ir import DataType, Node, Value
 
 from onnx_hone.analysis.shapes.reshape import constant_target
 from onnx_hone.errors import Unproved, attempt, require
 from onnx_hone.graph import dims
 from onnx_hone.graph.dims import Dim, Shape, Symbolic
-from onnx_hone.graph.facts import fixed, maybe_shape, shape, static_shape
-from onnx_hone.graph.schemas import RESHAPE_HAS_ALLOWZERO
+from onnx_hone.graph.facts import fixed, maybe_shape, rank, shape, static_shape
+from onnx_hone.graph.nodes import attribute, operand, opset
+from onnx_hone.graph.schemas import GEMM_HAS_ANY_RANK, RESHAPE_HAS_ALLOWZERO
 from onnx_hone.rewrite.builder import Builder
 
 
 def transposed(g: Builder, x: Value, perm: Sequence[int]) -> Value:
     """No node is made for a permutation that moves nothing."""
     return x if list(perm) == sorted(perm) else g.Transpose(x, perm=list(perm))
+
+
+def gemm_operand(g: Builder, gemm: Node, index: int) -> Value:
+    """Its A or B as a MatMul reads it: with the last two axes swapped if the flag says so, and it has two."""
+    x = operand(gemm, index)
+    if not attribute(gemm, ("transA", "transB")[index], 0):
+        return x
+    axes = 2 if index or opset(gemm) < GEMM_HAS_ANY_RANK else rank(x)
+    return x if axes == 1 else g.Transpose(x, perm=[*range(axes - 2), axes - 1, axes - 2])
 
 
 def reordered(g: Builder, x: Value, letters: str, wanted: str) -> Value:

@@ -26,6 +26,7 @@ from onnx_hone.graph.nodes import (
     ints,
     op,
     operand,
+    opset,
     padding,
     permutation,
     positive,
@@ -34,6 +35,7 @@ from onnx_hone.graph.nodes import (
     sizes,
     windows,
 )
+from onnx_hone.graph.schemas import GEMM_HAS_ANY_RANK
 
 
 def broadcast_shapes(*shapes: Sequence[Dim]) -> Shape:
@@ -219,8 +221,13 @@ def _matmul(node: Node) -> Sizes:
 @shape_of("Gemm")
 def _gemm(node: Node) -> Sizes:
     a, b = (maybe_shape(value) or (None, None) for value in node.inputs[:2])
-    require(len(a) == len(b) == 2, "an operand is not a matrix")
-    return a[1 if attribute(node, "transA") else 0], b[0 if attribute(node, "transB") else 1]
+    require(len(b) == 2, "its second operand is not a matrix")
+    if opset(node) < GEMM_HAS_ANY_RANK:
+        require(len(a) == 2, "its first operand is not a matrix")
+    else:
+        require(maybe_shape(node.inputs[0]), "the rank of its first operand is not known")
+    rows = (*a[:-2], a[-1]) if attribute(node, "transA") and len(a) > 1 else a[:-1]
+    return (*rows, b[0 if attribute(node, "transB") else 1])
 
 
 @shape_of("Einsum")

@@ -130,6 +130,7 @@ def _matmul(site: Site) -> Sequence[Tensor]:
 def _gemm(site: Site) -> Sequence[Tensor]:
     second, third = (1, 2) if op(site.node) == "Gemm" else (3, 6)
     a, b, rows = site.input(0), site.input(second), site.rows
+    require(len(a.shape) == 2, "its first operand is not a matrix. Pass --avoid Gemm in a run before this one")
     if a.has_rows and b.has_rows:
         return _gemm_of_each_row(site)
     site.require_rows_only_in([0, second, third])

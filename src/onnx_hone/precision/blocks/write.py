@@ -18,6 +18,7 @@ from onnx_hone.precision.blocks.weights import BLOCK, Weight
 from onnx_hone.precision.scheme import Blocks
 from onnx_hone.rewrite.editor import Editor
 from onnx_hone.rules.forms.quantized_products import gathered_blocks
+from onnx_hone.rules.reshaping import gemm_operand
 
 _ROUNDS_TO_8_BITS = 4  # As an `accuracy_level`.
 _REFUSED = "the nodes that would read its codes are avoided, or have no kernel"
@@ -93,7 +94,7 @@ class _Writer:
             return g.like(node, x, matrix, transB=None) if op(node) == "Gemm" else g.like(node, x, matrix)
         result = g.op(
             "MatMulNBits",
-            g.Transpose(x, perm=[1, 0]) if attribute(node, "transA", 0) else x,
+            gemm_operand(g, node, 0),
             self._packed,
             self._scales,
             domain=MICROSOFT,

@@ -18,6 +18,7 @@ from onnx_hone.precision.scheme import Blocks, Scheme
 from onnx_hone.rewrite.editor import Editor
 from onnx_hone.rewrite.passes import Pass, graph_pass
 from onnx_hone.rewrite.rule import EXACT, ROUNDING, Replacement
+from onnx_hone.rules.reshaping import gemm_operand
 
 _MOST_GROWTH = 16 << 20
 
@@ -65,12 +66,12 @@ def _folded(node: Node, g: Editor) -> Replacement:
 
 def _plain_gemm(gemm: Node, g: Editor) -> Replacement:
     """A unit has no alpha, no beta, a constant weight, and a constant bias with one number for each column."""
-    a, b, c = operand(gemm, 0), operand(gemm, 1), maybe_input(gemm, 2)
+    b, c = operand(gemm, 1), maybe_input(gemm, 2)
     alpha, beta, is_turned = attribute(gemm, "alpha"), attribute(gemm, "beta"), attribute(gemm, "transA")
-    is_bias = is_constant(b) and is_constant(c) and static_shape(c) == shape(gemm.outputs[0])[1:]
+    is_bias = is_constant(b) and is_constant(c) and static_shape(c) == shape(gemm.outputs[0])[-1:]
     is_plain = not is_turned and alpha == beta == 1 and is_constant(b) and (c is None or is_bias)
     require(not is_plain, "it is plain")
-    a = g.Transpose(a, perm=[1, 0]) if is_turned else a
+    a = gemm_operand(g, gemm, 0)
     b, c = _times(b, alpha, g), c and _times(c, beta, g)
     if is_constant(gemm.inputs[1]):
         product = g.Gemm(a, b, c if is_bias else None, transB=attribute(gemm, "transB"))

@@ -98,6 +98,7 @@ class Absorber:
 
     def _gemm(self, node: Node, affine: Affine) -> Value:
         require(affine.is_along(-1), "the constant does not vary along the Gemm's columns")
+        require(rank(node.outputs[0]) == 2, "the Gemm's result is not a matrix")
         weight = operand(node, 1)
         bias = self._bias(node, affine, fixed(shape(node.outputs[0])[1:]), attribute(node, "beta"))
         if affine.scale.size == 1 and affine.scales and is_constant(weight) and not is_cheap_to_change(weight):

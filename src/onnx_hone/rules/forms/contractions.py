@@ -17,7 +17,7 @@ from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.grids import input_grid, on_grid
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
 from onnx_hone.rules.algebra import numbers
-from onnx_hone.rules.reshaping import dynamic_reshape, reordered, size_list
+from onnx_hone.rules.reshaping import dynamic_reshape, gemm_operand, reordered, size_list
 
 
 class _Term(NamedTuple):
@@ -46,10 +46,8 @@ def gemm_to_matmul(gemm: Node, g: Builder) -> Replacement:
     """A Gemm becomes a MatMul and an Add, with Muls for its alpha and beta."""
     alpha, beta, bias = attribute(gemm, "alpha"), attribute(gemm, "beta"), maybe_input(gemm, 2)
     require(is_float(operand(gemm)), "it does not work on floats")
-    a, b = (
-        on_grid(g, g.Transpose(x, perm=[1, 0]), input_grid(x)) if attribute(gemm, flag) else x
-        for x, flag in ((operand(gemm, 0), "transA"), (operand(gemm, 1), "transB"))
-    )
+    turned = [(operand(gemm, index), gemm_operand(g, gemm, index)) for index in (0, 1)]
+    a, b = (new if new is old else on_grid(g, new, input_grid(old)) for old, new in turned)
     result = _times(g.MatMul(a, b), alpha, g)
     if bias is None or beta == 0:
         return result
