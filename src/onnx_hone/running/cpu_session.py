@@ -7,7 +7,9 @@ import onnxruntime as ort
 
 
 class Session:
-    def __init__(self, path: str, libraries: Sequence[str] = (), optimized: bool = False, packs: bool = False) -> None:
+    def __init__(
+        self, path: str, libraries: Sequence[str] = (), optimized: bool = False, packs: bool = False, arena: bool = True
+    ) -> None:
         options = ort.SessionOptions()
         if not optimized:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -16,6 +18,7 @@ class Session:
         options.log_severity_level = 4
         # Packed weights cost memory, and packing sums in another order when a weight becomes a constant.
         options.add_session_config_entry("session.disable_prepacking", "0" if packs else "1")
+        options.enable_cpu_mem_arena = arena
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # Build machines share their cores.
         for library in libraries:
             options.register_custom_ops_library(library)
