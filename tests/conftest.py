@@ -1,8 +1,11 @@
 import gc
+import os
+from collections import defaultdict
 
 import pytest
 
 from onnx_hone.rewrite.journal import Journal
+from onnx_hone.running.runner import Runner
 from tests.rule_coverage import RuleCoverage
 
 pytest.register_assert_rewrite("tests.support")
@@ -17,6 +20,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # For the processes that start from here on. They fill the cores.
     config.addinivalue_line("markers", "real: needs downloads, a back end or gigabytes; runs with --real")
     if config.getoption("--every-rule"):
         config.pluginmanager.register(RuleCoverage())
@@ -53,3 +57,33 @@ def no_built_in_rule_raises(rule_errors):
     errors, rule_errors[:] = rule_errors[:], []
     if errors:
         raise AssertionError("a built-in rule raised an exception") from errors[0]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_workers():
+    """Starting ONNX Runtime takes longer than most tests, so a runner hands its process on to the next of its kind."""
+    idle, close, start = defaultdict(list), Runner.close, Runner._start
+
+    def hand_on(runner):
+        if runner._process is None or runner._process.poll() is not None or not runner.backend.unloads:
+            return close(runner)
+        runner.unload()
+        if runner._process is not None:
+            idle[runner.backend.script].append((runner._process, runner._folder))
+        runner._process = None
+        return None
+
+    def take_over(runner):
+        if not idle[runner.backend.script]:
+            return start(runner)
+        process, runner._folder = idle[runner.backend.script].pop()
+        return process
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Runner, "close", hand_on)
+        patch.setattr(Runner, "_start", take_over)
+        yield
+    for process, folder in (worker for workers in idle.values() for worker in workers):
+        process.kill()
+        process.communicate()
+        folder.cleanup()

@@ -9,8 +9,6 @@ import onnx_hone
 from tests.command import with_weights
 from tests.support import parse
 
-pytestmark = pytest.mark.usefixtures("one_worker")
-
 FAULTS = Path(__file__).parents[1] / "faults"
 
 

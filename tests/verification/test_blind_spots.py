@@ -6,8 +6,6 @@ import onnx_hone
 from onnx_hone import EXACT, CheckFailed, rule
 from tests.support import parse
 
-pytestmark = pytest.mark.usefixtures("one_worker")
-
 FLOATS = "m (float[n,4] x) => (float[n,4] y)"
 MASKED = FLOATS + " <float[4] k = {%s}> { s = Add(x, k) y = Softmax(s) }"
 

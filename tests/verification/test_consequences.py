@@ -12,8 +12,6 @@ from onnx_hone.running.runner import Breakdown, Runner
 from tests.command import hone, saved
 from tests.support import parse
 
-pytestmark = pytest.mark.usefixtures("one_worker")
-
 CHAIN = "m (float[n,8] x) => (float[n,8] y) { a = Identity(x) [bent] b = Tanh(a) y = Neg(b) }"
 QUANTIZED = """m (float[n,8] x) => (float[n,8] y) <float step = {%s}, int8 zero = {0}> {
     q = QuantizeLinear(x, step, zero) d = DequantizeLinear(q, step, zero) y = Tanh(d) }"""

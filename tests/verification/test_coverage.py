@@ -8,8 +8,6 @@ import pytest
 import onnx_hone
 from tests.support import parse
 
-pytestmark = pytest.mark.usefixtures("one_worker")
-
 FAULTS = Path(__file__).parents[1] / "faults"
 ML = '<ir_version: 8, opset_import: ["" : 17, "ai.onnx.ml" : 2]>'
 FLOATS = "m (float[n,8] x) => (float[n,8] y)"

@@ -7,8 +7,6 @@ import pytest
 import onnx_hone
 from tests.support import parse
 
-pytestmark = pytest.mark.usefixtures("one_worker")
-
 FLOATS = "m (float[n,8] x) => (float[n,8] y)"
 ML = '<ir_version: 10, opset_import: ["" : 21, "ai.onnx.ml" : %d]> m (float[1,12] x) => (float[1,1] y)'
 RMS = """ <float two = {2}, float eps = {%s}, int64[1] last = {1}> { e = Erf(x) h = Add(e, x) p = Pow(h, two)

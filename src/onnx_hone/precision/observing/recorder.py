@@ -66,7 +66,9 @@ class Recorder:
         self._constant_of = functools.cache(constant)  # Else each run would read or compute each weight again.
         cpu = cpu_backend(libraries)
         settings = {"script": str(cpu.script), "stages": stages, "libraries": cpu.settings["libraries"]}
-        self.runner = Runner(Backend(cpu.name, Path(__file__).with_name("recording_session.py"), settings))
+        self.runner = Runner(
+            Backend(cpu.name, Path(__file__).with_name("recording_session.py"), settings, unloads=True)
+        )
 
     def record(self, sample: Tensors) -> Recording:
         """It is valid until the next call. Raises RunError."""
