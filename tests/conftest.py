@@ -1,3 +1,4 @@
+import functools
 import gc
 import os
 from collections import defaultdict
@@ -64,6 +65,7 @@ def shared_workers():
     """Starting ONNX Runtime takes longer than most tests, so a runner hands its process on to the next of its kind."""
     idle, close, start = defaultdict(list), Runner.close, Runner._start
 
+    @functools.wraps(close)
     def hand_on(runner):
         if runner._process is None or runner._process.poll() is not None or not runner.backend.unloads:
             return close(runner)

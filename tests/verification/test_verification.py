@@ -227,6 +227,7 @@ def test_a_model_that_amplifies_rounding_is_compared_step_by_step():
 
 def test_a_model_that_differs_from_itself_is_not_verified(monkeypatch):
     monkeypatch.setattr("onnx_hone.running.copies.set_seeds", lambda *_: None)
+    monkeypatch.setattr(Runner, "close", Runner.close.__wrapped__)  # Each process has its own default seed.
     found = verification(RANDOM)
     assert found["status"] == "not verified" and "each time" in found["reason"]
 
