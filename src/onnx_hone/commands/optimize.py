@@ -188,7 +188,7 @@ def _verifying_runner(loaded: Loaded, scratch: Path, options: Options) -> Iterat
     from onnx_hone.running.runner import Runner, cpu_backend
     from onnx_hone.running.subject import Subject
 
-    with contextlib.closing(Runner(cpu_backend(options.custom_ops))) as runner:
+    with contextlib.closing(Runner(cpu_backend(options.custom_ops, arena=not options.precision))) as runner:
         if not options.precision:
             runner.start(Subject.of(loaded, scratch).own_file)
         yield runner

@@ -8,7 +8,12 @@ import onnxruntime as ort
 
 class Session:
     def __init__(
-        self, path: str, libraries: Sequence[str] = (), optimized: bool = False, packs: bool = False, arena: bool = True
+        self,
+        path: str,
+        libraries: Sequence[str] = (),
+        optimized: bool = False,
+        packs: bool = False,
+        arena: bool = False,
     ) -> None:
         options = ort.SessionOptions()
         if not optimized:

@@ -53,10 +53,10 @@ class Backend:
     has_caveats: bool = False  # Whether its session's `caveat` tells what a run on this machine leaves out.
 
 
-def cpu_backend(libraries: Sequence[StrPath] = (), packs: bool = False) -> Backend:
-    """With `packs`, kernels pack their weights as they do for a user."""
+def cpu_backend(libraries: Sequence[StrPath] = (), packs: bool = False, arena: bool = False) -> Backend:
+    """With `packs`, kernels pack their weights as they do for a user. An `arena` is faster, but keeps its memory."""
     script = Path(__file__).with_name("cpu_session.py")
-    settings = {"libraries": library_paths(libraries), "packs": packs}
+    settings = {"libraries": library_paths(libraries), "packs": packs, "arena": arena}
     return Backend("ONNX Runtime", script, settings, unloads=True, may_saturate=True)
 
 

@@ -12,10 +12,7 @@ class Session:
     def __init__(self, folder: str, script: str, stages: dict[str, list[str]], libraries: Sequence[str]) -> None:
         """`stages` gives the inputs of each model in the folder, and `script` defines the session that runs one."""
         load = runpy.run_path(script)["Session"]
-        # An arena in each stage would keep the tensors of all.
-        self._stages = [
-            (load(str(Path(folder, name)), libraries, arena=False), inputs) for name, inputs in stages.items()
-        ]
+        self._stages = [(load(str(Path(folder, name)), libraries), inputs) for name, inputs in stages.items()]
 
     def record(self, sample: dict[str, Any], path: str) -> dict[str, tuple[int, str, tuple[int, ...]]]:
         """The offset, type and shape of each tensor of numbers in the file."""
