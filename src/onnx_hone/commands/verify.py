@@ -16,6 +16,7 @@ from onnx_hone.commands.measure import measure
 from onnx_hone.errors import HoneError
 from onnx_hone.graph.declared import declared_size
 from onnx_hone.graph.nodes import label, op
+from onnx_hone.graph.perms import inverse, permuted
 from onnx_hone.interface.sizes import fix_sizes
 from onnx_hone.io.load import Loaded, Source, load
 from onnx_hone.io.publish import scratch_folder
@@ -25,7 +26,6 @@ from onnx_hone.report.sections import new_report
 from onnx_hone.report.sections.verification import difference_section, verification_failures, verification_section
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.rule import ROUNDING
-from onnx_hone.rules.layout.perms import inverse, permuted
 from onnx_hone.running.compare import least_decibels
 from onnx_hone.running.runner import RunError, Runner, Tensors, cpu_backend
 from onnx_hone.running.subject import Subject

@@ -11,13 +11,13 @@ from onnx_hone.analysis.quantization import Quantization
 from onnx_hone.errors import HoneError, attempt
 from onnx_hone.graph.facts import maybe_shape
 from onnx_hone.graph.nodes import DQ, Q, op
+from onnx_hone.graph.perms import Perm, identity, inverse, permuted, to_channels_first, to_channels_last
 from onnx_hone.options import Options
 from onnx_hone.rewrite.constants import array_tensor
 from onnx_hone.rewrite.editor import Editor
 from onnx_hone.rewrite.journal import Bridge
 from onnx_hone.rewrite.passes import graph_pass
 from onnx_hone.rewrite.rule import EXACT
-from onnx_hone.rules.layout.perms import Perm, identity, inverse, permuted, to_channels_first, to_channels_last
 
 
 @graph_pass("channels_last", "channels_first", exactness=EXACT)

@@ -14,12 +14,12 @@ from onnx_hone.graph import edges
 from onnx_hone.graph.facts import is_float, maybe_shape
 from onnx_hone.graph.initializers import register_constants
 from onnx_hone.graph.nodes import DQ, Q, inputs, op, operand
+from onnx_hone.graph.perms import Perm
 from onnx_hone.interface.channels import new_layout
 from onnx_hone.rewrite.editor import Editor
 from onnx_hone.rewrite.journal import Bridge, Journal
 from onnx_hone.rewrite.passes import graph_pass
 from onnx_hone.rewrite.rule import EXACT
-from onnx_hone.rules.layout.perms import Perm
 
 METADATA_PREFIX = "quantized_io"
 _CODE_BITS = (8, 16)

@@ -13,6 +13,7 @@ from onnx_hone.graph import dims
 from onnx_hone.graph.dims import Dim, Shape, Symbolic
 from onnx_hone.graph.facts import fixed, maybe_shape, rank, shape, static_shape
 from onnx_hone.graph.nodes import attribute, operand, opset
+from onnx_hone.graph.perms import matrix_swap
 from onnx_hone.graph.schemas import GEMM_HAS_ANY_RANK, RESHAPE_HAS_ALLOWZERO
 from onnx_hone.rewrite.builder import Builder
 
@@ -28,7 +29,7 @@ def gemm_operand(g: Builder, gemm: Node, index: int) -> Value:
     if not attribute(gemm, ("transA", "transB")[index], 0):
         return x
     axes = 2 if index or opset(gemm) < GEMM_HAS_ANY_RANK else rank(x)
-    return x if axes == 1 else g.Transpose(x, perm=[*range(axes - 2), axes - 1, axes - 2])
+    return x if axes == 1 else g.Transpose(x, perm=list(matrix_swap(axes)))
 
 
 def reordered(g: Builder, x: Value, letters: str, wanted: str) -> Value:

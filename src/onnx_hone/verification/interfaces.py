@@ -13,10 +13,10 @@ from onnx_hone.analysis.quantization import Quantization
 from onnx_hone.errors import HoneError
 from onnx_hone.graph.declared import declared_sizes
 from onnx_hone.graph.facts import INDEX_TYPES, Array, dtype, is_float
+from onnx_hone.graph.perms import Perm, permuted
 from onnx_hone.interface import channels, quantized_io
 from onnx_hone.rewrite.constants import array_tensor, new_constant
 from onnx_hone.rewrite.journal import Bridge, Journal
-from onnx_hone.rules.layout.perms import Perm, permuted
 
 Conversion = Callable[[Array], Array]
 

@@ -17,11 +17,11 @@ from onnx_hone.graph.edges import sole_reader, use_count
 from onnx_hone.graph.facts import byte_size, dtype, fixed, is_constant, maybe_shape, rank, shape
 from onnx_hone.graph.kinds import ELEMENTWISE
 from onnx_hone.graph.nodes import inputs, maybe_input, op, operand
+from onnx_hone.graph.perms import to_channels_first, to_channels_last
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
 from onnx_hone.rules.algebra.patterns.norms import Norm, norm
 from onnx_hone.rules.algebra.patterns.view import OTHER_FORM, PLAIN
-from onnx_hone.rules.layout.perms import to_channels_first, to_channels_last
 from onnx_hone.rules.reshaping import reshaped
 
 _FEWEST_TO_TRANSPOSE = 32  # Shorter rows are normalized faster where they lie.

@@ -7,12 +7,12 @@ from onnx_ir import Node, Value
 from onnx_hone.errors import require
 from onnx_hone.graph.facts import dtype, fixed, rank, shape
 from onnx_hone.graph.nodes import attribute, inputs, maybe_input, operand
+from onnx_hone.graph.perms import to_channels_first, to_channels_last
 from onnx_hone.graph.schemas import MICROSOFT
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, ROUNDING, Replacement, rule
 from onnx_hone.rules.forms.fused_layers import as_type, gelu, plus
 from onnx_hone.rules.forms.normalizations import group_normalized
-from onnx_hone.rules.layout.perms import to_channels_first, to_channels_last
 from onnx_hone.rules.structure.slices import sliced
 
 _EPSILON = 1e-5

@@ -20,10 +20,10 @@ from onnx_hone.graph.dims import Dim, Shape
 from onnx_hone.graph.facts import rank, shape, size
 from onnx_hone.graph.kinds import RESHAPES
 from onnx_hone.graph.nodes import op, operand, permutation
+from onnx_hone.graph.perms import Perm, inverse, permuted
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
 from onnx_hone.rules.layout.links import Step, take_steps
-from onnx_hone.rules.layout.perms import Perm, inverse, permuted
 
 _CHAINED = ("Transpose", *sorted(RESHAPES))
 _LONGEST_CHAIN = 6

@@ -16,9 +16,9 @@ from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.dims import Shape
 from onnx_hone.graph.facts import is_constant, rank, shape
 from onnx_hone.graph.nodes import DQ, Q, op, operand, permutation
+from onnx_hone.graph.perms import Perm, identity, inverse, is_identity, keeps_order, permuted
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.qdq import round_trip
-from onnx_hone.rules.layout.perms import Perm, identity, inverse, is_identity, keeps_order, permuted
 from onnx_hone.rules.layout.ports import NEW, Layout, arranged, normalized, without_new
 
 MOVERS = ("Transpose", "Reshape")

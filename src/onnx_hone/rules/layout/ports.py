@@ -16,7 +16,7 @@ from onnx_ir import Value
 
 from onnx_hone.errors import require
 from onnx_hone.graph.dims import Shape, product
-from onnx_hone.rules.layout.perms import Perm
+from onnx_hone.graph.perms import Perm
 
 # A permutation that may also add axes of size 1, as an operand of lower rank needs them to broadcast.
 Layout: TypeAlias = tuple[int, ...]

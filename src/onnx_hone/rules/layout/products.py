@@ -13,11 +13,11 @@ from onnx_hone.graph.dims import Shape
 from onnx_hone.graph.edges import sole_reader, use_count
 from onnx_hone.graph.facts import is_constant, is_float, rank, shape
 from onnx_hone.graph.nodes import DQ, Q, attribute, maybe_input, op, operand, permutation
+from onnx_hone.graph.perms import Perm, identity, matrix_swap, permuted
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
 from onnx_hone.rules.layout.cost import Estimates
 from onnx_hone.rules.layout.links import Step, constant_behind, requantized, steps_between, take_steps
-from onnx_hone.rules.layout.perms import Perm, identity, matrix_swap, permuted
 from onnx_hone.rules.layout.ports import normalized
 
 

@@ -12,10 +12,10 @@ from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.edges import sole_reader
 from onnx_hone.graph.facts import dtype, fixed, shape
 from onnx_hone.graph.nodes import DQ, Q, inputs, op, operand
+from onnx_hone.graph.perms import identity, inverse, is_identity
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.qdq import dequantize, quantize
 from onnx_hone.rules.layout.links import MOVERS, constant_behind, steps_between
-from onnx_hone.rules.layout.perms import identity, inverse, is_identity
 from onnx_hone.rules.layout.ports import RESULT, Layout, Picked, arranged, composed, layout_at, normalized, without_new
 from onnx_hone.rules.layout.region import Member, Region, Tensor, input_port
 

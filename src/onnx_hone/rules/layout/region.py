@@ -14,9 +14,9 @@ from onnx_hone.graph.dims import Shape
 from onnx_hone.graph.edges import use_count
 from onnx_hone.graph.facts import byte_size, shape
 from onnx_hone.graph.nodes import DQ, Q, op, operand
+from onnx_hone.graph.perms import Perm, identity, inverse, permuted
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rules.layout.links import MOVERS, constant_behind, link_perm
-from onnx_hone.rules.layout.perms import Perm, identity, inverse, permuted
 from onnx_hone.rules.layout.ports import Layout, Port, Recipe, composed, layout_at
 from onnx_hone.rules.layout.table import ROWS
 

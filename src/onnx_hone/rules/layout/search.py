@@ -17,10 +17,10 @@ from onnx_hone.analysis.units import quantizer
 from onnx_hone.errors import Unproved
 from onnx_hone.graph.facts import maybe_shape
 from onnx_hone.graph.nodes import op
+from onnx_hone.graph.perms import Perm, inverse, is_identity, permuted
 from onnx_hone.rules.layout.cost import Estimates
 from onnx_hone.rules.layout.cut import Cut
 from onnx_hone.rules.layout.links import steps_between
-from onnx_hone.rules.layout.perms import Perm, inverse, is_identity, permuted
 from onnx_hone.rules.layout.ports import Layout, Picked, Port, normalized, order_for, without_new
 from onnx_hone.rules.layout.region import Member, Region, Tensor
 

@@ -27,8 +27,8 @@ from onnx_hone.graph.nodes import (
     positives,
     reduced_axes,
 )
+from onnx_hone.graph.perms import Perm, identity, permuted
 from onnx_hone.graph.schemas import SOFTMAX_HAS_ONE_AXIS
-from onnx_hone.rules.layout.perms import Perm, identity, permuted
 from onnx_hone.rules.layout.ports import RESULT, Arguments, Picked, Port, Recipe, layout_at, reshape_ports
 
 Row: TypeAlias = Callable[[Node], Recipe]

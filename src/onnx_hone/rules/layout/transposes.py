@@ -9,9 +9,9 @@ from onnx_hone.analysis.shapes.reshape import constant_target
 from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.facts import shape
 from onnx_hone.graph.nodes import operand, permutation
+from onnx_hone.graph.perms import is_identity, keeps_order, permuted
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
-from onnx_hone.rules.layout.perms import is_identity, keeps_order, permuted
 
 
 @rule("Transpose", exactness=EXACT)

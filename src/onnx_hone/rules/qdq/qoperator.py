@@ -13,11 +13,11 @@ from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.edges import use_count
 from onnx_hone.graph.facts import constant, dtype, is_constant, rank, scalar, static_shape
 from onnx_hone.graph.nodes import DQ, Q, attribute, inputs, maybe_input, op, operand, positive
+from onnx_hone.graph.perms import to_channels_first, to_channels_last
 from onnx_hone.graph.schemas import MICROSOFT, QDQ_HAS_AXIS, SOFTMAX_HAS_ONE_AXIS
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.qdq import dequantize, quantize
 from onnx_hone.rewrite.rule import EXACT, LOSSY, Replacement, rule
-from onnx_hone.rules.layout.perms import to_channels_first, to_channels_last
 
 _UNARY = ("AveragePool", "GlobalAveragePool", "LeakyRelu", "ReduceMean", "Sigmoid", "Softmax")
 _OTHERS = ("Add", "Concat", "Mul", "Where")

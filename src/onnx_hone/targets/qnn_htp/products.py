@@ -10,12 +10,12 @@ from onnx_hone.analysis.units import dequantizer
 from onnx_hone.errors import attempt, require
 from onnx_hone.graph.facts import dtype, is_float, rank, static_shape
 from onnx_hone.graph.nodes import attribute, inputs, maybe_input, operand
+from onnx_hone.graph.perms import matrix_swap
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.grids import input_grid, on_grid, output_grid, reshaped_input, reshaped_output
 from onnx_hone.rewrite.rule import EXACT, ROUNDING, Replacement, rule
 from onnx_hone.rules.forms.contractions import gemm_to_matmul
 from onnx_hone.rules.forms.einsum import spelled_out
-from onnx_hone.rules.layout.perms import matrix_swap
 from onnx_hone.targets.qnn_htp.operator_limits import has_odd_quantized_bias, is_reshaped_to_five_axes, lacks_only_q
 from onnx_hone.targets.qnn_htp.unit_limits import has_refused_order
 
