@@ -319,9 +319,10 @@ def test_a_form_that_mends_only_some_faults_is_not_undone():
     assert check(text, target="qnn-htp").fired["top_k_of_last_axis"] == 1
 
 
+@pytest.mark.parametrize("pole", ["Reciprocal(b)", "Log(b)", "Div(x, b)", "Pow(b, x)"])
 @pytest.mark.parametrize("gate", ["com.microsoft.FastGelu", "Erf"])
-def test_no_other_formula_comes_in_front_of_a_divisor_near_zero(gate):
-    text = f"g (float[4,8] x) => (float[4,8] y) {{ a = {gate}(x) y = Reciprocal(a) }}"
+def test_no_other_formula_comes_in_front_of_a_pole(gate, pole):
+    text = f"g (float[4,8] x) => (float[4,8] y) {{ a = {gate}(x) b = Abs(a) y = {pole} }}"
     assert check(text, opset=18, target="qnn-htp").ops[gate.rpartition(".")[2]] == 1
 
 

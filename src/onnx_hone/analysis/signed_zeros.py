@@ -6,6 +6,7 @@ import math
 
 from onnx_ir import Graph, Node, Value
 
+from onnx_hone.analysis.divisors import divisor
 from onnx_hone.analysis.match import fill
 from onnx_hone.graph.facts import is_constant, is_float
 from onnx_hone.graph.kinds import CONTROL_FLOW, MOVEMENT, names
@@ -28,20 +29,13 @@ def sign_of_zero_matters(value: Value, main: Graph, cleared: set[Value]) -> bool
         reached.add(value)
         if value.is_graph_output() and value.graph is not main:  # It is not followed out of a subgraph, or into one.
             return True
-        for reader, index in value.uses():
-            if _divides_by(reader, index) or op(reader) in CONTROL_FLOW:
+        for reader in value.consumers():
+            if divisor(reader) is value or op(reader) in CONTROL_FLOW:
                 return True
             if op(reader) in _PASS_THE_SIGN_ON and not _clears_the_sign(reader):
                 pending.extend(reader.outputs)
     cleared |= reached
     return False
-
-
-def _divides_by(node: Node, index: int) -> bool:
-    if (op(node), index) == ("Pow", 0):
-        exponent = fill(node.inputs[1])
-        return exponent is None or exponent < 0
-    return (op(node), index) in (("Div", 1), ("Reciprocal", 0))
 
 
 def _clears_the_sign(node: Node) -> bool:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 from onnx_ir import Node, Value
 
+from onnx_hone.analysis.divisors import operand_with_pole
 from onnx_hone.analysis.match import fill
 from onnx_hone.analysis.ranges import Range, Ranges
 from onnx_hone.errors import attempt
@@ -123,7 +124,7 @@ class _Search:
     def divisors(self) -> _Found:
         """A guard such as + 1e-9 acts only on inputs that samples rarely hold, so only a proof counts."""
         for reader in self._slots:
-            divisor = _divisor(reader)
+            divisor = operand_with_pole(reader)
             if divisor is None or is_constant(divisor) or abs(self._proved.of(divisor)).low >= SMALLEST:
                 continue
             passing = _leading_to(divisor, lambda value: _keeps_smallness(value.producer()))
@@ -153,7 +154,7 @@ class _Search:
         largest = math.inf if op(reader) in _TAKE_BOUNDS else FLOAT16_MAX
         misfit = _misfit(self._constant_range(value).magnitude, largest)
         is_variance = op(reader) == "BatchNormalization" and value is reader.inputs[4]
-        if (is_variance or value is _divisor(reader)) and (np.abs(constant(value)) < SMALLEST).any():
+        if (is_variance or value is operand_with_pole(reader)) and (np.abs(constant(value)) < SMALLEST).any():
             misfit = "vanish"
         return f"a constant would {misfit}" if misfit else None
 
@@ -169,13 +170,6 @@ def _is_square(node: Node) -> bool:
 def _is_outer(node: Node | None) -> bool:
     """Whether it is a MatMul without a sum, as of positions and frequencies."""
     return node is not None and op(node) == "MatMul" and (maybe_shape(operand(node)) or ())[-1:] == (1,)
-
-
-def _divisor(node: Node) -> Value | None:
-    if op(node) == "Pow":
-        exponent = fill(operand(node, 1))
-        return operand(node) if exponent is None or exponent < 0 else None
-    return operand(node, 1) if op(node) == "Div" else operand(node) if op(node) in ("Log", "Reciprocal") else None
 
 
 def _keeps_smallness(node: Node | None) -> bool:

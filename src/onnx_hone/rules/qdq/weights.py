@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from onnx_ir import DataType, Node, Value
 
-from onnx_hone.analysis.divisors import is_inverted_near_zero
+from onnx_hone.analysis.divisors import comes_near_a_pole
 from onnx_hone.analysis.match import producer
 from onnx_hone.analysis.quantization import Quantization, real_constant
 from onnx_hone.analysis.scales import LARGEST_BIAS_CODE, scale_and_zero_point
@@ -30,7 +30,7 @@ def quantize_weights(node: Node, g: Builder) -> Replacement:
     require(not (is_constant(a) and is_constant(b)), "both of its operands are constants")
     like = Quantization.of(quantizer(node.outputs[0]))
     if is_constant(a) or is_constant(b):
-        require(not is_inverted_near_zero(node.outputs[0]), "a division or a negative power would magnify its error")
+        require(not comes_near_a_pole(node.outputs[0]), "a division or a logarithm would magnify its error")
     require(like.code_type.is_integer(), "its Q does not make integer codes")
     require(not like.extras, "its Q sets its own precision")
     if is_constant(a):  # A back end takes the first input for the activation, whose type is the output's.

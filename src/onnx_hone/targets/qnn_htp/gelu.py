@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 from onnx_ir import Node, Value
 
-from onnx_hone.analysis.divisors import is_inverted_near_zero
+from onnx_hone.analysis.divisors import comes_near_a_pole
 from onnx_hone.errors import require
 from onnx_hone.graph.facts import Array, is_float
 from onnx_hone.graph.nodes import inputs, maybe_input, op, operand
@@ -24,7 +24,7 @@ _FIRST_OPSET_WITH_GELU = 20
 # How far the chain may stray from Gelu by its clamps, as a share of its result, or of 1 where that is small.
 _TOLERANCE = 0.02
 _SAMPLES = 257
-_MAGNIFIED = "a division or a negative power would magnify the error of another formula"
+_MAGNIFIED = "a division or a logarithm would magnify the error of another formula"
 _USUAL_RANGE = (-8.0, 8.0)
 _erf = np.vectorize(math.erf, otypes=[float])
 _FUNCTIONS: dict[str, Callable[..., Array]] = {
@@ -56,7 +56,7 @@ def plain_gelu(node: Node, g: Builder) -> Replacement:
     """FastGelu and BiasGelu become a Gelu, behind an Add if they have a bias."""
     x, bias = operand(node), maybe_input(node, 1)
     if node.op_type == "FastGelu" and g.opset < _FIRST_OPSET_WITH_GELU:
-        require(not is_inverted_near_zero(node.outputs[0]), _MAGNIFIED)
+        require(not comes_near_a_pole(node.outputs[0]), _MAGNIFIED)
     return _gelu(x if bias is None else g.Add(x, bias), "tanh" if node.op_type == "FastGelu" else "none", g)
 
 
@@ -65,7 +65,7 @@ def erf_to_tanh(node: Node, g: Builder) -> Replacement:
     """An Erf outside of a Gelu becomes tanh(1.128 x + 0.101 x^3), which is within 0.0004 of it."""
     x, slope = operand(node), 2 / math.sqrt(math.pi)
     require(is_float(x), "it does not work on floats")
-    require(not is_inverted_near_zero(node.outputs[0]), _MAGNIFIED)
+    require(not comes_near_a_pole(node.outputs[0]), _MAGNIFIED)
     factor = g.Add(g.Mul(g.Mul(x, x), g.constant(2 * 0.044715 * slope, x)), g.constant(slope, x))
     return g.Tanh(g.Mul(x, factor))
 
