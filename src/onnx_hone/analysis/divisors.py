@@ -27,7 +27,7 @@ def operand_with_pole(node: Node) -> Value | None:
 
 
 def comes_near_a_pole(value: Value) -> bool:
-    """Whether its elements, with no sum in between, become such operands and may be as small as a lossy rule's error."""
+    """Whether its elements, with no sum in between, become such operands, and may be as small as a rule's error."""
     uses = list(value.uses())
     for reader, index in itertools.islice(uses, _MOST_READERS):
         if operand_with_pole(reader) is operand(reader, index):

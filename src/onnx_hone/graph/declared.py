@@ -32,3 +32,26 @@ def proved_shape(value: Value) -> ir.Shape | None:
 def lacks_rank(value: Value) -> bool:
     """Whether it is a tensor that is declared without a shape."""
     return type(value.type) is ir.TensorType and value.shape is None
+
+
+def corrected_shape(value: Value, may_be_false: bool = True) -> ir.Shape | None:
+    """The declared shape without the sizes that are negative or proved false, or None if it has none of those.
+
+    onnx's checker lets them pass only until folding shows the true ones.
+    """
+    if value.shape is None:
+        return None
+    proved = proved_shape(value) if may_be_false else None
+    if proved is not None and len(proved) != len(value.shape):
+        return proved
+    wrong = {}
+    for axis, size in enumerate(value.shape):
+        true = None if proved is None else proved[axis]
+        if isinstance(size, int) and (size < 0 or (isinstance(true, int) and true != size)):
+            wrong[axis] = true
+    if not wrong:
+        return None
+    corrected = value.shape.copy()
+    for axis, true in wrong.items():
+        corrected[axis] = true
+    return corrected

@@ -6,7 +6,7 @@ import onnx_ir as ir
 from onnx_ir import Graph, Value
 
 from onnx_hone.analysis.shapes.standard import fails_shape_inference
-from onnx_hone.graph.declared import lacks_rank, proved_shape
+from onnx_hone.graph.declared import corrected_shape, lacks_rank, proved_shape
 from onnx_hone.graph.facts import maybe_shape
 from onnx_hone.graph.nodes import attribute, graphs, op, values, walk
 from onnx_hone.rewrite.editor import Editor
@@ -22,7 +22,7 @@ def declare_shapes(g: Editor) -> None:
     for node in walk(model.graph) if declares_inner else ():
         for value in node.outputs:
             if node.graph in stacking:
-                if value.shape is not None and not value.is_graph_output() and _corrected(value, True) is not None:
+                if not value.is_graph_output() and corrected_shape(value) is not None:
                     value.shape = None
             elif maybe_shape(value) is not None and value.type is not None and value not in outputs:
                 value.shape = _without_new_names(value)
@@ -30,7 +30,7 @@ def declare_shapes(g: Editor) -> None:
         is_interface = value.graph is model.graph and (value.is_graph_input() or value.is_graph_output())
         # The input of a body must agree with what is now declared behind it.
         may_be_false = declares_inner and not is_interface if value.is_graph_input() else is_interface
-        if value.shape is not None and (corrected := _corrected(value, may_be_false)) is not None:
+        if (corrected := corrected_shape(value, may_be_false)) is not None:
             if is_interface:
                 kind = "Input" if value.is_graph_input() else "Output"
                 journal.changes.append(f"{kind} '{value.name}' was declared as {value.shape}, and is now {corrected}.")
@@ -63,25 +63,3 @@ def _without_new_names(value: Value) -> ir.Shape:
     declared = dict(enumerate(value.shape or ()))
     sizes = enumerate(proved_shape(value) or ())
     return ir.Shape([size if isinstance(size, int) or size == declared.get(axis) else None for axis, size in sizes])
-
-
-def _corrected(value: Value, may_be_false: bool) -> ir.Shape | None:
-    """The declared shape without the sizes that are negative or proved false, or None if it has none of those.
-
-    onnx's checker lets them pass only until folding shows the true ones.
-    """
-    assert value.shape is not None
-    proved = proved_shape(value) if may_be_false else None
-    if proved is not None and len(proved) != len(value.shape):
-        return proved
-    wrong = {}
-    for axis, size in enumerate(value.shape):
-        true = None if proved is None else proved[axis]
-        if isinstance(size, int) and (size < 0 or (isinstance(true, int) and true != size)):
-            wrong[axis] = true
-    if not wrong:
-        return None
-    corrected = value.shape.copy()
-    for axis, true in wrong.items():
-        corrected[axis] = true
-    return corrected

@@ -8,9 +8,10 @@ from onnx_ir import Node, Value
 from onnx_hone.analysis.match import made_by, producer
 from onnx_hone.errors import Unproved, require
 from onnx_hone.graph import edges
+from onnx_hone.graph.declared import corrected_shape
 from onnx_hone.graph.edges import sole_reader, use_count
 from onnx_hone.graph.facts import dtype, rank, static_shape
-from onnx_hone.graph.nodes import attribute, maybe_input, operand, positive
+from onnx_hone.graph.nodes import attribute, maybe_input, operand, positive, values
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
 
@@ -26,7 +27,7 @@ def stacking_loop(join: Node, g: Builder) -> Replacement:
     require(loop.graph is join.graph, "the Loop is in another graph")
     require(made_by(maybe_input(loop, _FIRST_CARRIED + index), "SequenceEmpty"), "the sequence may not start empty")
     member = operand(_appending(attribute(loop, "body"), index), 1)
-    body = g.clone(attribute(loop, "body"))
+    body = _truly_declared_body(loop, g)
     _stack_instead(body, index)
     operands = [value for place, value in enumerate(loop.inputs) if place != _FIRST_CARRIED + index]
     *others, stacked = g.ops("Loop", *operands, count=len(loop.outputs), body=body)
@@ -42,6 +43,17 @@ def _appending(body: ir.Graph, index: int) -> Node:
         raise Unproved("the Loop does more with the sequence than to append one tensor")
     require(maybe_input(insert, "position") is None, "the Loop does not append at the end")
     return insert
+
+
+def _truly_declared_body(loop: Node, g: Builder) -> ir.Graph:
+    """A copy without false shapes, from which onnx would infer a false one for the stack."""
+    body = attribute(loop, "body")
+    copy, has_stack = g.clone(body), len(loop.outputs) > len(loop.inputs[_FIRST_CARRIED:])
+    for value, copied in zip(values(body), values(copy), strict=True):
+        if (corrected := corrected_shape(value)) is not None:
+            require(not has_stack, "its body declares a false shape, on which that of an empty stack depends")
+            copied.shape = corrected
+    return copy
 
 
 def _stack_instead(body: ir.Graph, index: int) -> None:
