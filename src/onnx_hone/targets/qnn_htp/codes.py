@@ -9,6 +9,7 @@ from onnx_ir import DataType, Node, Value
 
 from onnx_hone.analysis.match import made_by, producer, sole_producer, with_constant
 from onnx_hone.analysis.quantization import Quantization, quantized_constant
+from onnx_hone.analysis.units import KEEP_PARAMETERS
 from onnx_hone.errors import Unproved, require
 from onnx_hone.graph.edges import sole_reader, use_count
 from onnx_hone.graph.facts import constant, is_constant, rank, shape, static_shape
@@ -39,6 +40,8 @@ def int16_to_uint16(dq: Node, g: Builder) -> Replacement:
         return dequantize(g, moved, unsigned)
     q = producer(codes, Q)
     require(Quantization.of(q) == grid and not codes.is_graph_output(), "its Q differs, or makes a graph output")
+    mover = made_by(operand(q), *KEEP_PARAMETERS, "Resize")
+    require(mover is None or input_grid(operand(mover)) != grid, "it only moves int16 codes, which must change first")
     return round_trip(g, operand(q), unsigned)
 
 
