@@ -332,3 +332,28 @@ def test_a_square_is_not_rounded_in_front_of_a_root_that_is_normalized():
         a = DequantizeLinear(x, s, z) p = Mul(a, a) r = Sqrt(p) q = QuantizeLinear(r, fine, none)
         d = DequantizeLinear(q, fine, none) n = LayerNormalization(d, w) y = QuantizeLinear(n, s, z) }"""
     assert not rewrite(parse(text, 21), target="qnn-htp", soc="QCS6490").fired["quantize_island"]
+
+
+@pytest.mark.parametrize("how", ["axis = 0", "axis = 1, new_axis = 1", "axis = 2"])
+def test_a_loop_that_comes_to_stack_loses_its_false_shapes(how):
+    text = f"""g (float[1,2,3] x) => (y) <int64 trips = {{2}}> {{ e = SequenceEmpty()
+        all, z = Loop(trips, "", e, x) <body = b (int64 i, bool c, seq(float[]) s, float[4,3] h)
+            => (bool d, seq(float[]) t, float[4,3] n) {{ d = Identity(c) n = Tanh(h) t = SequenceInsert(s, n) }}>
+        y = ConcatFromSequence<{how}>(all) }}"""
+    verdict = examine(Case(parse(text), {}))
+    assert "stacking_loop" in verdict.fired and not verdict.fault
+
+
+@pytest.mark.parametrize("move", ["Reshape(d, to)", "MaxPool<kernel_shape = [2]>(d)"])
+def test_int16_codes_that_cannot_become_unsigned_come_to_rest(move):
+    text = f"""g (int16[1,2,3] x) => (float[?,?,?] y) <float s = {{0.1}}, int16 z = {{3}}, int64[3] to = {{3, 2, 1}}> {{
+        d = DequantizeLinear(x, s, z) y = {move} }}"""
+    assert check(text, target="qnn-htp").fired["spread_dq_forward"] == 1
+
+
+def test_a_pair_stays_behind_a_mask_constant_that_was_rounded_to_infinity():
+    text = """g (float[4] mask) => (float[4] y) <float s = {5.192376e33}, int16 z = {32767}, int16 least = {-32768}> {
+        huge = DequantizeLinear(least, s, z) m = Mul(mask, huge)
+        q = QuantizeLinear(m, s, z) d = DequantizeLinear(q, s, z) y = Tanh(d) }"""
+    result = rewrite(parse(text, 21), target="openvino-npu").model
+    assert np.isfinite(session(result).run(None, {"mask": np.float32([0, 1, 0, 1])})).all()

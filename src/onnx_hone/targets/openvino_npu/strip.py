@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import math
 
 import numpy as np
 from onnx_ir import Node, Value
 
-from onnx_hone.analysis.quantization import Quantization
+from onnx_hone.analysis.quantization import Quantization, is_real_constant
 from onnx_hone.analysis.ranges import Range, Ranges, grid_range
 from onnx_hone.errors import Unproved, attempt, require
 from onnx_hone.graph.edges import use_count
-from onnx_hone.graph.facts import FLOAT16_MAX, Array, dtype, is_constant, shape
+from onnx_hone.graph.facts import FLOAT16_MAX, Array, dtype, shape
 from onnx_hone.graph.kinds import ELEMENTWISE, names
 from onnx_hone.graph.nodes import DQ, Q, inputs, op
 from onnx_hone.rewrite.builder import Builder
@@ -69,7 +70,7 @@ def strip_pair(dq: Node, g: Builder) -> Replacement:
         not any(decision.kept for decision in decisions.values()),
         "the pair stays for one of its readers, as the report's Q/DQ pairs tell",
     )
-    require(not _swallows_nan(pair), "it swallows a NaN that the rounding of an earlier pair may cause")
+    require(not _swallows_nan(pair), "it swallows a NaN that an earlier pair, or an infinite constant, may cause")
     result = _clamped(pair.source, pair.quantization, g)
     for reader in decisions:
         if reader is not None and op(reader) == Q and converts(dq, reader):
@@ -80,18 +81,22 @@ def strip_pair(dq: Node, g: Builder) -> Replacement:
 
 
 def _swallows_nan(pair: QdqPair) -> bool:
-    """An earlier pair that stays may round a divisor to 0, or a variance below it. A clamp would pass the NaN on."""
+    """An earlier pair that stays may round a divisor to 0, or a variance below it, and a huge mask constant may have
+    been rounded to infinity. A clamp would pass the NaN on.
+    """
     nodes: list[Node] = []
-    pending, ends = [pair.source], {}
+    pending, ends, has_infinity = [pair.source], {}, False
     while pending:
         value = pending.pop()
         node = value.producer()
         if node is not None and op(node) in ELEMENTWISE and len(nodes) < _LONGEST_FORMULA:
             nodes.append(node)
             pending += inputs(node)
-        elif not is_constant(value):
+        elif is_real_constant(value):
+            has_infinity |= math.isinf(Ranges().of(value).magnitude)
+        else:
             ends[value] = attempt(QdqPair.making, value)
-    if not any(ends.values()) or _UNDEFINED_SOMEWHERE.isdisjoint(map(op, nodes)):
+    if not has_infinity and (not any(ends.values()) or _UNDEFINED_SOMEWHERE.isdisjoint(map(op, nodes))):
         return False
     usual = Range(-FLOAT16_MAX, FLOAT16_MAX)
     ranges = {value: usual if end is None else grid_range(end.quantization) for value, end in ends.items()}
