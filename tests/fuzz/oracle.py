@@ -186,6 +186,8 @@ def _check_results(model, result, runs, classes):
     with blaming("the result does not load"):
         runner = session(result)
     jitter = functools.cache(lambda: Jitter(session(with_noise(model))))
+    # With its inner values exposed, ONNX Runtime rounds float16 tensors that it otherwise keeps in float32.
+    unprobed = functools.cache(lambda: session(model))
     bare = functools.cache(lambda: without_epsilons(model))
     for sizes, feeds, arrays in runs:
         with blaming("the result does not run"):
@@ -195,6 +197,8 @@ def _check_results(model, result, runs, classes):
             if (got.shape, got.dtype) != (want.shape, want.dtype):
                 raise Fault("another shape", f"at {sizes}, {output.name} is {got.shape}, not {want.shape}")
             if LOSSY in classes or not differing(want, got).any():
+                continue
+            if not differing(unprobed().run(None, feeds)[index], got).any():
                 continue
             if has_open_values(model, arrays, rounded=ROUNDING in classes):
                 continue

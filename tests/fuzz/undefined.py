@@ -32,6 +32,7 @@ def is_lenient(model, arrays):
         "ConcatFromSequence": _joins_misfits,
         "Dropout": _drops_more_than_all,
         "Expand": _has_a_table_for_a_list,
+        "FusedConv": _adds_a_misfit,
         "GatherND": _gathers_from_nothing,
         "Pad": _has_a_table_for_a_list,
         "PRelu": _grows_its_input,
@@ -75,6 +76,11 @@ def _drops_an_axis_despite_lengths(split, arrays):
 def _gathers_from_nothing(gather, arrays):
     data, indices = (arrays[name] for name in gather.input)
     return indices.size > 0 and 0 in data.shape[: indices.shape[-1]]
+
+
+def _adds_a_misfit(conv, arrays):
+    """Its kernel demands equal shapes, but returns before that check if the result is empty."""
+    return any(arrays[name].shape != arrays[conv.output[0]].shape for name in conv.input[3:] if name)
 
 
 def _grows_its_input(prelu, arrays):
