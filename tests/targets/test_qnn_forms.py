@@ -117,7 +117,7 @@ def test_it_is_warned_of(name):
     [
         model("y = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>(x)", IMAGE),
         model("i = ArgMax<axis=1>(x) y = GatherElements<axis=1>(x, i)", "float[9,6] x"),
-        quantized(model("y = Gather(gamma, i)", "int64[3] i")),
+        model("y = Gather(gamma, i)", "int64[3] i"),
         model("t = Tanh(x) " + _RMS_NORM.replace("(x", "(t")),
         quantized(MENDED["average_pool_to_products"]),
         quantized(_BATCH_NORM, np.uint8, in_float=["mean", "variance"]),
@@ -186,3 +186,12 @@ def test_no_layout_makes_a_large_gather_pick_single_elements():
 def test_other_forms_that_the_emulator_gets_wrong(before, rule):
     after = check(before, min_db=50, **HTP)
     assert after.fired[rule] == 1 and not after.journal.warnings
+
+
+def test_an_input_may_pick_rows_of_a_table_from_its_end():
+    before, feeds = quantized(model("y = Gather(gamma, i)", "int64[3] i")), {"i": np.array([-8, -1, 7])}
+    after = check(before, feeds=feeds, **HTP).model
+    assert placement(after).is_all_on_npu
+    (gather,) = (node for node in after.graph.node if node.op_type == "Gather")
+    after.graph.output.add(name=gather.input[1])
+    assert run(after, feeds)[-1].tolist() == [0, 7, 7]

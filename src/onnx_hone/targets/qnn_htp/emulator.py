@@ -99,8 +99,8 @@ def scatter_in_one_scale(node: Node, g: Builder) -> Replacement:
 
 @rule("Gather", "GatherElements", "ScatterElements", exactness=EXACT)
 def count_indices_from_start(node: Node, g: Builder) -> Replacement:
-    """Computed indices that may be negative get the length of their axis added, where the emulator misreads them."""
-    require(may_count_from_end(node), "its indices are constants, tokens or never negative, or it is a Gather in float")
+    """Indices that may be negative get the length of their axis added, where the emulator misreads them."""
+    require(may_count_from_end(node), "its indices are constants or never negative, or it is a Gather in float")
     x, indices, *updates = inputs(node)
     zero, length = (g.constant(number, indices) for number in (0, static_shape(x)[axis_of(node)]))
     wrapped = g.Where(g.Less(indices, zero), g.Add(indices, length), indices)

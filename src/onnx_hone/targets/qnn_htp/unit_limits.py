@@ -21,8 +21,8 @@ from onnx_hone.analysis.units import (
 )
 from onnx_hone.errors import attempt
 from onnx_hone.graph.facts import is_constant, is_float, rank, size, static_shape
-from onnx_hone.graph.kinds import MOVEMENT, PRODUCTS, RESHAPES
-from onnx_hone.graph.nodes import DQ, Q, attribute, axis_of, inputs, maybe_input, number, op, operand, positive
+from onnx_hone.graph.kinds import PRODUCTS, RESHAPES
+from onnx_hone.graph.nodes import DQ, Q, attribute, inputs, maybe_input, number, op, operand, positive
 from onnx_hone.rewrite.grids import input_grid, middle_code, output_grid
 from onnx_hone.targets.placement import is_known_at_load
 from onnx_hone.targets.qnn_htp import accepted
@@ -161,16 +161,11 @@ def _channel_fault(node: Node, grid: Quantization) -> str | None:
 
 
 def may_count_from_end(node: Node) -> bool:
-    """The emulator misreads computed indices below 0. Those that a table gets straight from the caller are tokens."""
+    """The emulator misreads indices below 0, but for constant ones and those of a Gather in float."""
     if op(node) not in ("Gather", "GatherElements", "ScatterElements"):
         return False
-    data, source = operand(node), operand(node, 1)
-    if op(node) == "Gather":
-        while (moved := made_by(source, "Cast", *MOVEMENT)) is not None:
-            source = operand(moved)
-        is_tokens = source.is_graph_input() and axis_of(node) == 0 and (is_stored(data) or is_constant(data))
-        if is_tokens or (is_float(data) and not has_all_qdq(node)):
-            return False
+    if op(node) == "Gather" and is_float(operand(node)) and not has_all_qdq(node):
+        return False
     return not is_known_at_load(operand(node, 1)) and Ranges().of(operand(node, 1)).low < 0
 
 
