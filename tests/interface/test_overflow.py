@@ -10,6 +10,8 @@ from tests.support import parse, rewrite, run
 
 NUMBERS = """<int64 new = {16000}, int64 old = {44100}, int64 one = {1}, int64 two = {2}, int64 zero = {0},
     float rate = {16000}, int64 near = {2147483000}>"""
+HEADER = '<ir_version: 10, opset_import: ["" : 21, "ai.onnx.ml" : 3, "local" : 1]>'
+SQUARE = '<domain: "local", opset_import: ["" : 21]> Square (a) => (b) { b = Mul(a, a) }'
 BODY = "b (int64 t, bool g, int64[1] v) => (bool h, int64[1] w) { h = Identity(g) w = Mul(v, old) }"
 
 
@@ -46,11 +48,14 @@ def test_a_resampled_length(level):
         "f = Cast<to=1>(n) m = Mul(f, rate) p = Cast<to=7>(m)",
         "k = Size(x) r = Range(zero, k, one) m = Mul(r, new) p = ReduceMax(m)",
         "m = Mul(n, new) s = SequenceConstruct(m) p = ConcatFromSequence<axis=0>(s)",
+        "p = ai.onnx.ml.LabelEncoder<keys_int64s = [150000], values_int64s = [5000000001]>(n)",
+        "p = local.Square(n)",
         f"p = Loop(one, , n) <body = {BODY}>",
     ],
 )
 def test_what_may_overflow_stays_wide(large, reader, level):
-    model = parse(f"g (float[N] x, int64[1] i) => (int64[?] y) {NUMBERS} {{ n = Shape(x) {large} {reader} }}")
+    graph = f"g (float[N] x, int64[1] i) => (int64[?] y) {NUMBERS} {{ n = Shape(x) {large} {reader} }}"
+    model = parse(f"{HEADER} {graph} {SQUARE}")
     assert_unchanged(model, level, x=np.zeros(150_000, np.float32), i=np.array([2_000_000_000]))
 
 
@@ -79,3 +84,10 @@ def test_the_end_of_a_backward_slice(end):
     constants = f"<int64[1] back = {{-1}}, int64[1] end = {{{end}}}>"
     model = parse(f"g (float[N] x) => (float[?] y) {constants} {{ y = Slice(x, back, end, back, back) }}")
     assert_unchanged(model, 0, x=np.arange(4, dtype=np.float32))
+
+
+@pytest.mark.parametrize("clamp", ["Max(i, most)", "Min(least, i)", "Clip(i, most)", "Clip(i, , least)"])
+def test_a_bound_that_becomes_the_result(clamp):
+    numbers = f"<int64 most = {{{2**63 - 1}}}, int64 least = {{{-(2**63)}}}>"
+    model = parse(f"g (int64[1] i) => (float[1] y) {numbers} {{ p = {clamp} y = Cast<to=1>(p) }}")
+    assert_unchanged(model, 2, i=np.array([5]))

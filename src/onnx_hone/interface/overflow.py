@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import itertools
 from collections.abc import Iterator
 
 import onnx_ir as ir
@@ -10,6 +11,7 @@ from onnx_ir import DataType, Node, Value
 
 from onnx_hone.analysis.ranges import Ranges
 from onnx_hone.graph.dims import LARGEST_SIZE, LARGEST_SUMMED_SIZE
+from onnx_hone.graph.facts import constant, is_constant
 from onnx_hone.graph.kinds import MOVEMENT, names
 from onnx_hone.graph.nodes import op, subgraphs, walk
 
@@ -101,11 +103,22 @@ class Overflows:
 
 
 def _may_grow(node: Node) -> bool:
+    if node.domain or op(node) == "BitCast":  # An encoder or a local function may return any number.
+        return True
+    if op(node) in ("Clip", "Max", "Min"):
+        return node.outputs[0].dtype == INT64 and _lifts_beyond_int32(node)
     if op(node) in _SCATTERS:
         return "reduction" in node.attributes
     if op(node) in ("Cast", "CastLike"):
         return node.inputs[0] is not None and node.inputs[0].dtype != INT64
     return op(node) in _GROWING
+
+
+def _lifts_beyond_int32(clamp: Node) -> bool:
+    """Whether a constant lower bound lies above int32, or an upper one below, and so becomes the result."""
+    sides = (0, 1, -1) if op(clamp) == "Clip" else itertools.repeat(1 if op(clamp) == "Max" else -1)
+    bounds = ((constant(x), side) for x, side in zip(clamp.inputs, sides, strict=False) if is_constant(x))
+    return any(((side > 0) & (bound > INT32.max) | (side < 0) & (bound < INT32.min)).any() for bound, side in bounds)
 
 
 def _only_moves(node: Node) -> bool:

@@ -177,6 +177,7 @@ def _product(node: Node, x: Operands) -> Range:
 def _quotient(node: Node, x: Operands) -> Range:
     if x.type.is_floating_point():
         return x[0] / x[1]
+    require(x[0].is_bounded and x[1].is_bounded, "the type of an operand is unknown")
     # No run divides integers by 0.
     divisors = [int(divisor) for divisor in (*x[1], -1, 1) if divisor and divisor in x[1]]
     require(divisors, "the divisor is 0")
