@@ -91,6 +91,18 @@ def test_an_epsilon_does_not_start_a_sum(product):
     leaves(model("float[1,8] x", f"a = {product}(x, w) y = Add(a, eps)", "float[8,1] w, float eps = {1e-9}"), None)
 
 
+@pytest.mark.parametrize("epsilon", ["each", "mixed", "given"])
+def test_nor_does_one_that_is_no_single_constant(epsilon):
+    """The terms cancel, and are so many that a Gemm adds them to its bias block by block."""
+    weight = np.zeros((600, 2), np.float32)
+    weight[[0, -1]] = [[1], [-1]]
+    constants = "float[2] each = {1e-9, 2e-9}, float[2] mixed = {1e-9, 1}"
+    proto = model("float[3,600] x, float given", f"m = MatMul(x, w) a = Add(m, {epsilon}) y = Log(a)", constants)
+    feeds = {"x": np.ones((3, 600), np.float32), "given": np.array(1e-9, np.float32)}
+    y = run(rewrite(with_arrays(proto, w=weight)).model, feeds)[0]
+    np.testing.assert_allclose(y[:, 0], np.log(1e-9), rtol=1e-6)
+
+
 SCALINGS = [
     "a = MatMul(x, w) y = Mul(a, k)",
     "a = Mul(x, k) y = MatMul(a, w)",

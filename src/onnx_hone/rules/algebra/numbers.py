@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from onnx_ir import DataType, Node, Value
 
+from onnx_hone.analysis.divisors import comes_near_a_pole
 from onnx_hone.analysis.match import fill
 from onnx_hone.errors import require
 from onnx_hone.graph.edges import use_count
@@ -38,9 +39,14 @@ def is_moderate(factor: Array, like: Value) -> bool:
 
 
 def adds_epsilon(node: Node) -> bool:
-    """Whether it adds or takes off one tiny number, as keeps a Log or a Div from 0. That must be done last."""
-    addends = [value for value in inputs(node) if is_float(value)] if op(node) in ("Add", "Sub") else []
-    return any(0 < abs(fill(value) or 0) < math.sqrt(dtype(value).eps) for value in addends)
+    """Whether it adds or takes off one tiny number, or anything that may keep a Log or a Div from 0.
+
+    That must be done last.
+    """
+    if op(node) not in ("Add", "Sub") or not is_float(node.outputs[0]):
+        return False
+    tiny = math.sqrt(dtype(node.outputs[0]).eps)
+    return any(0 < abs(fill(value) or 0) < tiny for value in inputs(node)) or comes_near_a_pole(node.outputs[0])
 
 
 def product(first: Array, second: Array, like: Value, trained: bool = False) -> Array:
