@@ -56,13 +56,16 @@ FLOORING = "g (int64 k, bool c, float[1] v) => (bool d, float[1] w, float[1] o) 
         ("float[1,1] y", "y = OneHot(m, one, image)"),
         ("float[1] y", "s = SequenceConstruct(m, a) t = SequenceAt(s, i) y = Floor(t)"),
         ("float[1] y", "y = local.Whole(m)"),
+        ("float[1] y", "n = Neg(a) y = Pow(n, m)"),
+        ("int64[1] y", "y = ai.onnx.ml.LabelEncoder<keys_floats = [1.0], values_int64s = [7]>(m)"),
+        ("float[1] y", "s = ai.onnx.ml.Scaler<offset = [0.0], scale = [1.0]>(m) y = Floor(s)"),
         ("float[1] y", "y = Scan(m) <num_scan_inputs = 1, body = g (float v) => (float o) { o = Floor(v) }>"),
         ("float[1] z, float[2,1] y", f"z, y = Loop(two, , m) <body = {FLOORING} w = Neg(v) }}>"),
         ("float[1] z, float[2,1] y", f"z, y = Loop(two, , a) <body = {FLOORING} q = Div(one, a) w = Mul(q, b) }}>"),
     ],
 )
 def test_no_rounding_in_front_of_a_hidden_step(result, step):
-    text = f"""<ir_version: 10, opset_import: ["" : 21, "local" : 1]>
+    text = f"""<ir_version: 10, opset_import: ["" : 21, "local" : 1, "ai.onnx.ml" : 3]>
         m (float[1] a, float[1] b, float[2] image, int64 i) => ({result}) <float one = {{1}}, int64 two = {{2}}> {{
             r = Div(one, a) m = Mul(r, b) {step} }}
         <domain: "local", opset_import: ["" : 21]> Whole (x) => (y) {{ y = Floor(x) }}"""

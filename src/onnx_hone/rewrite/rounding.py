@@ -8,6 +8,7 @@ from collections.abc import Iterable
 import onnx_ir as ir
 from onnx_ir import Graph, Node, Value
 
+from onnx_hone.analysis.match import fill
 from onnx_hone.errors import attempt
 from onnx_hone.graph import dims
 from onnx_hone.graph.equations import einsum_terms
@@ -16,8 +17,9 @@ from onnx_hone.graph.kinds import CONTROL_FLOW, ELEMENTWISE, MOVEMENT, REDUCTION
 from onnx_hone.graph.nodes import attribute, inputs, op, operand, reduced_axes, subgraphs
 from onnx_hone.rewrite.edit import Edit
 
-_STEPS = names("Ceil Equal Floor Mod NonZero OneHot Range Round Sign Unique")
-_RESIZES = names("Resize Upsample")  # They floor sizes and places times their scales.
+_STEPS = names("BitCast Ceil Equal Floor Mod NonZero OneHot Range Round Sign Unique")
+_RESIZES = names("Resize Upsample")
+_SAMPLERS = _RESIZES | names("MaxRoiPool RoiAlign")  # They make whole numbers of their scales and boxes.
 _KEEP_LAST_BIT = (ELEMENTWISE | MOVEMENT) | names("""
     CastLike CenterCropPad Compress Concat ConcatFromSequence Dropout GlobalMaxPool MaxPool Optional OptionalGetElement
     Pad ReduceMax ReduceMin ReverseSequence ScatterElements ScatterND SequenceAt SequenceConstruct SequenceErase
@@ -40,17 +42,12 @@ class RoundingGuard:
 
     def note(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
-            name = op(node)
-            if name == "Equal" and node.inputs[0] is node.inputs[1]:  # A test for NaN, which no last bit changes.
-                continue
-            if name in _STEPS or (name in ("Cast", "CastLike") and not is_float(node.outputs[0])):
-                self._mark(inputs(node))
-            elif name in _RESIZES:
-                self._mark(inputs(node)[1:])
-            elif name in CONTROL_FLOW:
+            if op(node) in CONTROL_FLOW:
                 self._owners.update(dict.fromkeys(subgraphs(node), node))
             elif self._functions and node.op_identifier() in self._functions:  # Its body may hold a step.
                 self._mark(inputs(node))
+            elif stepped := _stepped_inputs(node):
+                self._mark(stepped)
 
     def note_replacement(self, old: Value, new: Value) -> None:
         if old in self._before_steps:
@@ -76,6 +73,20 @@ class RoundingGuard:
                 pending.extend(inputs(node))
             elif node is not None and op(node) in CONTROL_FLOW:
                 pending.extend([*inputs(node), *(result for body in subgraphs(node) for result in body.outputs)])
+
+
+def _stepped_inputs(node: Node) -> list[Value]:
+    """The inputs whose last bit can change the result by far more."""
+    name = op(node)
+    if name == "Equal" and node.inputs[0] is node.inputs[1]:  # A test for NaN, which no last bit changes.
+        return []
+    is_narrowing = name in ("Cast", "CastLike") and not is_float(node.outputs[0])
+    if name in _STEPS or is_narrowing or node.domain == "ai.onnx.ml":  # Encoders and trees look numbers up.
+        return inputs(node)
+    if name == "Pow":  # A negative base has only whole powers.
+        return [] if (fill(node.inputs[0]) or 0) > 0 else inputs(node)[1:]
+    is_nearest = name == "GridSample" and attribute(node, "mode", None) == "nearest"
+    return inputs(node)[1:] if name in _SAMPLERS or is_nearest else []
 
 
 def _keeps_last_bit(node: Node) -> bool:
