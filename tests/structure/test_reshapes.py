@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from tests.structure.cases import assert_leaves
+from tests.support import check
 
 SIZES = "b = Shape<end=1>(x); s = Shape<start=1, end=2>(x)"
 
@@ -73,3 +74,10 @@ def test_inner_results_keep_their_shape():
 def test_a_size_beside_minus_one_may_be_zero_under_allowzero():
     body = "s = Shape<end=1>(x); t = Concat<axis=0>(s, [-1]); y = Reshape<allowzero=1>(x, t)"
     assert_leaves("Flatten", "float[b,t,4] x", body, feeds={"x": np.zeros((0, 3, 4), np.float32)})
+
+
+@pytest.mark.parametrize("name", ["ReduceMean", "ReduceProd", "ReduceSum"])
+@pytest.mark.parametrize(("source", "fired"), [("Abs(i)", 0), ("Shape(x)", 1)])
+def test_a_reduction_of_one_integer_that_no_double_holds(name, source, fired):
+    text = f"g (int64[N] x, int64[1] i) => (int64[1] y) {{ a = {source} y = {name}(a) }}"
+    assert check(text, feeds={"i": np.array([2**53 + 1])}).fired["reduction_of_one"] == fired

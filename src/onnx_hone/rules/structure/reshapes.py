@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from onnx_ir import Node, Value
+from onnx_ir import DataType, Node, Value
 
 from onnx_hone.analysis.match import producer, sole_producer
+from onnx_hone.analysis.ranges import Ranges
 from onnx_hone.analysis.shapes.reshape import constant_target, joining_axis
 from onnx_hone.errors import Unproved, attempt, require
 from onnx_hone.graph import dims
 from onnx_hone.graph.dims import Dim
-from onnx_hone.graph.facts import is_constant, maybe_shape, shape
+from onnx_hone.graph.facts import dtype, is_constant, maybe_shape, shape
 from onnx_hone.graph.kinds import REDUCTIONS, RESHAPES
 from onnx_hone.graph.nodes import attribute, axis_of, ints, op, operand, opset, reduced_axes, sizes
 from onnx_hone.graph.schemas import AXES_MAY_BE_NEGATIVE
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
 from onnx_hone.rules.reshaping import reshaped
+
+_DOUBLES_SKIP_FROM = 2**53
 
 
 @rule(*RESHAPES, exactness=EXACT)
@@ -67,6 +70,9 @@ def reduction_of_one(node: Node, g: Builder) -> Replacement:
     """A sum, mean, product, minimum or maximum over axes of size 1 becomes a Squeeze, or is removed."""
     x = operand(node)
     require(all(shape(x)[axis] == 1 for axis in reduced_axes(node)), "a reduced axis is not proved to have size 1")
+    if op(node) not in ("ReduceMax", "ReduceMin") and dtype(x) in (DataType.INT64, DataType.UINT64):
+        is_exact = g.memo("ranges", Ranges).of(x).magnitude < _DOUBLES_SKIP_FROM
+        require(is_exact, "a runtime may round its 64-bit integers to doubles")
     return reshaped(g, x, shape(node.outputs[0]))
 
 
