@@ -27,6 +27,14 @@ def test_a_clip_between_a_norm_and_its_gain():
     assert (outcome.ops["LayerNormalization"], outcome.ops["Mul"]) == (1, 1)
 
 
+@pytest.mark.parametrize(("body", "form"), [(LAYER_NORM, "layer"), (RMS_NORM, "rms"), (L2_NORM, "l2")])
+def test_the_user_is_told_how_to_keep_the_qs_of_a_norm(body, form):
+    before, fusion = quantized(model(body)), f"fuse_quantized_{form}_norm"
+    (sentence,) = rewrite(before, **HTP).journal.changes
+    assert "at 'r'" in sentence and sentence.endswith(f"--skip {fusion}")
+    assert not check(before, min_db=100, skip=[fusion], **HTP).journal.changes
+
+
 @pytest.mark.parametrize("code_type", [np.uint8, np.int16])
 @pytest.mark.parametrize("clamp", ["Clip({}, minus, one)", "Clip({}, , odd)", "Clip({}, minus)", "Clip({}, , zero)"])
 @pytest.mark.parametrize(
@@ -110,6 +118,15 @@ def test_rounded_scales_of_a_resize_are_named():
 def test_the_guard_behind_a_softmax():
     keep = np.tri(4, k=-1, dtype=bool)[None]
     assert check(fault("qnn_safe_softmax"), feeds={"keep": keep}, min_db=120, **HTP).fired["shrink_mask"]
+
+
+def test_the_user_is_told_which_scores_a_shrunk_mask_hides():
+    before = model("s = Where(keep, x, huge) y = Softmax(s)", "float[3] x, bool[3] keep")
+    (sentence,) = rewrite(before, **HTP).journal.changes
+    assert "Softmax 'y'" in sentence and "within 2028 of 0" in sentence and sentence.endswith("--skip shrink_mask")
+    keep = np.array([True, True, False])
+    check(before, feeds={"x": np.float32([-2028, -2027, 2028]), "keep": keep}, min_db=120, **HTP)
+    check(before, feeds={"x": np.float32([-5000, -5001, 0]), "keep": keep}, skip=["shrink_mask"], **HTP)
 
 
 # The first sequence is all padding.

@@ -87,6 +87,11 @@ def _shrunk(graph: Graph, g: Builder) -> Replacement:
                 del wanted[node]
     plan = make_plan(spans, {node: level for node, level in wanted.items() if level > -FLOAT16_MAX / 2})
     require(plan.softmaxes, "a later node tests for the NaN of a hidden row, or the scores leave the mask no room")
+    if unbounded := [node for node in plan.softmaxes if not masked[node].visible.is_bounded]:
+        g.tell(
+            f"Shrank the mask of {_listed(unbounded)} to {_FLOAT16_MASK:.0f}, to fit float16. It hides scores that lie "
+            f"within {-_FLOAT16_MASK / 2 - _MARGIN:.0f} of 0; if they can be larger, pass --skip shrink_mask"
+        )
     return rebuild(plan, g)
 
 

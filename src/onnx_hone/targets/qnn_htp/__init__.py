@@ -89,7 +89,12 @@ TARGET = Target(
     quantizes_weights=True,
     check_options=chip_of,
     before_rules=[require_fixed_sizes],
-    after_rules=[npu.warn_of_large_constants, partial.warn_of_float_products, emulator.warn_of_wrong_forms],
+    after_rules=[
+        npu.warn_of_large_constants,
+        norms.tell_of_fused_ranges,
+        partial.warn_of_float_products,
+        emulator.warn_of_wrong_forms,
+    ],
     refusal=refusal,
     doubt=doubt,
     backend=htp_backend,

@@ -15,6 +15,7 @@ from onnx_hone.errors import Unproved, attempt, require
 from onnx_hone.graph.facts import FLOAT16_MAX, Array, dtype, rank, shape, size, static_shape
 from onnx_hone.graph.nodes import Q, axis_of, inputs, op, operand
 from onnx_hone.rewrite.builder import Builder
+from onnx_hone.rewrite.editor import Editor
 from onnx_hone.rewrite.grids import (
     bounds,
     grid_over,
@@ -24,6 +25,7 @@ from onnx_hone.rewrite.grids import (
     stored_on,
     stored_on_own_grid,
 )
+from onnx_hone.rewrite.passes import graph_pass
 from onnx_hone.rewrite.qdq import round_trip
 from onnx_hone.rewrite.rule import EXACT, LOSSY, ROUNDING, Replacement, rule
 from onnx_hone.rules.algebra.patterns.norms import Norm, l2_norm, norm
@@ -92,6 +94,18 @@ def fuse_quantized_l2_norm(anchor: Node, g: Builder) -> Replacement:
         "its input is not quantized, or the length's lower bound is above one step",
     )
     return {last.outputs[0]: g.LpNormalization(x, axis=found.axes[0], p=2)}
+
+
+@graph_pass(exactness=None)
+def tell_of_fused_ranges(g: Editor) -> None:
+    """A Q that shows no sign of a clamp may stand for one all the same, which only the user can know."""
+    for fusion in (fuse_quantized_layer_norm, fuse_quantized_rms_norm, fuse_quantized_l2_norm):
+        if nodes := [step.node for step in g.journal.steps if step.author.name == fusion.name]:
+            more = f" and {len(nodes) - 1} more" if nodes[1:] else ""
+            g.journal.changes.append(
+                f"Fused the quantized normalization at '{nodes[0]}'{more}, and dropped the Qs inside. If the float "
+                f"model has a Clip there that the quantizer left to a Q, pass --skip {fusion.name}"
+            )
 
 
 @rule("Sqrt", "Pow", exactness=ROUNDING)
