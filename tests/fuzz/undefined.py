@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.fuzz.graphs import bodies, copy, reads
+from tests.fuzz.graphs import bodies, copy, reads, redirect
 from tests.fuzz.opsets import opset_of
 from tests.support import all_nodes
 
@@ -49,7 +49,7 @@ def is_lenient(model, arrays):
 
 def with_bodies_exposed(model, arrays):
     """A copy whose main graph also has the nodes of each branch taken and each body, or None if there are none."""
-    flat, known = copy(model), set(arrays)
+    flat, known, first = copy(model), set(arrays), len(model.graph.node)
     for outer in model.graph.node:
         for attribute in (attribute for attribute in outer.attribute if attribute.HasField("g")):
             if outer.op_type == "If" and bool(arrays[outer.input[0]]) != (attribute.name == "then_branch"):
@@ -58,7 +58,13 @@ def with_bodies_exposed(model, arrays):
                 if known.issuperset(reads(node)) and known.isdisjoint(node.output):
                     flat.graph.node.append(node)
                     known.update(node.output)
-    return flat if len(flat.graph.node) > len(model.graph.node) else None
+    exposed = flat.graph.node[first:]
+    for node in exposed:  # A subgraph may not reuse a name of the main graph.
+        for index, name in enumerate(node.output):
+            if name:
+                node.output[index] = f"{name}/exposed"
+                redirect(exposed, name, node.output[index])
+    return flat if exposed else None
 
 
 def has_unequal_branches(model, one, other):
