@@ -357,3 +357,12 @@ def test_a_pair_stays_behind_a_mask_constant_that_was_rounded_to_infinity():
         q = QuantizeLinear(m, s, z) d = DequantizeLinear(q, s, z) y = Tanh(d) }"""
     result = rewrite(parse(text, 21), target="openvino-npu").model
     assert np.isfinite(session(result).run(None, {"mask": np.float32([0, 1, 0, 1])})).all()
+
+
+def test_a_pair_stays_behind_an_infinite_scale():
+    text = """g (float[4] x) => (float[4] y) <float wide = {inf}, float s = {1e-4}, uint16 z = {0}> {
+        hidden = DequantizeLinear(z, wide, z) a = Add(x, hidden)
+        q = QuantizeLinear(a, wide, z) d = DequantizeLinear(q, wide, z) p = Softmax(d)
+        r = QuantizeLinear(p, s, z) y = DequantizeLinear(r, s, z) }"""
+    result = rewrite(parse(text, 21), target="openvino-npu").model
+    assert np.isfinite(session(result).run(None, {"x": np.ones(4, np.float32)})).all()

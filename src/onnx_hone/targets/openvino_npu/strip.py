@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import math
 
 import numpy as np
 from onnx_ir import Node, Value
 
-from onnx_hone.analysis.quantization import Quantization, is_real_constant
-from onnx_hone.analysis.ranges import Range, Ranges, grid_range
+from onnx_hone.analysis.quantization import Quantization
+from onnx_hone.analysis.ranges import Ranges
 from onnx_hone.errors import Unproved, attempt, require
 from onnx_hone.graph.edges import use_count
-from onnx_hone.graph.facts import FLOAT16_MAX, Array, dtype, shape
-from onnx_hone.graph.kinds import ELEMENTWISE, names
+from onnx_hone.graph.facts import Array, dtype, shape
 from onnx_hone.graph.nodes import DQ, Q, inputs, op
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.editor import Editor
@@ -21,12 +19,11 @@ from onnx_hone.rewrite.passes import graph_pass
 from onnx_hone.rewrite.rule import EXACT, LOSSY, Replacement, rule
 from onnx_hone.rules.masks.passes import repaired, rewrite_masks
 from onnx_hone.targets.openvino_npu.decisions import CONVERTS_KEY, DECIDING_READERS, QdqPair, converts
+from onnx_hone.targets.openvino_npu.nans import may_swallow_nan
 from onnx_hone.targets.openvino_npu.review import overflows_float16
 
 # Rounding a zero point shifts a range by up to half a step, in this pair and in the one that bounds its source.
 _SLACK_STEPS = 1.001
-_UNDEFINED_SOMEWHERE = names("Div Log Pow Reciprocal Sqrt")
-_LONGEST_FORMULA = 16
 
 
 @graph_pass(exactness=LOSSY, keeps_units=False)
@@ -70,7 +67,7 @@ def strip_pair(dq: Node, g: Builder) -> Replacement:
         not any(decision.kept for decision in decisions.values()),
         "the pair stays for one of its readers, as the report's Q/DQ pairs tell",
     )
-    require(not _swallows_nan(pair), "it swallows a NaN that an earlier pair, or an infinite constant, may cause")
+    require(not may_swallow_nan(pair), "its Q may swallow a NaN, which a clamp would pass on")
     result = _clamped(pair.source, pair.quantization, g)
     for reader in decisions:
         if reader is not None and op(reader) == Q and converts(dq, reader):
@@ -78,29 +75,6 @@ def strip_pair(dq: Node, g: Builder) -> Replacement:
     g.report("pairs", pair.to_json(decisions))
     g.report("float16_overflows", [pair.source.name] if overflows_float16(dq) else [])
     return result
-
-
-def _swallows_nan(pair: QdqPair) -> bool:
-    """An earlier pair that stays may round a divisor to 0, or a variance below it, and a huge mask constant may have
-    been rounded to infinity. A clamp would pass the NaN on.
-    """
-    nodes: list[Node] = []
-    pending, ends, has_infinity = [pair.source], {}, False
-    while pending:
-        value = pending.pop()
-        node = value.producer()
-        if node is not None and op(node) in ELEMENTWISE and len(nodes) < _LONGEST_FORMULA:
-            nodes.append(node)
-            pending += inputs(node)
-        elif is_real_constant(value):
-            has_infinity |= math.isinf(Ranges().of(value).magnitude)
-        else:
-            ends[value] = attempt(QdqPair.making, value)
-    if not has_infinity and (not any(ends.values()) or _UNDEFINED_SOMEWHERE.isdisjoint(map(op, nodes))):
-        return False
-    usual = Range(-FLOAT16_MAX, FLOAT16_MAX)
-    ranges = {value: usual if end is None else grid_range(end.quantization) for value, end in ends.items()}
-    return Ranges(ranges).of(pair.source).may_be_nan
 
 
 def _clamped(x: Value, quantization: Quantization, g: Builder) -> Value:

@@ -1,0 +1,58 @@
+"""Tell where a quantized model works only because a Q gives some code for a NaN."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from onnx_ir import Node, Value
+
+from onnx_hone.analysis.quantization import Quantization, is_real_constant
+from onnx_hone.analysis.ranges import Range, Ranges, grid_range
+from onnx_hone.errors import attempt
+from onnx_hone.graph.facts import FLOAT16_MAX
+from onnx_hone.graph.kinds import ELEMENTWISE, names
+from onnx_hone.graph.nodes import DQ, inputs, op
+from onnx_hone.targets.openvino_npu.decisions import QdqPair
+
+_UNDEFINED_SOMEWHERE = names("Div Log Pow Reciprocal Sqrt")
+_LONGEST_FORMULA = 16
+
+
+def may_swallow_nan(pair: QdqPair) -> bool:
+    return _follows_infinite_scale(pair.source) or _formula_may_give_nan(pair.source)
+
+
+def _follows_infinite_scale(value: Value) -> bool:
+    """Quantizers give one to a mask of -inf, and its DQ makes NaN of the zero point."""
+    _, ends = _formula(value, lambda node: op(node) != DQ)
+    grids = (attempt(Quantization.of, end.producer()) for end in ends)
+    return any(grid is not None and not np.isfinite(grid.scale).all() for grid in grids)
+
+
+def _formula_may_give_nan(value: Value) -> bool:
+    """An earlier pair may round a divisor to 0, or a variance below it. A constant may be rounded to infinity."""
+    nodes, ends = _formula(value, lambda node: op(node) in ELEMENTWISE)
+    pairs = {end: attempt(QdqPair.making, end) for end in ends if not is_real_constant(end)}
+    has_infinity = any(math.isinf(Ranges().of(end).magnitude) for end in ends if is_real_constant(end))
+    if not has_infinity and (not any(pairs.values()) or _UNDEFINED_SOMEWHERE.isdisjoint(map(op, nodes))):
+        return False
+    usual = Range(-FLOAT16_MAX, FLOAT16_MAX)
+    ranges = {end: usual if pair is None else grid_range(pair.quantization) for end, pair in pairs.items()}
+    return Ranges(ranges).of(value).may_be_nan
+
+
+def _formula(result: Value, is_part: Callable[[Node], bool]) -> tuple[list[Node], list[Value]]:
+    """The last few nodes of this kind that lead to the value, and what they start from."""
+    nodes: list[Node] = []
+    pending, ends = [result], []
+    while pending:
+        value = pending.pop()
+        node = value.producer()
+        if node is not None and is_part(node) and len(nodes) < _LONGEST_FORMULA:
+            nodes.append(node)
+            pending += inputs(node)
+        else:
+            ends.append(value)
+    return nodes, ends
