@@ -59,6 +59,11 @@ MENDED = {
     "count_indices_from_start": model(
         "n = ArgMax<axis=1>(x) i = Sub(n, k) y = GatherElements<axis=1>(x, i)", "float[9,6] x", "int64 k = {3}"
     ),
+    "expand_integer_factor": model(
+        "a = Unsqueeze(i, k) b = Unsqueeze(j, last) c = Cast<to=6>(b) y = Mul(a, c)",
+        "int32[2,16] i, int64[2,16] j",
+        "int64[1] k = {1}",
+    ),
     "float_norm_without_squares": model(_RMS_NORM),
     "mean_to_sum": model("y = Mean(x, z)", "float16[4,6] x, float16[6] z"),
     "narrow_slope": quantized(model("y = PRelu(x, k)", IMAGE, "float[2,1,1] k = {0.25, 0.1}")),

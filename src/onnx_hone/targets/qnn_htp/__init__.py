@@ -64,7 +64,7 @@ _LOWERING = [
     *_FORMS,
     *group("qnn", products, emulator.reciprocal_to_div, emulator.broadcast_apart_from_norm, emulator.log_in_float),
     *group("qnn", emulator.cumsum_in_16_bits, emulator.scatter_in_one_scale, emulator.count_indices_from_start),
-    *group("qnn", emulator.hard_sigmoid_in_float),
+    *group("qnn", emulator.hard_sigmoid_in_float, emulator.expand_integer_factor),
     *group("qnn", emulator.gather_along_first_axis, partial.dequantize_batch_norm_weights),
     *group("qnn", emulator.cast_in_two_steps, codes.match_code_types, units, partial.symmetric_weight_codes),
     *group("qnn", partial.biased_matmul_to_gemm, partial.quantize_product_result, partial.dequantize_float_weights),

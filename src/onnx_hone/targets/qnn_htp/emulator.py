@@ -28,6 +28,7 @@ from onnx_hone.targets.qnn_htp.chips import chip_of
 from onnx_hone.targets.qnn_htp.limits import WRONG
 from onnx_hone.targets.qnn_htp.operator_limits import (
     gathers_many_short_rows,
+    is_integer_outer_product,
     is_reshaped_16_bit_gate,
     repeats_matrix_for_norm,
 )
@@ -55,6 +56,13 @@ def broadcast_apart_from_norm(node: Node, g: Builder) -> Replacement:
     shapes = [(value, static_shape(value)) for value in inputs(node)]
     spaced = [reshaped_input(g, x, [*sizes[:-2], 1, *sizes[-2:]]) if sizes[:-2] else x for x, sizes in shapes]
     return reshaped_output(g, g.like(node, *spaced), node.outputs[0])
+
+
+@rule("Mul", exactness=EXACT)
+def expand_integer_factor(mul: Node, g: Builder) -> Replacement:
+    """An outer product of reshaped integers gets an Expand of one factor, without which the emulator gets it wrong."""
+    require(is_integer_outer_product(mul), "it is no outer product of reshaped integers")
+    return g.like(mul, g.Expand(operand(mul), shape=list(static_shape(mul.outputs[0]))))
 
 
 @rule("Log", exactness=LOSSY, keeps_units=False)

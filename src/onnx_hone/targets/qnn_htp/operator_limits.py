@@ -10,7 +10,7 @@ from onnx_ir import DataType, Node, Value
 from onnx_hone.analysis.match import made_by
 from onnx_hone.analysis.units import data_inputs, dequantizer, missing_qdq, quantizer
 from onnx_hone.graph.edges import use_count
-from onnx_hone.graph.facts import INDEX_TYPES, dtype, fixed, is_float, rank, static_shape
+from onnx_hone.graph.facts import INDEX_TYPES, dtype, fixed, is_float, rank, size, static_shape
 from onnx_hone.graph.kinds import RESHAPES
 from onnx_hone.graph.nodes import DQ, Q, attribute, axis_of, inputs, maybe_input, op, operand, opset, padding, windows
 from onnx_hone.rewrite.grids import input_grid, output_grid
@@ -66,6 +66,15 @@ def _variadic(node: Node) -> Limits:
 def _arithmetic(node: Node) -> Limits:
     verdict = WRONG if op(node) == "Add" else UNKNOWN
     yield from when(repeats_matrix_for_norm(node), verdict, "it repeats a matrix, and a normalization reads it")
+    yield from when(is_integer_outer_product(node), WRONG, "it is an outer product of reshaped integers")
+
+
+def is_integer_outer_product(node: Node) -> bool:
+    """As of a padding mask with itself. In a batch the emulator returns garbage."""
+    if op(node) != "Mul" or is_float(node.outputs[0]):
+        return False
+    factors = (operand(cast) if (cast := made_by(x, "Cast")) else x for x in inputs(node))
+    return all(made_by(x, *RESHAPES) and size(x) != size(node.outputs[0]) for x in factors)
 
 
 def repeats_matrix_for_norm(node: Node) -> bool:
