@@ -53,6 +53,15 @@ def test_a_ceiling_on_the_spread(body, value):
     assert_as_near(original, quantized(original, dropped=[value]), next(trials(original)), **HTP)
 
 
+@pytest.mark.parametrize("value", "de")
+def test_a_clip_in_the_gelu_of_a_slice(value):
+    """The slice keeps the range of the whole, so its own says nothing of how far the Gelu was calibrated."""
+    body = "x = Slice(w, start, last, last)" + with_clamp(" " + ERF_GELU, value, "Clip({}, odd)")
+    original = model(body, "float[64,9] w", "float odd = {-0.6543}, int64[1] start = {0}")
+    feeds = next(trials(original))
+    assert_as_near(original, quantized(original, dropped=[value]), feeds, **HTP)
+
+
 def assert_as_near(original, before, feeds, **options):
     outcome = rewrite(before, **options)
     wanted, old, new = (run(each, feeds)[0] for each in (original, before, outcome.model))
@@ -161,6 +170,15 @@ def test_a_hidden_row_of_a_repaired_model(name):
     outcome = rewrite(quantized(original, samples=test_masks.SAMPLES), **HTP)
     assert outcome.fired["repair_mask"]
     assert decibels(run(original, HIDDEN_ROWS[0])[0], run(outcome.model, HIDDEN_ROWS[0])[0]) > 55
+
+
+def test_a_hidden_weight_stays_zero_for_a_log():
+    body = "s = Where(keep, x, huge) p = Softmax(s) e = Add(p, least) y = Log(e)"
+    original = model(body, "float[4,8] x, bool[8] keep", "float least = {1e-30}")
+    feeds = next(trials(original)) | {"keep": np.arange(8) < 5}
+    outcome = rewrite(quantized(original, samples=[feeds], in_float=["p", "e", "least", "y"]), repair_masks=True)
+    assert outcome.fired["repair_mask"]
+    np.testing.assert_allclose(run(outcome.model, feeds)[0], run(original, feeds)[0], atol=0.01)
 
 
 def test_a_causal_mask_needs_no_floor():

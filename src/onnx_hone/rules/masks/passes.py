@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 import onnx_ir as ir
 from onnx_ir import Graph, Node, Value
 
+from onnx_hone.analysis.divisors import comes_near_a_pole
 from onnx_hone.analysis.match import made_by
 from onnx_hone.analysis.quantization import Quantization
 from onnx_hone.errors import require
@@ -28,6 +29,8 @@ from onnx_hone.rules.masks.spans import trace
 
 # A score this far below the others gets a weight of 2e-9.
 _MARGIN = 20.0
+# And one this far below gets none at all in float32, which a Log can tell apart.
+_UNDERFLOW_MARGIN = 105.0
 # A repair must make some scale this many times finer.
 _LEAST_GAIN = 4.0
 # Several of these sum within float16, and a 16-bit scale that covers it still resolves the scores.
@@ -134,12 +137,18 @@ def _survey(graph: Graph) -> tuple[dict[Value, Span], dict[Node, Span]]:
 def _repair_plan(spans: dict[Value, Span], masked: dict[Node, Span]) -> Plan:
     """A plan without a Softmax if there is nothing worth a repair."""
     wanted = {
-        node: span.visible.low - _MARGIN
+        node: span.visible.low - _margin(node)
         for node, span in masked.items()
         if (span.is_squeezed or op(node) != "Softmax") and _LEAST_GAIN * (span.width + _MARGIN) < -span.hidden
     }
     plan = make_plan(spans, wanted)
     return plan if any(_gain(value, plan) >= _LEAST_GAIN for value in plan.levels) else make_plan(spans, {})
+
+
+def _margin(sink: Node) -> float:
+    weights = sink.outputs[0]
+    is_rounded = all(op(reader) == Q for reader in weights.consumers())
+    return _MARGIN if is_rounded or not comes_near_a_pole(weights) else _UNDERFLOW_MARGIN
 
 
 def _gain(value: Value, plan: Plan) -> float:

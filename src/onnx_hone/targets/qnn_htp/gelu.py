@@ -83,8 +83,8 @@ def _clamps_are_idle(chain: Chain, last: Node) -> bool:
     low, high = bounds(before) if before else _USUAL_RANGE
     floor, ceiling = bounds(after) if after else (-math.inf, math.inf)
     source = QUANTIZED.source(chain.x)
-    if not has_own_range(source):
-        low, high = max(low, -0.5), min(high, ceiling)
+    if not has_own_range(source):  # Above, the result's Q saturates as well.
+        high = min(high, ceiling)
     x = np.append(np.linspace(low, high, _SAMPLES), np.linspace(*_USUAL_RANGE, _SAMPLES).clip(low, high))
 
     def evaluate(value: Value) -> Array:
