@@ -132,6 +132,13 @@ def test_one_element_that_would_leave_the_range_stops_a_fold(kind, extreme, fact
     assert not folds(extreme)
 
 
+@pytest.mark.parametrize(("bias", "expected"), [(1, "MatMul Add"), (300, None)])
+def test_a_factor_does_not_overflow_what_a_bias_cancels(bias, expected):
+    """(-400 + 300) * 200 fits float16, and -400 * 200 does not."""
+    proto = model("float16[1,1,1] x", "a = MatMul(x, w) s = Add(a, b) y = Mul(s, k)")
+    leaves(with_arrays(proto, w=np.float16([[2]]), b=np.float16([bias]), k=np.float16(200)), expected)
+
+
 def test_a_large_weight_is_checked_to_its_last_element():
     weight = np.ones((300, 300), np.float16)
     weight[0], weight[-1, -1] = 0, 1e-4

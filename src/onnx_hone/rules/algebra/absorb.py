@@ -164,6 +164,9 @@ class Absorber:
         require(
             None in (own.axis, affine.axis) or own.axis == affine.axis, "the Add's constant varies along another axis"
         )
+        reach = np.abs(finite(addend) * affine.spread(affine.scale)).max()
+        may_overflow = np.abs(affine.scale).max() > 1 and not is_moderate(np.maximum(reach, 1), x)
+        require(not may_overflow, "the factor could overflow what a large addend has yet to cancel")
         new = self._mapped(finite(addend), affine.spread(affine.scale), affine.spread(affine.shift), x, affine.trained)
         return self.g.like(node, self.into(x, affine.without_shift()), new)
 
