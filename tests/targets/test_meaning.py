@@ -113,6 +113,15 @@ def test_a_stripped_pair_keeps_the_sign_for_a_root():
     check(text, feeds={"x": np.linspace(-6, 6, 64, dtype=np.float32)}, min_db=20, target="openvino-npu")
 
 
+@pytest.mark.parametrize("tail", ["d = Sub(one, c) y = Sqrt(d)", "y = Acos(c)"])
+def test_a_stripped_pair_keeps_a_ceiling_that_is_passed_by_less_than_a_step(tail):
+    original = model("s = Sigmoid(x) u = Mul(s, k) c = Clip(u, zero, one) " + tail, "float[64] x", "float k = {1.003}")
+    feeds = {"x": np.linspace(-9, 9, 64, dtype=np.float32)}
+    before = quantized(original, np.uint8, [feeds], in_float=["x", "k", "s", "one", "d", "y"], dropped=["c"])
+    after = rewrite(before, target="openvino-npu").model
+    np.testing.assert_allclose(run(after, feeds)[0], run(original, feeds)[0], atol=1e-6)
+
+
 def test_both_pairs_behind_a_softmax_are_stripped():
     outcome = check(fault("softmax_two_pairs"), min_db=35, target="openvino-npu")
     assert [(pair["kept"], pair["rule"]) for pair in outcome.journal.details["pairs"]] == [(False, 2), (False, 3)]

@@ -1,7 +1,8 @@
-"""Tell where a quantized model works only because a Q gives some code for a NaN."""
+"""Tell where a quantized model works only because a Q gives some code for a NaN, or keeps one from arising."""
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 
@@ -12,16 +13,27 @@ from onnx_hone.analysis.quantization import Quantization, is_real_constant
 from onnx_hone.analysis.ranges import Range, Ranges, grid_range
 from onnx_hone.errors import attempt
 from onnx_hone.graph.facts import FLOAT16_MAX
-from onnx_hone.graph.kinds import ELEMENTWISE, names
+from onnx_hone.graph.kinds import ELEMENTWISE, MOVEMENT, names
 from onnx_hone.graph.nodes import DQ, inputs, op
 from onnx_hone.targets.openvino_npu.decisions import QdqPair
 
-_UNDEFINED_SOMEWHERE = names("Div Log Pow Reciprocal Sqrt")
+_ENDING_AT_ONE = names("Acos Acosh Asin Atanh")
+_UNDEFINED_SOMEWHERE = _ENDING_AT_ONE | names("Div Log Pow Reciprocal Sqrt")
 _LONGEST_FORMULA = 16
 
 
 def may_swallow_nan(pair: QdqPair) -> bool:
     return _follows_infinite_scale(pair.source) or _formula_may_give_nan(pair.source)
+
+
+def may_prevent_nan(pair: QdqPair) -> bool:
+    """Whether a float formula behind it may count on an end other than 0, as Sqrt(1 - p) does."""
+    readers = list(pair.dq.outputs[0].consumers())
+    for reader in itertools.islice(readers, _LONGEST_FORMULA):
+        if op(reader) in ELEMENTWISE or op(reader) in MOVEMENT:
+            readers += reader.outputs[0].consumers()
+    found = set(map(op, readers))
+    return not found.isdisjoint(_UNDEFINED_SOMEWHERE if found & {"Add", "Sub", "Sum"} else _ENDING_AT_ONE)
 
 
 def _follows_infinite_scale(value: Value) -> bool:

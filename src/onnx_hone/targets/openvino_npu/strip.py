@@ -19,7 +19,7 @@ from onnx_hone.rewrite.passes import graph_pass
 from onnx_hone.rewrite.rule import EXACT, LOSSY, Replacement, rule
 from onnx_hone.rules.masks.passes import repaired, rewrite_masks
 from onnx_hone.targets.openvino_npu.decisions import CONVERTS_KEY, DECIDING_READERS, QdqPair, converts
-from onnx_hone.targets.openvino_npu.nans import may_swallow_nan
+from onnx_hone.targets.openvino_npu.nans import may_prevent_nan, may_swallow_nan
 from onnx_hone.targets.openvino_npu.review import overflows_float16
 
 # Rounding a zero point shifts a range by up to half a step, in this pair and in the one that bounds its source.
@@ -68,7 +68,7 @@ def strip_pair(dq: Node, g: Builder) -> Replacement:
         "the pair stays for one of its readers, as the report's Q/DQ pairs tell",
     )
     require(not may_swallow_nan(pair), "its Q may swallow a NaN, which a clamp would pass on")
-    result = _clamped(pair.source, pair.quantization, g)
+    result = _clamped(pair.source, pair.quantization, 0 if may_prevent_nan(pair) else _SLACK_STEPS, g)
     for reader in decisions:
         if reader is not None and op(reader) == Q and converts(dq, reader):
             g.annotate(reader, CONVERTS_KEY, pair.quantization.code_type.name.lower())
@@ -77,12 +77,12 @@ def strip_pair(dq: Node, g: Builder) -> Replacement:
     return result
 
 
-def _clamped(x: Value, quantization: Quantization, g: Builder) -> Value:
+def _clamped(x: Value, quantization: Quantization, slack_steps: float, g: Builder) -> Value:
     """x within the range of the codes, by no more operators than that takes."""
     largest = float(dtype(x).max)
     with np.errstate(invalid="ignore"):  # The scale may be infinite.
         low, high = (np.clip(np.nan_to_num(end), -largest, largest) for end in quantization.value_range)
-    known, slack = g.memo("ranges", Ranges).of(x), _SLACK_STEPS * abs(quantization.scale.astype(float))
+    known, slack = g.memo("ranges", Ranges).of(x), slack_steps * abs(quantization.scale.astype(float))
     # An end at 0 gets no slack, since a root or a logarithm may count on the sign.
     clips_low, clips_high = (
         (known.low < low - np.where(low, slack, 0)).any(),
