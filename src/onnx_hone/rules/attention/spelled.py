@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
 from onnx_ir import DataType, Value
 
 from onnx_hone.errors import require
@@ -31,7 +32,10 @@ def as_rows(x: Value, g: Builder) -> Value:
 
 def scores_of(query: Value, key: Value, scale: float, softcap: float, g: Builder) -> Value:
     """A scale of 0 is the usual one. It comes before the product, which then cannot overflow float16 without need."""
-    scale = scale or 1 / math.sqrt(fixed(shape(query)[3:])[0])
+    scale = scale or float(1 / np.sqrt(np.float32(fixed(shape(query)[3:])[0])))
+    if dtype(query) == DataType.DOUBLE:  # The standard multiplies each factor by a float32 root of it.
+        require(scale > 0, "its scale has no root")
+        scale = float(np.sqrt(np.float32(scale))) ** 2
     keys = g.Transpose(_repeated(key, query, g), perm=[0, 1, 3, 2])
     scores = g.MatMul(g.Mul(query, g.constant(scale, query)), keys)
     if not softcap:
