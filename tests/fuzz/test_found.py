@@ -319,7 +319,7 @@ def test_a_form_that_mends_only_some_faults_is_not_undone():
     assert check(text, target="qnn-htp").fired["top_k_of_last_axis"] == 1
 
 
-@pytest.mark.parametrize("pole", ["Reciprocal(b)", "Log(b)", "Div(x, b)", "Pow(b, x)"])
+@pytest.mark.parametrize("pole", ["Reciprocal(b)", "Log(b)", "Div(x, b)", "Pow(b, x)", "Atanh(b)"])
 @pytest.mark.parametrize("gate", ["com.microsoft.FastGelu", "Erf"])
 def test_no_other_formula_comes_in_front_of_a_pole(gate, pole):
     text = f"g (float[4,8] x) => (float[4,8] y) {{ a = {gate}(x) b = Abs(a) y = {pole} }}"
@@ -366,3 +366,9 @@ def test_a_pair_stays_behind_an_infinite_scale():
         r = QuantizeLinear(p, s, z) y = DequantizeLinear(r, s, z) }"""
     result = rewrite(parse(text, 21), target="openvino-npu").model
     assert np.isfinite(session(result).run(None, {"x": np.ones(4, np.float32)})).all()
+
+
+@pytest.mark.parametrize(("size", "scale"), [(4, ""), (7, ""), (4, "<scale = 0.3>")])
+def test_an_attention_of_doubles_keeps_its_float32_scale(size, scale):
+    text = f"g (double[1,2,3,{size}] x, double[1,2,3,{size}] w) => (y) {{ y = Attention{scale}(x, w, w) }}"
+    assert examine(Case(parse(text, 23), {"avoid": ["Attention"]})) == Verdict(frozenset({"spell_out_attention"}))

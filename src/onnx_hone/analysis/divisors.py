@@ -6,7 +6,7 @@ import itertools
 
 from onnx_ir import Node, Value
 
-from onnx_hone.analysis.ranges import Ranges
+from onnx_hone.analysis.ranges import Range, Ranges
 from onnx_hone.graph.kinds import ELEMENTWISE, MOVEMENT
 from onnx_hone.graph.nodes import DQ, Q, op, operand
 
@@ -30,10 +30,15 @@ def comes_near_a_pole(value: Value) -> bool:
     """Whether its elements, with no sum in between, become such operands, and may be as small as a rule's error."""
     uses = list(value.uses())
     for reader, index in itertools.islice(uses, _MOST_READERS):
-        if operand_with_pole(reader) is operand(reader, index):
-            reach = abs(Ranges().of(operand(reader, index)))
-            if reach.low < min(reach.high, 1) * _NEAR_ZERO:
-                return True
+        gap = _gap_to_pole(reader, operand(reader, index))
+        if gap is not None and gap.low < min(gap.high, 1) * _NEAR_ZERO:
+            return True
         if op(reader) in ELEMENTWISE or op(reader) in MOVEMENT or op(reader) in (Q, DQ):
             uses += reader.outputs[0].uses()
     return False
+
+
+def _gap_to_pole(reader: Node, x: Value) -> Range | None:
+    if op(reader) == "Atanh":
+        return abs(Range(1, 1) + -abs(Ranges().of(x)))
+    return abs(Ranges().of(x)) if operand_with_pole(reader) is x else None
