@@ -35,6 +35,7 @@ def contents(folder):
         "optimize in.onnx out.onnx --data-file out.onnx",
         "optimize in.onnx out.onnx --sample s/a.npz --html s/a.npz",
         "optimize in.onnx s/a.npz --sample s",
+        "optimize in.onnx s/a.npz --sample links",
         "optimize in.onnx ref.onnx --reference ref.onnx",
         "optimize in.onnx out.onnx --reference ref.onnx --data-file ref.onnx.data",
         "optimize in.onnx out.onnx --custom-ops ops.so --data-file ops.so",
@@ -47,10 +48,25 @@ def test_a_clash_is_refused_and_nothing_changes(arguments, tmp_path, monkeypatch
     external(tmp_path, "in.onnx"), external(tmp_path, "ref.onnx")
     Path("s").mkdir()
     np.savez("s/a.npz", x=np.ones(2000, np.float32))
+    Path("links").mkdir()
+    Path("links/a.npz").symlink_to("../s/a.npz")
     Path("ops.so").write_bytes(b"library")
     before = contents(tmp_path)
     assert "this file" in refused(*arguments.split())
     assert contents(tmp_path) == before
+
+
+def test_a_page_that_has_no_place_is_refused_before_the_work(tmp_path):
+    path, page = external(tmp_path, "in.onnx"), tmp_path / "typo" / "page.html"
+    assert "typo does not exist" in refused("optimize", path, path, "--html", page, "--outputs", "ghost")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no such modes")
+def test_a_private_model_stays_private(tmp_path):
+    path = external(tmp_path, "in.onnx")
+    path.chmod(0o600)
+    assert hone("optimize", path, path).status == 0
+    assert {file.stat().st_mode for file in tmp_path.iterdir()} == {0o100600}
 
 
 def test_the_input_may_be_its_own_output_and_reference(tmp_path):

@@ -40,11 +40,12 @@ def model_files(loaded: Loaded, out: Path, data_names: Iterable[str]) -> list[Wr
 class FileGuard:
     def __init__(self, options: Options) -> None:
         self._read = [(Path(library), "--custom-ops") for library in options.custom_ops]
-        self._read += [
-            (Path(sample), "--sample") for sample in options.samples if isinstance(sample, str | os.PathLike)
-        ]
+        samples = [Path(sample) for sample in options.samples if isinstance(sample, str | os.PathLike)]
+        self._read += [(path, "--sample") for sample in samples for path in (sample, *_links_in(sample))]
         self._reference = load(options.reference) if isinstance(options.reference, str | os.PathLike) else None
         self._beside = written_files(options)
+        if options.html is not None:
+            _require_room_for_page(Path(options.html))
 
     def check(self, inputs: list[Loaded], model_files: Iterable[Written] = ()) -> None:
         files = [*model_files, *self._beside]
@@ -74,6 +75,18 @@ def surplus_shards(out: Path, storage: Storage, count: int, guard: FileGuard, lo
         guard.check([loaded], model_files(loaded, out, [path.name for path in found]))
         surplus = found
     return surplus
+
+
+def _require_room_for_page(page: Path) -> None:
+    """It is written last, when a mistyped name would cost the whole run."""
+    if os.path.isdir(page) or not os.path.isdir(page.parent):  # noqa: PTH112  Path raises for a name that is too long.
+        cause = "it is a folder" if page.parent.is_dir() else f"the folder {page.parent} does not exist"
+        raise HoneError(f"{page}: cannot write the page: {cause}")
+
+
+def _links_in(folder: Path) -> Iterator[Path]:
+    """A subset of samples is often a folder of links to files elsewhere."""
+    return (path for pattern in ("*", "*/*.pb") for path in folder.glob(pattern) if path.is_symlink())
 
 
 def _files_of(loaded: Loaded, role: str) -> Iterator[tuple[Path, str]]:

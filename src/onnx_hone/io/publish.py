@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+import stat
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -45,6 +46,9 @@ def staging_folder(out: Path) -> Iterator[Path]:
 def publish(files: list[Path], out: Path) -> None:
     """Move the files of the staging folder, the model's last, into place. A failure puts the old ones back."""
     *data_files, model_file = files
+    for staged in files:
+        with contextlib.suppress(OSError):  # What was private stays so. Most often there is no old file.
+            staged.chmod(out.stat().st_mode & staged.stat().st_mode | stat.S_IWUSR)
     with contextlib.ExitStack() as spares, contextlib.ExitStack() as undo:
         if out.exists() and any(out.with_name(staged.name).exists() for staged in data_files):
             _bridge(model_file, data_files, out, spares, undo)
