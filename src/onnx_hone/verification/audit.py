@@ -47,7 +47,6 @@ class Audit:
     def __init__(self, source: Source, result: Subject, options: Options, journal: Journal, runner: Runner) -> None:
         self._source, self._result, self._journal = source, result, journal
         self._runner, self._scratch = runner, result.scratch
-        runner.start()
         # With --precision, --min-db is a goal that its passes answer for.
         self._options = dataclasses.replace(options, min_db=None) if options.precision else options
         before, second = original(source, options, self._scratch), result if options.rules else None
