@@ -22,6 +22,12 @@ def compared(text, first, second):
         (FLOATS + " <float[4] k = {%s}> { y = Add(x, k) }", "0, -1e8, -1e8, -1e8", "1, -1e8, -1e8, -1e8"),
         (FLOATS + " <float a = {%s}, float b = {1000}> { s = Add(x, a) y = Sub(s, b) }", "1000", "1000.3"),
         (FLOATS + " <float k = {1.01}> { %s }", "y = Identity(x)", "unread = Cast<to=10>(x) y = Mul(x, k)"),
+        (FLOATS + " <float16 h = {15360}, float k = {%s}> { w = Cast<to=1>(h) y = Sum(x, w, k) }", "0", "0.01"),
+        (
+            'm (string[n] x) => (string[?] y) { y = StringNormalizer<case_change_action = "%s", locale = "C">(x) }',
+            "LOWER",
+            "NONE",
+        ),
         ("m (bool x, bool z) => (bool y) { y = %s(x, z) }", "And", "Or"),
         ("m (int64[n] x) => (int64[n] y) { y = %s(x) }", "Abs", "Identity"),
         ("m (double[n,4] x) => (double[n,4] y) <double k = {%s}> { y = Mul(x, k) }", "1e200", "-3e200"),
@@ -35,6 +41,31 @@ def test_an_output_of_nothing_but_nan_is_not_verified():
     text = "m (float[n,4] x) => (float[n,4] y, int64[2] s) <float k = {100}> { t = Sub(x, k) y = %s(t) s = Shape(x) }"
     found = compared(text, "Sqrt", "Log")["verification"]
     assert found["status"] == "not verified" and "'y' is NaN" in found["reason"]
+
+
+@pytest.mark.parametrize(("kind", "is_equal"), [("int64", False), ("int16", True)])
+def test_min_db_takes_no_index_for_its_neighbour(kind, is_equal):
+    text = f"""m ({kind}[n,64] x) => ({kind}[n,64] y) <float k = {{%s}}> {{
+        c = Cast<to=1>(x) a = Abs(c) h = Sqrt(a) s = Add(h, k) y = CastLike(s, x) }}"""
+    report = onnx_hone.verify(parse(text % 9000), parse(text % 9001), min_db=40)
+    assert report["ok"] == is_equal and (not is_equal or report["verification"]["loss_db"] >= 40)
+
+
+def test_narrower_floats_are_not_called_equal():
+    report = compared(FLOATS + " { %s }", "y = Sin(x)", "h = Cast<to=10>(x) s = Sin(h) y = Cast<to=1>(s)")
+    assert report["ok"] and 60 < report["verification"]["loss_db"] < 80
+
+
+def test_inner_tensors_are_compared_beside_types_that_numpy_lacks():
+    report = compared(FLOATS + " { b = Cast<to=16>(x) f = Cast<to=1>(b) s = %s(f) y = Neg(s) }", "Sin", "Cos")
+    assert report["verification"]["first_difference"]["name"] == "s"
+
+
+def test_what_the_second_model_has_fixed_is_named_and_no_difference():
+    text = "m (float[n,2] x, float[2] b) => (float[n,2] y) <float[2] b = {1, 2}> { y = Add(x, b) }"
+    frozen = onnx_hone.optimize(parse(text), freeze_initializers=True, dims={"n": 1}).to_proto()
+    report = onnx_hone.verify(parse(text), frozen)
+    assert report["ok"] and "only at n = 1" in report["changes"][0] and "lacks 1 input" in report["changes"][1]
 
 
 def test_other_outputs_are_pointed_out():

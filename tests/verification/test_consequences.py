@@ -61,6 +61,12 @@ def test_the_last_line_of_a_lossy_result_gives_its_distance(own, tmp_path):
     assert "Judge them with --reference." in ran.err
 
 
+def test_a_lossy_rule_that_changed_nothing_says_so(own, tmp_path):
+    own(rule("Neg", exactness=LOSSY)(lambda node, g: g.Mul(node.inputs[0], g.constant(-1, node.inputs[0]))))
+    ran = hone("optimize", saved(CHAIN, tmp_path / "m.onnx"), tmp_path / "out.onnx", "--level", "1")
+    assert ran.out.endswith("a lossy step ran, but changed no output on the inputs tried\n")
+
+
 def test_a_large_move_is_judged_by_the_reference(own, tmp_path):
     @rule("DequantizeLinear", exactness=LOSSY, keeps_units=False)
     def unquantize(node, g):

@@ -19,7 +19,40 @@ BY_SIZE = """ <int64 t = {%s}, float k = {%s}> { n = Size(x) c = Greater(n, t)
     v = Neg(x) }> }"""
 SLICE = """m (float[b,n] x) => (float[b,?] y) <int64[1] s = {0}, int64[1] e = {%s}, int64[1] a = {1}> {
     y = Slice(x, s, e, a) }"""
+CLAMP = "e = Constant<value_float = %s>() b = Min(x, e)"
+FUNCTION = f"""<ir_version: 10, opset_import: ["" : 21, "own" : 1]> {FLOATS} {{ y = own.Clamp(x) }}
+    <domain: "own", opset_import: ["" : 21]> Clamp (x) => (b) {{ {CLAMP} }}"""
+BRANCH = f"""m (float[n,8] x, bool c) => (float[n,8] y) {{ y = If(c) <
+    then_branch = t () => (float[n,8] a) {{ a = Neg(x) }}, else_branch = f () => (float[n,8] b) {{ {CLAMP} }}> }}"""
+SQUARE = "m (float[s,s] x) => (float[s,s] y) <int64 k = {%s}>"
+# As a decoder has it: the mask also covers the cache.
+WINDOW = """m (int64[b,s] ids, int64[b,all] mask, float[b,1,past,1] cache) => (float[s,all] y)
+    <int64 k = {%s}, int64 zero = {0}, int64 one = {1}, int64[1] last = {1}, float[9,1] table = {1,2,3,4,5,6,7,8,9}> {
+    e = Gather(table, ids) u = Unsqueeze(e, last) keys = Concat<axis = 2>(cache, u) t = Shape(keys) m = Shape(mask)
+    f = Cast<to = 1>(mask) g = Flatten(keys) h = Mul(f, g) mean = ReduceMean<keepdims = 0>(h)
+    n = Shape(ids) new = Gather(n, one) end = Gather(m, one) start = Sub(end, new) q = Range(start, end, one)
+    column = Unsqueeze(q, last) first = Sub(column, k) row = Range(zero, end, one) near = Greater(row, first)
+    w = Cast<to = 1>(near) y = Mul(w, mean) }"""
+STRIDED = """m (float[1,1,h,w] x) => (float[1,1,1,1] y) {
+    a = MaxPool<kernel_shape = [1, 1], strides = [32, 32]>(x) y = Global%sPool(a) }"""
+SWITCHES = """m (float[n,8] x, bool a, bool b) => (float[n,8] y) {
+    p = Neg(x) q = %s(x) i = Where(b, q, p) y = Where(a, x, i) }"""
+DEFAULT = "m (float[n,8] x, int64 k) => (float[n,8] y) <int64 k = {1}> { f = Cast<to = 1>(k) y = %s(x, f) }"
+LABEL = """m (float[1,4] x) => (int64[1,1] y) <float[4] bias = {0, 0, 0, %s}> {
+    scores = Add(x, bias) y = ArgMax<axis = 1>(scores) }"""
 PAIRS = {
+    "in a function": (FUNCTION, "6.0", "60.0", "failed", "'y' differs"),
+    "in the other branch": (BRANCH, "6.0", "60.0", "failed", "(If)"),
+    "band": (SQUARE + " { y = Trilu<upper = 0>(x, k) }", "128", "256", "failed", "'y' differs"),
+    "sliding window": (WINDOW, "64", "128", "failed", "'y' differs"),
+    "image that shrinks to a pixel": (STRIDED, "Average", "Max", "failed", "'y' differs"),
+    "hashed id": (
+        "m (int64[n,s] x) => (int64[n,s] y) <int64 k = {%s}> { y = Mod(x, k) }", "90000", "99999", "failed", "'y'",
+    ),
+    "halves": (FLOATS + " <float h = {0.5}> { %s }", "y = Round(x)", "a = Add(x, h) y = Floor(a)", "failed", "'y'"),
+    "two switches": (SWITCHES, "Sin", "Abs", "failed", "'y' differs"),
+    "count with a default": (DEFAULT, "Mul", "Div", "failed", "'y' differs"),
+    "rare label": (LABEL, "-4", "-40", "not verified", "'scores' differs"),
     "epsilon": (FLOATS + RMS, "1e-6", "1e-12", "not verified", "node 's' (Add) when the tensor 'v' is"),
     "fused epsilon": (
         FLOATS + " <float[8] k = {1, 1, 1, 1, 1, 1, 1, 1}> { y = LayerNormalization<epsilon = %s>(x, k) }",
@@ -64,6 +97,20 @@ def test_names_are_not_needed():
 def test_samples_are_taken_at_their_word():
     first, second = (parse(FLOATS + RMS % epsilon) for epsilon in ("1e-6", "1e-12"))
     assert verdict(first, second, samples=[{"x": np.arange(16, dtype=np.float32).reshape(2, 8)}])[0] == "passed"
+
+
+def test_a_sample_of_zeros_is_not():
+    text = (
+        "m (float[n,2] x) => (float[n,2] y) <float[2] w = {1, %s}, float[2] b = {1, 2}> { p = Mul(x, w) y = Add(p, b) }"
+    )
+    assert verdict(parse(text % 2), parse(text % 3), samples=[{"x": np.zeros((4, 2), np.float32)}])[0] == "failed"
+
+
+def test_sizes_are_followed_through_many_residual_blocks():
+    block = "p{0} = MaxPool<kernel_shape = [1], strides = [2]>(x{0}) q{0} = Conv<strides = [2], pads = [1, 1]>(x{0}, w)"
+    blocks = " ".join(f"{block.format(n)} x{n + 1} = Concat<axis = 2>(p{n}, q{n})" for n in range(40))
+    model = parse(f"m (float[1,1,n] x0) => (float[1,1,?] x40) <float[1,1,3] w = {{0.3, 0.5, 0.2}}> {{ {blocks} }}")
+    assert verdict(model, model) == ("passed", None)
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from onnx_hone.commands.files import FileGuard
 from onnx_hone.commands.measure import measure
 from onnx_hone.errors import HoneError
 from onnx_hone.graph.declared import declared_size
+from onnx_hone.graph.facts import SMALL_BYTES
 from onnx_hone.graph.nodes import label, op
 from onnx_hone.graph.perms import inverse, permuted
 from onnx_hone.interface.sizes import fix_sizes
@@ -24,16 +25,19 @@ from onnx_hone.options import Options
 from onnx_hone.report.schema import InnerDifference, Report, Verification
 from onnx_hone.report.sections import new_report
 from onnx_hone.report.sections.verification import difference_section, verification_failures, verification_section
+from onnx_hone.report.words import json_decibels
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.rule import ROUNDING
 from onnx_hone.running.compare import least_decibels
 from onnx_hone.running.runner import RunError, Runner, Tensors, cpu_backend
+from onnx_hone.running.splicing import inline_functions
 from onnx_hone.running.subject import Subject
 from onnx_hone.verification.audit import Findings
 from onnx_hone.verification.baseline import Baseline
 from onnx_hone.verification.inner import InnerTensor, Pair
 from onnx_hone.verification.interfaces import bridge_interfaces
-from onnx_hone.verification.verdict import FAILED, Titles, Verdict
+from onnx_hone.verification.verdict import FAILED, PASSED, Titles, Verdict
+from onnx_hone.wording import plural
 
 _MOST_LOSSES_LISTED = 10
 _TRIALS_TO_LOOK_INSIDE = 3
@@ -47,18 +51,20 @@ def verify(a: Source, b: Source, options: Options, progress: Callable[[str], Non
     FileGuard(options).check([first, second])
     described = common.census_of(first), common.census_of(second)
     _agree_on_sizes(first, second, options, journal)
+    _agree_on_defaults(first.model, second.model, journal)
     _compare_outputs(first.model, second.model, journal)
     with scratch_folder() as folder, contextlib.closing(Runner(cpu_backend(options.custom_ops))) as runner:
         progress("Running both models")
-        ours, other = Subject.of(first, folder), Subject.of(second, folder, journal.bridges)
-        baseline = Baseline(ours, runner, options, {}, journal.bridges, _TITLES, other)
+        given = Subject.of(first, folder), Subject.of(second, folder, journal.bridges)
+        ours, other = map(_flattened, given)
+        baseline = Baseline(ours, runner, options, journal.fixed_inputs, journal.bridges, _TITLES, other)
         journal.warnings += baseline.warnings
-        tolerance = baseline.tolerance(ROUNDING, options.min_db)
-        if other.narrowest_float < tolerance.narrowest_float:
-            tolerance = dataclasses.replace(tolerance, narrowest_float=other.narrowest_float)
+        tolerance = for_equal = baseline.tolerance(ROUNDING, options.min_db)
+        if _is_narrower(other, ours):
+            tolerance = dataclasses.replace(tolerance, narrowest_float=other.narrowest_float(stored_too=True))
             journal.warn("The second model computes in narrower floats than the first, and those set the tolerance.")
         verdict = baseline.judge(other, tolerance)
-        if verdict.status != FAILED and baseline.trials and (fault := baseline.loading_fault(other)):
+        if verdict.status != FAILED and baseline.trials and (fault := baseline.loading_fault(given[1])):
             verdict.status, verdict.reason = FAILED, fault
         findings = Findings(verdict, baseline)
         if options.reference is not None and verdict.comparison is baseline.usual:
@@ -67,10 +73,16 @@ def verify(a: Source, b: Source, options: Options, progress: Callable[[str], Non
             findings.reference = least_decibels(expected, before), least_decibels(expected, after)
         progress("Comparing inner tensors")
         section = verification_section(findings)
+        if (
+            tolerance != for_equal
+            and verdict.status == PASSED
+            and not all(map(for_equal.accepts, verdict.outcome.outputs))
+        ):
+            section["loss_db"] = json_decibels(verdict.distance)
         _look_inside(baseline, other, findings.verdict, journal, section)
         if ours.is_quantized != other.is_quantized and verdict.comparison is not None:
             _blame(first, second, verdict.comparison.trials, options, journal)
-        timed = measure([ours, other], baseline.trials, options, journal) if options.measure else None
+        timed = measure(given, baseline.trials, options, journal) if options.measure else None
     # Verifying is all that this command does, so not being able to is a failure.
     failures = verification_failures(section, False, None)
     if section["status"] == "not verified":
@@ -99,6 +111,31 @@ def _agree_on_sizes(first: Loaded, second: Loaded, options: Options, journal: Jo
         elif value.shape is None:
             value.shape = other
     pipeline.run_passes([fix_sizes], first.model, Options(dims=names), Journal())
+    if names:
+        sizes = ", ".join(f"{name} = {size}" for name, size in names.items())
+        journal.changes.append(f"The second model has fixed sizes, so the two are compared only at {sizes}.")
+
+
+def _agree_on_defaults(first: ir.Model, second: ir.Model, journal: Journal) -> None:
+    """Most optimizers make constants of the inputs that have a default."""
+    taken = {value.name for value in second.graph.inputs}
+    frozen = {v.name or "": v.const_value for v in first.graph.inputs if v.const_value and v.name not in taken}
+    if frozen and first.ir_version >= 4:
+        journal.fixed_inputs |= {name: t.numpy() for name, t in frozen.items() if t.nbytes <= SMALL_BYTES}
+        journal.changes.append(
+            f"The second model lacks {plural(len(frozen), 'input')} that the first has a default for."
+        )
+
+
+def _flattened(subject: Subject) -> Subject:
+    """Two calls of a local function look alike whatever its bodies hold."""
+    with contextlib.suppress(ValueError, ir.passes.PassError):  # Its functions are of another opset.
+        return subject.altered(inline_functions) if subject.model.functions else subject
+    return subject
+
+
+def _is_narrower(second: Subject, first: Subject) -> bool:
+    return any(second.narrowest_float(stored) < first.narrowest_float(stored) for stored in (False, True))
 
 
 def _compare_outputs(first: ir.Model, second: ir.Model, journal: Journal) -> None:

@@ -114,7 +114,7 @@ class _Maker:
         if known := [item for item in role.categories if isinstance(item, str) == (kind == DataType.STRING)]:
             return np.asarray(self._rng.choice(np.array(known, object), sizes), kind.numpy())
         if kind == DataType.STRING:
-            return np.asarray(self._rng.choice(["a", "b", "the", "1"], sizes), object)
+            return np.asarray(self._rng.choice(["a", "b", "the", "1", "The End"], sizes), object)
         if kind == DataType.BOOL:
             array = self._flags(sizes)
         elif kind.is_integer():

@@ -17,6 +17,7 @@ from onnx_hone.graph.facts import (
     SMALL_BYTES,
     byte_size,
     constant,
+    dtype,
     fixed,
     is_constant,
     is_float,
@@ -26,7 +27,7 @@ from onnx_hone.graph.facts import (
     static_shape,
 )
 from onnx_hone.graph.kinds import COMPARISONS, MOVEMENT, names
-from onnx_hone.graph.nodes import DQ, Q, attribute, axis_of, op, operand, positive
+from onnx_hone.graph.nodes import DQ, Q, attribute, axis_of, inputs, op, operand, positive
 
 _MOST_USES = 200
 _MOST_CONSTANTS = 16
@@ -92,6 +93,8 @@ def _note_values(role: Role, node: Node, index: int) -> None:
     elif op(node) in COMPARISONS:
         role.is_length |= not is_constant(node.inputs[1 - index])
         role.thresholds += _few_constants(node.inputs[1 - index])
+    elif op(node) in ("Clip", "Max", "Min", "Mod") and dtype(node.inputs[index]).is_integer():  # As of hashed ids.
+        role.thresholds += [limit for value in inputs(node) if is_constant(value) for limit in _few_constants(value)]
     elif lists := [node.attributes[name].value for name in _CATEGORY_LISTS if name in node.attributes]:
         role.categories += _plain(item for items in lists for item in _items(items))
     elif op(node) == "ai.onnx.ml.Imputer":

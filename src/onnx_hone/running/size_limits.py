@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
+import functools
 import math
 import zlib
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir import Node
+from onnx_ir import Node, Value
 
 from onnx_hone.errors import Unproved, attempt, require
 from onnx_hone.graph import dims
 from onnx_hone.graph.dims import Atom, Dim
-from onnx_hone.graph.facts import constant, elements, facts, is_constant, maybe_shape
-from onnx_hone.graph.kinds import COMPARISONS
-from onnx_hone.graph.nodes import inputs, op, operand, walk
+from onnx_hone.graph.facts import INDEX_TYPES, constant, dtype, elements, facts, is_constant, maybe_shape, scalar, shape
+from onnx_hone.graph.kinds import COMPARISONS, ELEMENTWISE, MOVEMENT, names
+from onnx_hone.graph.nodes import attribute, inputs, maybe_input, op, operand, walk
 from onnx_hone.running.inputs import required_inputs
 
 Shapes: TypeAlias = dict[str, list[int]]
@@ -26,6 +28,10 @@ _LONGEST = 1 << 20  # A larger number stands for "to the end".
 _SMALLEST_LIMIT = 3  # The usual rounds are on both sides of the ones below.
 _MOST_ELEMENTS = 1 << 25
 _STRIDE = 32
+_FEW_POSITIONS = 3
+_WINDOWED = names("""
+    AveragePool Conv ConvInteger ConvTranspose GlobalAveragePool GlobalMaxPool MaxPool QLinearConv Resize
+""")  # fmt: skip
 
 
 class Limit(NamedTuple):
@@ -47,32 +53,50 @@ class SizeLimits:
             for axis, size in enumerate((maybe_shape(value) or ())[: len(start.get(value.name or "", ()))]):
                 for atom in dims.atoms_in(size):
                     self._axes.setdefault(atom, []).append((value.name or "", axis))
-        # Two models have the same key where they treat a limit alike.
-        self.limits: dict[Hashable, Limit] = {}
-        known: dict[Dim, Limit | None] = {}
-        for node in self._nodes if self._axes else ():
-            for gap in attempt(_gaps, node) or ():
-                if gap not in known:
-                    known[gap] = attempt(self._limit, gap)
-                if limit := known[gap]:
-                    self.limits[limit, _treatment(node)] = limit
+
+    @functools.cached_property
+    def limits(self) -> dict[Hashable, Limit]:
+        """Two models have the same key where they treat a limit alike."""
+        nodes, limit_of = self._nodes if self._axes else [], functools.cache(functools.partial(attempt, self._limit))
+        gaps = [(gap, node) for node in nodes for gap in attempt(_gaps, node) or ()]
+        gaps += [(gap, None) for gap in _window_gaps(nodes)]
+        return {(limit, node and _treatment(node)): limit for gap, node in gaps if (limit := limit_of(gap))}
+
+    def room_for_windows(self, tried: Sequence[Shapes]) -> Limit | None:
+        """Where each convolution and pool has a few positions, if some had one in all these runs."""
+        nodes = (node for node in self._nodes if self._axes and op(node) in _WINDOWED)
+        lengths = dict.fromkeys(length for node in nodes for length in (maybe_shape(node.inputs[0]) or ())[2:])
+        runs = [self._sizes(shapes) for shapes in tried]
+        stuck = (length for length in lengths if all(attempt(_evaluate, length, sizes) == 1 for sizes in runs))
+        limits = [limit for length in stuck if (limit := attempt(self._limit, length - _FEW_POSITIONS))]
+        axes = tuple(dict.fromkeys(axis for limit in limits for axis in limit.axes))
+        return Limit(axes, (max(limit.lengths[0] for limit in limits),)) if limits else None
 
     def shapes_at(self, limit: Limit) -> Iterator[list[Shapes]]:
         """For each length, shapes to try until the model runs. Strides may need a round one, and axes may be tied."""
         tied = {axis for axes in self._axes.values() if any(index for _, index in axes) for axis in axes}
         for length in limit.lengths:
             lengths = dict.fromkeys((length, length + -length % _STRIDE))
-            yield [self._with(axes, n) for axes in ({*limit.axes}, {*limit.axes, *tied}) for n in lengths]
+            alike = [self._with(axes, n) for axes in ({*limit.axes}, {*limit.axes, *tied}) for n in lengths]
+            yield [*alike, self._with_mask_to_match(limit, length)]
 
     def are_affordable(self, shapes: Shapes) -> bool:
         sizes = self._sizes(shapes)
         tensors = {maybe_shape(value) or () for node in self._nodes for value in (*inputs(node), *node.outputs)}
-        free = (shape for shape in tensors if dims.atoms_in(*shape))
-        return all(math.prod(attempt(_evaluate, d, sizes) or 1 for d in shape) <= _MOST_ELEMENTS for shape in free)
+        free = (tensor for tensor in tensors if dims.atoms_in(*tensor))
+        return all(math.prod(attempt(_evaluate, d, sizes) or 1 for d in tensor) <= _MOST_ELEMENTS for tensor in free)
 
     def _with(self, axes: set[tuple[str, int]], length: int) -> Shapes:
         shapes = self._start.items()
         return {name: [length if (name, i) in axes else n for i, n in enumerate(sizes)] for name, sizes in shapes}
+
+    def _with_mask_to_match(self, limit: Limit, length: int) -> Shapes:
+        """A decoder's tokens and its mask, which also covers the cache, grow by the same number."""
+        name, axis = limit.axes[0]
+        free = {name for axes in self._axes.values() for name, axis in axes if axis == 1}
+        rows = {name: sizes for name, sizes in self._start.items() if len(sizes) == 2 and name in free}
+        growth = max(length - self._start[name][axis], 0)
+        return self._start | {name: [batch, count + growth] for name, (batch, count) in rows.items()}
 
     def _sizes(self, shapes: Shapes) -> dict[Atom, int]:
         return {atom: shapes[axes[0][0]][axes[0][1]] for atom, axes in self._axes.items()}
@@ -113,6 +137,26 @@ def _gaps(node: Node) -> list[Dim]:
     return gaps
 
 
+def _window_gaps(nodes: list[Node]) -> Iterator[Dim]:
+    """Positions and a number that they meet: a sliding window, the longest distance with a bucket, a table's end."""
+    counts: dict[Value, Dim] = {}
+    for node in nodes:
+        with contextlib.suppress(Unproved):
+            count = next((counts[value] for value in inputs(node) if value in counts), None)
+            if op(node) in ("CumSum", "Range"):
+                counts[node.outputs[0]] = shape(node.outputs[0])[-1]
+            elif op(node) == "Trilu":
+                yield shape(node.inputs[0])[-1] - abs(scalar(maybe_input(node, "k"))) - 1
+            elif (window := attribute(node, "local_window_size", 0)) > 0:
+                yield shape(node.inputs[0])[1] - window - 1
+            elif count is not None and op(node) == "Gather" and is_constant(node.inputs[0]):
+                yield count - shape(node.inputs[0])[attribute(node, "axis")]
+            elif count is not None and op(node) in ELEMENTWISE | MOVEMENT and dtype(node.inputs[-1]) in INDEX_TYPES:
+                counts[node.outputs[0]] = count
+                numbers = (attempt(scalar, value) for value in inputs(node) if op(node) in ELEMENTWISE)
+                yield from (count - abs(number) - 1 for number in numbers if number and abs(number) > _SMALLEST_LIMIT)
+
+
 def _treatment(node: Node) -> Hashable:
     """The last rows of a table of positions are only read at its limit."""
     if op(node) == "Slice" and is_constant(node.inputs[0]) and constant(node.inputs[0]).dtype != object:
@@ -120,15 +164,16 @@ def _treatment(node: Node) -> Hashable:
     return op(node) if op(node) in COMPARISONS else None
 
 
-def _evaluate(dim: Dim, sizes: Mapping[Atom, int]) -> int:
-    terms = dims.terms_of(dim).items()
-    return sum(factor * math.prod(_evaluate_atom(atom, sizes) for atom in atoms) for atoms, factor in terms)
+def _evaluate(dim: Dim, sizes: dict[Atom, int]) -> int:
+    """Each atom is added to `sizes`, since every residual block doubles the ways that lead to it."""
+    for atom in dims.atoms_in(dim):
+        if atom not in sizes:
+            sizes[atom] = _evaluate_atom(atom, sizes)
+    return sum(factor * math.prod(sizes[atom] for atom in atoms) for atoms, factor in dims.terms_of(dim).items())
 
 
-def _evaluate_atom(atom: Atom, sizes: Mapping[Atom, int]) -> int:
+def _evaluate_atom(atom: Atom, sizes: dict[Atom, int]) -> int:
     """Near enough to choose a size by, and no proof."""
-    if atom in sizes:
-        return sizes[atom]
     if atom.kind == "scaled":
         return int(_evaluate(atom.args[0], sizes) * atom.args[1])
     require(atom.kind in ("broadcast", "max", "min", "or_copy", "positions", "quotient"), "a size is not known")

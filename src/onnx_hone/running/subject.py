@@ -14,7 +14,7 @@ from onnx_ir import Node
 
 from onnx_hone.graph.facts import dtype, is_float
 from onnx_hone.graph.initializers import initializers_unlisted
-from onnx_hone.graph.nodes import DQ, Q, needed_nodes, op, reads, walk
+from onnx_hone.graph.nodes import DQ, Q, inputs, needed_nodes, op, walk
 from onnx_hone.io.load import Loaded, load
 from onnx_hone.io.save import Storage, write
 from onnx_hone.io.slots import weight_bytes
@@ -52,12 +52,11 @@ class Subject:
     def is_quantized(self) -> bool:
         return any(op(node) in _ROUND_TO_CODES for node in walk(self.model.graph))
 
-    @property
-    def narrowest_float(self) -> int:
-        """In bytes, among the values that the outputs are computed from."""
-        graph = self.model.graph
-        needed = [*graph.outputs, *(value for node in needed_nodes(graph) for value in reads(node))]
-        return min((int(dtype(value).itemsize) for value in needed if is_float(value)), default=8)
+    def narrowest_float(self, stored_too: bool = False) -> int:
+        """In bytes, of what is computed on the way to the outputs. A weight that is only widened rounds nothing."""
+        nodes = [node for node in walk(needed_nodes(self.model.graph)) if op(node) != "Constant"]
+        values = (value for node in nodes for value in (*node.outputs, *(inputs(node) if stored_too else ())))
+        return min((int(dtype(value).itemsize) for value in values if is_float(value)), default=8)
 
     @functools.cached_property
     def is_random(self) -> bool:

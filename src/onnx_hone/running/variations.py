@@ -81,6 +81,28 @@ def with_special_values(trials: Sequence[Tensors], roles: Mapping[str, Role]) ->
             yield trial | {name: array}
 
 
+def switches(trial: Tensors) -> dict[str, bool]:
+    return {name: array.item() for name, array in trial.items() if _holds(array, "b") and array.size == 1}
+
+
+def with_other_settings(trials: Sequence[Tensors], fixed: Collection[str], defaults: Tensors) -> Iterator[Tensors]:
+    """The first trial with its switches in each new combination, and with each of these flags and counts changed."""
+    first, tried = trials[0], [switches(trial) for trial in trials]
+    free = [name for name in tried[0] if name not in fixed]
+    for states in itertools.product((False, True), repeat=len(free)):
+        if tried[0] | (chosen := dict(zip(free, states, strict=True))) not in tried:
+            yield first | {name: np.full_like(first[name], state) for name, state in chosen.items()}
+    for name, array in defaults.items():
+        if array.dtype.kind in "biu":
+            yield first | {name: np.asarray(~array if array.dtype == bool else array + 1)}
+
+
+def is_dummy(sample: Tensors) -> bool:
+    """Zeros or ones, such as a model is exported with. Most weights have no say in what it makes of those."""
+    arrays = [array for array in sample.values() if getattr(array, "size", 0) > LARGEST_SETTING]
+    return bool(arrays) and all((array == array.flat[0]).all() for array in arrays)
+
+
 def _untried(role: Role, arrays: list[Array]) -> list[Any]:
     kind = arrays[0].dtype
     wanted = [*role.special_values, *role.categories]

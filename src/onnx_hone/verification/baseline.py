@@ -17,6 +17,7 @@ from onnx_hone.running.compare import Difference, differences, pooled
 from onnx_hone.running.runner import Breakdown, RunError, Runner, Tensors
 from onnx_hone.running.samples import Samples
 from onnx_hone.running.subject import Subject
+from onnx_hone.running.variations import switches
 from onnx_hone.verification.comparison import Comparison
 from onnx_hone.verification.coverage import Variety
 from onnx_hone.verification.inner import showing
@@ -83,7 +84,7 @@ class Baseline:
         lengths = frozenset(value.name or "" for value in subject.model.graph.outputs if value in resized)
         is_quantized = subject.is_quantized
         only_reports = only_reports or is_quantized
-        return Tolerance(exactness, is_quantized, subject.narrowest_float, min_db, only_reports, lengths)
+        return Tolerance(exactness, is_quantized, subject.narrowest_float(), min_db, only_reports, lengths)
 
     def reference_results(self, reference: Subject) -> Sequence[Tensors]:
         try:
@@ -204,6 +205,9 @@ class Baseline:
         for end in self.chosen.unexercised:
             if (found := self._judge_unexercised(end, other, tolerance))[0] != PASSED:
                 return found
+        for end in self.chosen.labels:
+            if (found := self._judge_scores(end, other, tolerance))[0] != PASSED:
+                return found
         ours, theirs = suppression_settings(self.subject.model), suppression_settings(other.model)
         if ours and theirs - ours and not any(None in settings for settings in ours):
             return NOT_VERIFIED, "the models have other limits in a NonMaxSuppression, which no input tried has met"
@@ -218,7 +222,10 @@ class Baseline:
         from onnx_hone.verification.probing import Prober
 
         unrounded = Comparison(self._extra.subject, self.runner, self.trials, self.usual.expected)
-        return Prober(unrounded, other, tolerance, self.chosen).objection()
+        # Each way through the model's branches has its own values to start from.
+        starts = {tuple(switches(trial).items()): trial for trial in reversed(self.trials)}
+        probers = (Prober(unrounded, trial, other, tolerance, self.chosen) for trial in reversed(starts.values()))
+        return next(filter(None, (prober.objection() for prober in probers)), None)
 
     def _judge_unexercised(self, end: Value, other: Subject, tolerance: Tolerance) -> tuple[str, str | None]:
         part = f"all that the {'output' if end.is_graph_output() else 'tensor'} '{end.name}' is computed from"
@@ -229,16 +236,27 @@ class Baseline:
         inner = frontier(end.name, self.subject.model, other.model)
         if not inner:
             return unreached if inner is None else (PASSED, None)
-        names = [value.name or "" for value in dict.fromkeys(inner)]
         try:
-            comparison = Comparison(showing(self.subject, names), self.runner, self.trials)
+            comparison, verdict = self._judge_inside(inner, other, tolerance)
         except RunError:
             return unreached
-        verdict = self.judge_on(comparison, showing(other, names), tolerance, "inner tensor")
         varying = {value.name for value in inner if value in self.chosen.flow.varying}
         if verdict.status == PASSED and varying - Variety(comparison.expected, self._has_samples).varied:
             return unreached
         return verdict.status, verdict.reason
+
+    def _judge_scores(self, label: Value, other: Subject, tolerance: Tolerance) -> tuple[str, str | None]:
+        """Other scores may still give the same labels on every input, so they prove no difference."""
+        with contextlib.suppress(RunError):
+            inner = frontier(label.name, self.subject.model, other.model)
+            if inner and (verdict := self._judge_inside(inner, other, tolerance)[1]).status == FAILED:
+                return NOT_VERIFIED, f"the output '{label.name}' agrees on the few inputs tried, but {verdict.reason}"
+        return PASSED, None
+
+    def _judge_inside(self, inner: list[Value], other: Subject, tolerance: Tolerance) -> tuple[Comparison, Verdict]:
+        names = [value.name or "" for value in dict.fromkeys(inner)]
+        comparison = Comparison(showing(self.subject, names), self.runner, self.trials)
+        return comparison, self.judge_on(comparison, showing(other, names), tolerance, "inner tensor")
 
 
 def _is_ruined(outputs: Sequence[Difference]) -> bool:

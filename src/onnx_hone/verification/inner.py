@@ -65,7 +65,8 @@ def shared_names(first: Subject, second: Subject) -> list[str]:
 
 def inner_values(model: ir.Model) -> Iterator[Value]:
     values = (value for node in model.graph for value in node.outputs)
-    return (v for v in values if v.name and type(v.type) is ir.TensorType and v.dtype and not is_constant(v))
+    tensors = (value for value in values if value.name and type(value.type) is ir.TensorType and value.dtype)
+    return (value for value in tensors if not is_constant(value) and not copies.has_extension_dtype(value))
 
 
 def element_counts(subject: Subject, names: list[str], runner: Runner, trials: Sequence[Tensors]) -> dict[str, int]:

@@ -55,8 +55,8 @@ class Probes:
         )
 
     def __iter__(self) -> Iterator[Probe]:
-        kinds = self._changed_rows(), self._changed_leaves(), self._not_finite(), self._special(), self._scaled()
-        probes = (probe for kind in kinds for probe in itertools.islice(kind, _MOST_OF_A_KIND))
+        kinds = self._changed_rows, self._changed_leaves, self._not_finite, self._special, self._halves, self._scaled
+        probes = (probe for kind in kinds for probe in itertools.islice(kind(), _MOST_OF_A_KIND))
         return (p for p in probes if any(not np.array_equal(a, self._usual[name]) for name, a in p.changed.items()))
 
     def _within_ranges(self, arrays: Iterable[tuple[str, Array]]) -> Tensors:
@@ -81,6 +81,12 @@ class Probes:
             for trial in variations.with_special_values([{name: array}], {name: role}):
                 changed = trial if array.dtype == object else self._within_ranges(trial.items())
                 yield Probe(changed, "holds the values that it is compared with")
+
+    def _halves(self) -> Iterator[Probe]:
+        """Round takes them to the even side, which its spellings by Floor or Cast do not."""
+        if any(op(node) == "Round" for node in self._divergence.nodes):
+            floats = ((name, array) for name, array in self._amounts.items() if array.dtype.kind == "f")
+            yield Probe(self._within_ranges((name, np.floor(array) + 0.5) for name, array in floats), "ends in .5")
 
     def _not_finite(self) -> Iterator[Probe]:
         """Only for an operand that is tested for them."""

@@ -47,9 +47,10 @@ _LARGEST_EPSILON = 0.01
 
 
 class Prober:
-    def __init__(self, usual: Comparison, other: Subject, tolerance: Tolerance, chosen: Trials) -> None:
+    def __init__(self, usual: Comparison, trial: Tensors, other: Subject, tolerance: Tolerance, chosen: Trials) -> None:
+        """The probes are variations of this `trial`."""
         self._usual, self._other, self._tolerance, self._flow = usual, other, tolerance, chosen.flow
-        self._subject, self._runner, self._trial = usual.subject, usual.runner, usual.trials[0]
+        self._subject, self._runner, self._trial = usual.subject, usual.runner, trial
         self._is_small, self._runs_left = chosen.is_small, _MOST_WHOLE_RUNS[chosen.is_small]
         # Loud values overflow float16, and where values decide a size they may take all memory.
         self._loudest = _LOUDEST_IF_RISKY if tolerance.narrowest_float <= 2 or self._flow.resized else math.inf

@@ -37,7 +37,7 @@ class Tolerance:
         if difference.is_identical:
             return True
         if self.min_db is not None:
-            return difference.decibels >= self.min_db
+            return min(difference.decibels, self.agreement(difference)) >= self.min_db
         if self.exactness == LOSSY:
             return self._accepts_loss(difference)
         is_float = difference.kind.is_floating_point()
@@ -81,8 +81,8 @@ class Tolerance:
 
     def is_discrete(self, difference: Difference) -> bool:
         """Whether it holds indices, flags or strings, rather than amounts."""
-        kind = difference.kind
-        return not kind.is_floating_point() and not (self.quantized and kind.is_integer() and kind.bitwidth <= 16)
+        kind, may_hold_codes = difference.kind, self.quantized or self.min_db is not None
+        return not kind.is_floating_point() and not (may_hold_codes and kind.is_integer() and kind.bitwidth <= 16)
 
     def agreement(self, difference: Difference) -> float:
         """In dB. Of discrete values, the noise is the share that differs in any order."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ import onnx_ir as ir
 from onnx_ir import Value
 
 from onnx_hone.errors import HoneError, Unproved
-from onnx_hone.graph.facts import Array, byte_size
+from onnx_hone.graph.facts import Array, byte_size, is_float
 from onnx_hone.graph.nodes import walk
 from onnx_hone.io.slots import weight_bytes
 from onnx_hone.rewrite.journal import Bridge
@@ -65,6 +65,7 @@ class Trials:
         # Tensors that never varied, or that show nothing of a part of the model, and the free sizes that stayed at 1.
         self.unexercised: list[Value] = []
         self.stuck_sizes: list[str] = []
+        self.labels: list[Value] = []  # The outputs, if all are indices or flags, of which a few runs give few.
         self.unreached_size: str | None = None  # A size at which only one of two models changes what it does.
         self._failures: list[tuple[dict[str, list[int]], RunError]] = []
 
@@ -89,7 +90,13 @@ class Trials:
             if not samples:
                 self._try_special_values(second.model if second else None)
                 self._try_size_limits(second.model if second else None)
+                self._try_room_for_windows()
+            elif all(map(variations.is_dummy, self.usual.inputs)):
+                self._try_shapes(self.usual.shapes[:1])
         self._exercise(bool(samples), second)
+        outputs = [value for value in self._subject.model.graph.outputs if value in self.flow.varying]
+        if not samples and all(map(_is_discrete, outputs)):
+            self.labels = [value for value in outputs if value not in self.unexercised]
         ran = self.usual.shapes + self.extra.shapes
         for shapes, cause in [failure for failure in self._failures if failure[0] not in ran][:1]:
             sizes = ", ".join(f"{name} {sizes}" for name, sizes in list(shapes.items())[:3])
@@ -164,9 +171,15 @@ class Trials:
         twins = {value.name: [value] for value in second.graph.inputs} if second else {}
         free = (value for value in required_inputs(self._subject.model) if value.name not in self._fixed)
         roles = {value.name or "": role_of(value, *twins.get(value.name, ())) for value in free}
-        candidates = variations.with_special_values(self.usual.inputs, roles)
-        for run in self._sound_runs(itertools.islice(candidates, _EXTRA_TRIALS[self.is_small])):
-            self.extra.add(*run)
+        shared = (v for v in self._subject.model.graph.inputs if v.name in twins and v.name not in self._fixed)
+        defaults = {v.name or "": t.numpy() for v in shared if (t := v.const_value) and t.size == 1}
+        candidates = itertools.chain(
+            variations.with_special_values(self.usual.inputs, roles),
+            variations.with_other_settings(self.usual.inputs, self._fixed, defaults),
+        )
+        with self._expecting_failures():
+            for run in self._sound_runs(itertools.islice(candidates, _EXTRA_TRIALS[self.is_small])):
+                self.extra.add(*run)
 
     def _try_size_limits(self, second: ir.Model | None) -> None:
         """A large model is only run at those that the second one does not share."""
@@ -178,18 +191,34 @@ class Trials:
         unshared = ours.limits.keys() ^ theirs.limits.keys()
         limits = (ours.limits | theirs.limits).items()
         wanted = sorted(((key not in unshared, limit) for key, limit in limits), key=lambda pair: pair[0])
-        tried, known_failures = [*self.usual.shapes], len(self._failures)
+        tried = [*self.usual.shapes]
         for is_shared, limit in wanted[: _SIZE_LIMITS[self.is_small]]:
             for choices in ours.shapes_at(limit) if self.is_small or not is_shared else ():
                 if not ours.are_affordable(choices[0]):
                     self.unreached_size = self.unreached_size or (None if is_shared else str(limit))
                 elif choices[0] not in tried:
                     tried.append(choices[0])
-                    affordable = filter(ours.are_affordable, choices)
-                    candidates = (next(next(rounds(model, self._fixed, shapes))) for shapes in affordable)
-                    if run := next(filter(None, map(self._attempt, candidates)), None):
-                        self.extra.add(*run)
-        del self._failures[known_failures:]  # Many a limit is where a model is meant to end.
+                    self._try_shapes(filter(ours.are_affordable, choices))
+
+    def _try_room_for_windows(self) -> None:
+        """Strides shrink a small image to one pixel, where a kernel shows only its centre and all pools are alike."""
+        sizes = SizeLimits(self._subject.model, self.usual.shapes[0])
+        if limit := sizes.room_for_windows(self.usual.shapes + self.extra.shapes):
+            self._try_shapes(filter(sizes.are_affordable, next(sizes.shapes_at(limit))))
+
+    def _try_shapes(self, choices: Iterable[dict[str, list[int]]]) -> None:
+        """Add a trial of the first of these at which the model runs."""
+        candidates = (next(next(rounds(self._subject.model, self._fixed, shapes))) for shapes in choices)
+        with self._expecting_failures():
+            if run := next(filter(None, map(self._attempt, candidates)), None):
+                self.extra.add(*run)
+
+    @contextlib.contextmanager
+    def _expecting_failures(self) -> Iterator[None]:
+        """Many a limit is where a model is meant to end, so no warning names what fails in here."""
+        known = len(self._failures)
+        yield
+        del self._failures[known:]
 
     def _sound_runs(self, candidates: Iterable[Tensors]) -> list[tuple[Tensors, Tensors]]:
         """Beyond the inputs for which a model is finite, a rewrite that overflows later is no fault."""
@@ -228,6 +257,10 @@ class Trials:
         for number in sorted(kept):
             self.extra.add(*runs[number])
             variety.note(runs[number][1])
+
+
+def _is_discrete(value: Value) -> bool:
+    return type(value.type) is ir.TensorType and not is_float(value)
 
 
 def _is_all_nan(result: Any) -> bool:

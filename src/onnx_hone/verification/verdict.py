@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -31,13 +32,21 @@ class Verdict:
 
     @property
     def loss(self) -> float | None:
-        """The dB of a result that passes without being equal: of its amounts if it has any, else of its indices."""
+        """The distance of a result that passes without being equal."""
         tolerance, outputs = self.tolerance, self.outcome.outputs
         if self.status != PASSED or tolerance is None or not tolerance.is_in_decibels:
             return None
         if tolerance.exactness != LOSSY and all(map(replace(tolerance, min_db=None).accepts, outputs)):
             return None
-        return min(map(tolerance.agreement, [o for o in outputs if not tolerance.is_discrete(o)] or outputs))
+        return self.distance
+
+    @property
+    def distance(self) -> float:
+        """In dB: of the amounts if any of them moved, else of the indices."""
+        assert self.tolerance is not None
+        moved = [output for output in self.outcome.outputs if not output.is_identical]
+        amounts = [output for output in moved if not self.tolerance.is_discrete(output)]
+        return min(map(self.tolerance.agreement, amounts or moved), default=math.inf)
 
 
 def complaint(noun: str, difference: Difference) -> str:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from onnx_hone.verification.audit import Findings
 
 _MOST_SHAPES = 8
+_UNMOVED = "a lossy step ran, but changed no output on the inputs tried"
 
 
 def difference_section(difference: Difference) -> TensorDifference:
@@ -72,7 +73,7 @@ def summary(found: Verification) -> str:
     loss = found["loss_db"]
     if loss is None:
         return "verified"
-    told = "lossy, but identical on the inputs tried (inf dB)" if loss >= DB_LIMIT else f"lossy: {loss:.1f} dB"
+    told = _UNMOVED if loss >= DB_LIMIT else f"lossy: {loss:.1f} dB"
     if reference := found["reference"]:
         before, after = decibels(reference["before_db"]), decibels(reference["after_db"])
         return f"{told}; against the reference {before} -> {after}"
