@@ -16,7 +16,7 @@ from onnx_hone.graph.nodes import DQ, Q, attribute, maybe_input, op, operand, pe
 from onnx_hone.graph.perms import Perm, identity, matrix_swap, permuted
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import ROUNDING, Replacement, rule
-from onnx_hone.rules.layout.cost import Estimates
+from onnx_hone.rules.layout.cost import typical_sizes
 from onnx_hone.rules.layout.links import Step, constant_behind, requantized, steps_between, take_steps
 from onnx_hone.rules.layout.ports import normalized
 
@@ -110,7 +110,7 @@ def _operand_side(value: Value) -> _Side:
     swap, transpose = matrix_swap(rank(value)), made_by(value, "Transpose", alone=True)
     x, perm = (value, swap) if transpose is None else (operand(transpose), permuted(permutation(transpose), swap))
     require(rank(x) == len(perm), "a perm does not fit its tensor's rank")
-    elements = 0 if is_constant(x) and use_count(x) == 1 else Estimates().elements(shape(x))  # That one folds.
+    elements = 0 if is_constant(x) and use_count(x) == 1 else typical_sizes().elements(shape(x))  # That one folds.
     return _Side(x, elements, transpose is not None, _steps(shape(x), identity(len(perm)), perm))
 
 
@@ -119,7 +119,7 @@ def _result_side(matmul: Node, transpose: Node | None) -> _Side:
     wanted = identity(len(sizes)) if transpose is None else permutation(transpose)
     require(len(wanted) == len(sizes), "a perm does not fit its tensor's rank")
     steps = _steps(sizes, matrix_swap(len(sizes)), wanted)
-    return _Side((transpose or matmul).outputs[0], Estimates().elements(sizes), transpose is not None, steps)
+    return _Side((transpose or matmul).outputs[0], typical_sizes().elements(sizes), transpose is not None, steps)
 
 
 def _steps(sizes: Shape, have: Perm, want: Perm) -> list[Step]:

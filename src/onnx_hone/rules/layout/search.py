@@ -18,7 +18,7 @@ from onnx_hone.errors import Unproved
 from onnx_hone.graph.facts import maybe_shape
 from onnx_hone.graph.nodes import op
 from onnx_hone.graph.perms import Perm, inverse, is_identity, permuted
-from onnx_hone.rules.layout.cost import Estimates
+from onnx_hone.rules.layout.cost import typical_sizes
 from onnx_hone.rules.layout.cut import Cut
 from onnx_hone.rules.layout.links import steps_between
 from onnx_hone.rules.layout.ports import Layout, Picked, Port, normalized, order_for, without_new
@@ -185,7 +185,7 @@ def _added_nodes(member: Member, order: Perm) -> int | None:
 
 def _element_counts(region: Region) -> dict[Tensor, int]:
     """A size that is unknown after a Slice or a Resize is taken to be as before it, so no Transpose moves for it."""
-    estimates = Estimates()
+    estimates = typical_sizes()
     for member in sorted(region.members, key=lambda member: member.place):
         if member.recipe.inputs[0] == member.recipe.outputs[0]:
             before, after = maybe_shape(member.node.inputs[0]), maybe_shape(member.node.outputs[0])
