@@ -40,7 +40,15 @@ SWITCHES = """m (float[n,8] x, bool a, bool b) => (float[n,8] y) {
 DEFAULT = "m (float[n,8] x, int64 k) => (float[n,8] y) <int64 k = {1}> { f = Cast<to = 1>(k) y = %s(x, f) }"
 LABEL = """m (float[1,4] x) => (int64[1,1] y) <float[4] bias = {0, 0, 0, %s}> {
     scores = Add(x, bias) y = ArgMax<axis = 1>(scores) }"""
+DETECTOR = """m (float[n,8] x) => (float[n,9] y) <float pixels = {640}, float bias = {%s}, int64[1] last = {1}> {
+    m = ReduceMax(x, last) box = Mul(m, pixels) logits = Sub(x, bias) s = Sigmoid(logits)
+    y = Concat<axis = 1>(box, s) }"""
 PAIRS = {
+    "faint scores": (DETECTOR, "15", "16", "not verified", "'logits' differs"),
+    "last time step": (
+        "m (int64[1] t) => (float[1] y) <float k = {%s}> { f = Cast<to = 1>(t) y = Min(f, k) }",
+        "999", "499", "failed", "'y' differs",
+    ),
     "in a function": (FUNCTION, "6.0", "60.0", "failed", "'y' differs"),
     "in the other branch": (BRANCH, "6.0", "60.0", "failed", "(If)"),
     "band": (SQUARE + " { y = Trilu<upper = 0>(x, k) }", "128", "256", "failed", "'y' differs"),

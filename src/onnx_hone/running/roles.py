@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from onnx_ir import Node, TensorProtocol, Value
+from onnx_ir import DataType, Node, TensorProtocol, Value
 
 from onnx_hone.analysis.quantization import Quantization
 from onnx_hone.errors import Unproved, require
@@ -17,7 +17,6 @@ from onnx_hone.graph.facts import (
     SMALL_BYTES,
     byte_size,
     constant,
-    dtype,
     fixed,
     is_constant,
     is_float,
@@ -68,7 +67,7 @@ def role_of(value: Value, *twins: Value) -> Role:
     for one in (value, *twins):
         for node, index in itertools.islice(uses_through(one, _KEEP_VALUES), _MOST_USES):
             with contextlib.suppress(Unproved, IndexError):
-                _note_values(role, node, index)
+                _note_values(role, node, index, one.dtype or DataType.UNDEFINED)
     for node, index in itertools.islice(uses_through(value, _KEEP_SHAPE), _MOST_USES):
         with contextlib.suppress(Unproved, IndexError):
             _note_sizes(role, node, index, rank(value))
@@ -83,7 +82,7 @@ def uses_through(value: Value, through: Container[str]) -> Iterator[tuple[Node, 
             uses.extend(use for result in node.outputs for use in result.uses())
 
 
-def _note_values(role: Role, node: Node, index: int) -> None:
+def _note_values(role: Role, node: Node, index: int, kind: DataType) -> None:
     if op(node) in LOOKUPS and index == 1:
         table = shape(node.inputs[0])
         (rows,) = fixed([table[positive(attribute(node, "axis", attribute(node, "gather_axis", 0)), len(table))]])
@@ -93,7 +92,7 @@ def _note_values(role: Role, node: Node, index: int) -> None:
     elif op(node) in COMPARISONS:
         role.is_length |= not is_constant(node.inputs[1 - index])
         role.thresholds += _few_constants(node.inputs[1 - index])
-    elif op(node) in ("Clip", "Max", "Min", "Mod") and dtype(node.inputs[index]).is_integer():  # As of hashed ids.
+    elif op(node) in ("Clip", "Max", "Min", "Mod") and kind.is_integer():  # Noise is far from an id's bounds.
         role.thresholds += [limit for value in inputs(node) if is_constant(value) for limit in _few_constants(value)]
     elif lists := [node.attributes[name].value for name in _CATEGORY_LISTS if name in node.attributes]:
         role.categories += _plain(item for items in lists for item in _items(items))

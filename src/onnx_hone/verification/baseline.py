@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from onnx_ir import Value
 
 from onnx_hone.errors import HoneError
-from onnx_hone.graph.facts import Array
+from onnx_hone.graph.facts import Array, is_float
 from onnx_hone.options import Options
 from onnx_hone.rewrite.journal import Bridge
 from onnx_hone.rewrite.rule import LOSSY, Exactness
@@ -205,7 +205,7 @@ class Baseline:
         for end in self.chosen.unexercised:
             if (found := self._judge_unexercised(end, other, tolerance))[0] != PASSED:
                 return found
-        for end in self.chosen.labels:
+        for end in self.chosen.coarse:
             if (found := self._judge_scores(end, other, tolerance))[0] != PASSED:
                 return found
         ours, theirs = suppression_settings(self.subject.model), suppression_settings(other.model)
@@ -233,9 +233,9 @@ class Baseline:
             NOT_VERIFIED,
             f"no input tried exercises {part}, and the models differ there. Pass a sample that does",
         )
-        inner = frontier(end.name, self.subject.model, other.model)
-        if not inner:
-            return unreached if inner is None else (PASSED, None)
+        ends = frontier(end.name, self.subject.model, other.model)
+        if None in ends or not (inner := list(filter(None, ends))):
+            return unreached if ends else (PASSED, None)
         try:
             comparison, verdict = self._judge_inside(inner, other, tolerance)
         except RunError:
@@ -245,12 +245,15 @@ class Baseline:
             return unreached
         return verdict.status, verdict.reason
 
-    def _judge_scores(self, label: Value, other: Subject, tolerance: Tolerance) -> tuple[str, str | None]:
-        """Other scores may still give the same labels on every input, so they prove no difference."""
+    def _judge_scores(self, end: Value, other: Subject, tolerance: Tolerance) -> tuple[str, str | None]:
+        """Other scores may still give the same output on every input, so they prove no difference."""
+        scores = [value for value in frontier(end.name, self.subject.model, other.model) if value and is_float(value)]
         with contextlib.suppress(RunError):
-            inner = frontier(label.name, self.subject.model, other.model)
-            if inner and (verdict := self._judge_inside(inner, other, tolerance)[1]).status == FAILED:
-                return NOT_VERIFIED, f"the output '{label.name}' agrees on the few inputs tried, but {verdict.reason}"
+            rejected = self._judge_inside(scores, other, tolerance)[1].outcome.rejected if scores else []
+            # Under another type or shape, the name stands for something else.
+            if apart := next((difference for difference in rejected if not difference.mismatch), None):
+                agrees = f"the output '{end.name}' agrees on the few inputs tried"
+                return NOT_VERIFIED, f"{agrees}, but {complaint('inner tensor', apart)}"
         return PASSED, None
 
     def _judge_inside(self, inner: list[Value], other: Subject, tolerance: Tolerance) -> tuple[Comparison, Verdict]:
@@ -261,7 +264,7 @@ class Baseline:
 
 def _is_ruined(outputs: Sequence[Difference]) -> bool:
     def is_far(output: Difference) -> bool:
-        is_float = output.kind.is_floating_point()
-        return output.comparable_decibels < POOR_DB if is_float else output.unmatched > output.compared / 10
+        is_amount = output.kind.is_floating_point()
+        return output.comparable_decibels < POOR_DB if is_amount else output.unmatched > output.compared / 10
 
     return any(output.misplaced or is_far(output) for output in outputs)

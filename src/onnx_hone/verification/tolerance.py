@@ -11,6 +11,8 @@ from onnx_hone.running.compare import Difference
 
 # How far an element may be off, relative to its own size plus that of a typical one, for each width of float.
 _RELATIVE_ERROR = {EXACT: {2: 5e-3, 4: 1e-5, 8: 1e-12}, ROUNDING: {2: 2e-2, 4: 2e-4, 8: 1e-9}}
+# What one element of float16 may be off by is too much for all of them.
+_MEAN_ERROR = 2.5e-3
 POOR_DB = 20.0
 MEANINGLESS_DB = 10.0
 # What "about as far" means: twice the root mean square error, and three times as many errors of each size.
@@ -40,8 +42,10 @@ class Tolerance:
             return min(difference.decibels, self.agreement(difference)) >= self.min_db
         if self.exactness == LOSSY:
             return self._accepts_loss(difference)
-        is_float = difference.kind.is_floating_point()
-        return is_float and not difference.mismatch and difference.relative_error <= self._limit(difference)
+        if not difference.kind.is_floating_point() or difference.mismatch:
+            return False
+        is_near = difference.noise <= 2 * _MEAN_ERROR**2 * (difference.signal + difference.compared)
+        return is_near and difference.relative_error <= self._limit(difference)
 
     def _accepts_loss(self, difference: Difference) -> bool:
         if difference.is_malformed or difference.misplaced:
@@ -69,7 +73,8 @@ class Tolerance:
             largest = max(own.largest_error for own in disturbed)
             return are_about("unequal", "unmatched") and found.largest_error <= largest * 2**_SIZE_MARGIN_BITS * slack
         limit = self._limit(found)
-        if found.noise > _NOISE_MARGIN * (slack**2 * max(own.noise for own in disturbed) + limit**2 * found.signal):
+        allowed = min(limit, _MEAN_ERROR) ** 2 * found.signal
+        if found.noise > _NOISE_MARGIN * (slack**2 * max(own.noise for own in disturbed) + allowed):
             return False
         # By size too, so that the large errors of a few near ties excuse no small ones everywhere else.
         margin = _SIZE_MARGIN_BITS + math.log2(slack)

@@ -18,7 +18,7 @@ from onnx_hone.graph.nodes import walk
 from onnx_hone.io.slots import weight_bytes
 from onnx_hone.rewrite.journal import Bridge
 from onnx_hone.running import variations
-from onnx_hone.running.compare import arrays_in, has_blown_up
+from onnx_hone.running.compare import arrays_in, has_blown_up, is_mostly_faint
 from onnx_hone.running.float16 import has_float16
 from onnx_hone.running.inputs import damped, required_inputs, rounds
 from onnx_hone.running.roles import role_of
@@ -65,7 +65,7 @@ class Trials:
         # Tensors that never varied, or that show nothing of a part of the model, and the free sizes that stayed at 1.
         self.unexercised: list[Value] = []
         self.stuck_sizes: list[str] = []
-        self.labels: list[Value] = []  # The outputs, if all are indices or flags, of which a few runs give few.
+        self.coarse: list[Value] = []  # Outputs that say little of the scores behind them.
         self.unreached_size: str | None = None  # A size at which only one of two models changes what it does.
         self._failures: list[tuple[dict[str, list[int]], RunError]] = []
 
@@ -94,9 +94,7 @@ class Trials:
             elif all(map(variations.is_dummy, self.usual.inputs)):
                 self._try_shapes(self.usual.shapes[:1])
         self._exercise(bool(samples), second)
-        outputs = [value for value in self._subject.model.graph.outputs if value in self.flow.varying]
-        if not samples and all(map(_is_discrete, outputs)):
-            self.labels = [value for value in outputs if value not in self.unexercised]
+        self.coarse = [] if samples else [value for value in self._coarse_outputs() if value not in self.unexercised]
         ran = self.usual.shapes + self.extra.shapes
         for shapes, cause in [failure for failure in self._failures if failure[0] not in ran][:1]:
             sizes = ", ".join(f"{name} {sizes}" for name, sizes in list(shapes.items())[:3])
@@ -243,6 +241,14 @@ class Trials:
         blank = [value for value in blank if value.name not in variety.varied and ours.may_hide_behind(value)]
         self.unexercised = list(dict.fromkeys([*blank, *(end for one in gates for end in one.hiding_places())]))
 
+    def _coarse_outputs(self) -> list[Value]:
+        """Labels with nothing beside them, and scores that noise leaves below the tolerance, as a detector's."""
+        outputs, run = self._subject.model.graph.outputs, self.usual.outputs[0]
+        varying = [value for value in outputs if value in self.flow.varying]
+        if all(type(value.type) is ir.TensorType and not is_float(value) for value in varying):
+            return varying
+        return [value for value in varying if is_float(value) and is_mostly_faint(run[value.name or ""])]
+
     def _try_other_loudness(self, gates: list[Gates], blank: list[Value], variety: Variety) -> None:
         """Keep the trials that switch a gate or stir a blank output. A first stir may be one element, so a few do."""
         loudest = _LOUDEST_IN_FLOAT16 if any(has_float16(one.subject.model) for one in gates) else np.inf
@@ -257,10 +263,6 @@ class Trials:
         for number in sorted(kept):
             self.extra.add(*runs[number])
             variety.note(runs[number][1])
-
-
-def _is_discrete(value: Value) -> bool:
-    return type(value.type) is ir.TensorType and not is_float(value)
 
 
 def _is_all_nan(result: Any) -> bool:

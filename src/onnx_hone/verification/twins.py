@@ -12,15 +12,15 @@ from onnx_hone.graph.facts import facts
 from onnx_hone.graph.nodes import attribute, number, op, operand, reads, walk
 
 
-def frontier(name: str | None, first: ir.Model, second: ir.Model) -> list[Value] | None:
-    """The tensors from which both models compute this one by the same nodes, or None if its own nodes differ.
+def frontier(name: str | None, first: ir.Model, second: ir.Model) -> list[Value | None]:
+    """The tensors from which both models compute this one by the same nodes. Inputs and equal constants are left out.
 
-    Both models must name these tensors alike. Inputs and equal constants are left out.
+    None stands for one that the models do not name alike, and for this one if its own nodes differ.
     """
     ends = [value for model in (first, second) for node in model.graph for value in node.outputs if value.name == name]
     if len(ends) != 2:
-        return None
-    found, seen, pending = [], set(), [(ends[0], ends[1])]
+        return [None]
+    found, seen, pending = list[Value | None](), set(), [(ends[0], ends[1])]
     while pending:
         ours, theirs = pair = pending.pop()
         if pair in seen:
@@ -28,10 +28,8 @@ def frontier(name: str | None, first: ir.Model, second: ir.Model) -> list[Value]
         seen.add(pair)
         if (operands := _operand_pairs(_origin(ours), _origin(theirs))) is not None:
             pending += operands
-        elif ours is not ends[0] and (shared := _shared(ours, theirs)) is not None:
-            found.append(shared)
         else:
-            return None
+            found.append(None if ours is ends[0] else _shared(ours, theirs))
     return found
 
 
