@@ -58,7 +58,7 @@ class SizeLimits:
     def limits(self) -> dict[Hashable, Limit]:
         """Two models have the same key where they treat a limit alike."""
         nodes, limit_of = self._nodes if self._axes else [], functools.cache(functools.partial(attempt, self._limit))
-        gaps = [(gap, node) for node in nodes for gap in attempt(_gaps, node) or ()]
+        gaps: list[tuple[Dim, Node | None]] = [(gap, node) for node in nodes for gap in attempt(_gaps, node) or ()]
         gaps += [(gap, None) for gap in _window_gaps(nodes)]
         return {(limit, node and _treatment(node)): limit for gap, node in gaps if (limit := limit_of(gap))}
 

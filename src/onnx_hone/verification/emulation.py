@@ -113,7 +113,9 @@ def _parted(
 
     One code that rounds the other way soon makes all later ones do so, which in 8 bits can leave as little as 10 dB.
     """
-    is_float32 = device.backend.keeps_float32 and subject.narrowest_float >= 4 and not subject.is_quantized
+    is_float32 = (
+        device.backend.keeps_float32 and subject.narrowest_float(stored_too=True) >= 4 and not subject.is_quantized
+    )
     far = [
         output
         for output in differences(expected, actual)
