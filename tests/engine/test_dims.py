@@ -9,6 +9,7 @@ import pytest
 
 from onnx_hone.analysis.shapes.reshape import constant_target, resolve_target
 from onnx_hone.graph import dims
+from onnx_hone.graph.estimates import SizeEstimates
 
 A, B = dims.named("a"), dims.named("b")
 POINTS = list(itertools.product((0, 1, 2, 3, 7, 12), repeat=2))
@@ -65,3 +66,12 @@ def test_constant_targets(source, wanted, target):
 def test_a_target_entry_that_may_be_zero_may_copy():
     assert resolve_target((A * 64, 8), [A, 64, 8], allow_zero=False) == [A, 64, 8]
     assert resolve_target((A * B, 8), [A, B, 8], allow_zero=False)[1] != B  # At a = b = 0 it is 8.
+
+
+def test_a_size_is_estimated_behind_any_number_of_residual_blocks():
+    length = size = dims.named("length")
+    for _ in range(2000):
+        size = dims.opaque("broadcast", (size, dims.opaque("positions", (size, 3, 1, 1, 1, 0))))
+    halved = dims.opaque("positions", (size, 3, 2, 1, 1, 0))
+    assert SizeEstimates({dims.atoms_in(length)[0]: 9}).of(halved) == 5
+    assert SizeEstimates(stand_in=64).of(halved) == 32

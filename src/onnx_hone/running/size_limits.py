@@ -17,6 +17,7 @@ from onnx_ir import Node, Value
 from onnx_hone.errors import Unproved, attempt, require
 from onnx_hone.graph import dims
 from onnx_hone.graph.dims import Atom, Dim
+from onnx_hone.graph.estimates import SizeEstimates
 from onnx_hone.graph.facts import INDEX_TYPES, constant, dtype, elements, facts, is_constant, maybe_shape, scalar, shape
 from onnx_hone.graph.kinds import COMPARISONS, ELEMENTWISE, MOVEMENT, names
 from onnx_hone.graph.nodes import attribute, inputs, maybe_input, op, operand, walk
@@ -66,8 +67,8 @@ class SizeLimits:
         """Where each convolution and pool has a few positions, if some had one in all these runs."""
         nodes = (node for node in self._nodes if self._axes and op(node) in _WINDOWED)
         lengths = dict.fromkeys(length for node in nodes for length in (maybe_shape(node.inputs[0]) or ())[2:])
-        runs = [self._sizes(shapes) for shapes in tried]
-        stuck = (length for length in lengths if all(attempt(_evaluate, length, sizes) == 1 for sizes in runs))
+        runs = [SizeEstimates(self._sizes(shapes)) for shapes in tried]
+        stuck = (length for length in lengths if all(attempt(sizes.of, length) == 1 for sizes in runs))
         limits = [limit for length in stuck if (limit := attempt(self._limit, length - _FEW_POSITIONS))]
         axes = tuple(dict.fromkeys(axis for limit in limits for axis in limit.axes))
         return Limit(axes, (max(limit.lengths[0] for limit in limits),)) if limits else None
@@ -81,10 +82,10 @@ class SizeLimits:
             yield [*alike, self._with_mask_to_match(limit, length)]
 
     def are_affordable(self, shapes: Shapes) -> bool:
-        sizes = self._sizes(shapes)
+        sizes = SizeEstimates(self._sizes(shapes))
         tensors = {maybe_shape(value) or () for node in self._nodes for value in (*inputs(node), *node.outputs)}
         free = (tensor for tensor in tensors if dims.atoms_in(*tensor))
-        return all(math.prod(attempt(_evaluate, d, sizes) or 1 for d in tensor) <= _MOST_ELEMENTS for tensor in free)
+        return all(math.prod(attempt(sizes.of, d) or 1 for d in tensor) <= _MOST_ELEMENTS for tensor in free)
 
     def _with(self, axes: set[tuple[str, int]], length: int) -> Shapes:
         shapes = self._start.items()
@@ -107,7 +108,7 @@ class SizeLimits:
         for atom in reversed(self._axes):
 
             def sign(length: int, atom: Atom = atom) -> int:
-                return int(np.sign(_evaluate(gap, start | {atom: length})))
+                return int(np.sign(SizeEstimates(start | {atom: length}).of(gap)))
 
             if (last := sign(_LONGEST)) and sign(_SMALLEST_LIMIT - 1) == -last:
                 reaches, passes = (
@@ -162,25 +163,3 @@ def _treatment(node: Node) -> Hashable:
     if op(node) == "Slice" and is_constant(node.inputs[0]) and constant(node.inputs[0]).dtype != object:
         return zlib.crc32(constant(node.inputs[0]).tobytes())
     return op(node) if op(node) in COMPARISONS else None
-
-
-def _evaluate(dim: Dim, sizes: dict[Atom, int]) -> int:
-    """Each atom is added to `sizes`, since every residual block doubles the ways that lead to it."""
-    for atom in dims.atoms_in(dim):
-        if atom not in sizes:
-            sizes[atom] = _evaluate_atom(atom, sizes)
-    return sum(factor * math.prod(sizes[atom] for atom in atoms) for atoms, factor in dims.terms_of(dim).items())
-
-
-def _evaluate_atom(atom: Atom, sizes: dict[Atom, int]) -> int:
-    """Near enough to choose a size by, and no proof."""
-    if atom.kind == "scaled":
-        return int(_evaluate(atom.args[0], sizes) * atom.args[1])
-    require(atom.kind in ("broadcast", "max", "min", "or_copy", "positions", "quotient"), "a size is not known")
-    numbers = [_evaluate(argument, sizes) for argument in atom.args]
-    if atom.kind == "positions":
-        size, reach, stride, before, after, ceil = numbers
-        return (size + before + after - reach + ceil * (stride - 1)) // stride + 1
-    if atom.kind == "quotient":
-        return numbers[0] // max(numbers[1], 1)
-    return numbers[0] or numbers[1] if atom.kind == "or_copy" else min(numbers) if atom.kind == "min" else max(numbers)
