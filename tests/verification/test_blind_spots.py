@@ -29,6 +29,11 @@ def compared(text, first, second):
             "NONE",
         ),
         ("m (float16[n,64] x) => (float16[n,64] y) <float16 k = {%s}> { y = Mul(x, k) }", "15360", "15380"),  # 2%
+        (
+            "m (float[n,4] x) => (float[n,4] y, float16[n,4] h) <float k = {%s}> { y = Mul(x, k) h = Cast<to=10>(y) }",
+            "1",
+            "1.001",
+        ),
         ("m (bool x, bool z) => (bool y) { y = %s(x, z) }", "And", "Or"),
         ("m (int64[n] x) => (int64[n] y) { y = %s(x) }", "Abs", "Identity"),
         ("m (double[n,4] x) => (double[n,4] y) <double k = {%s}> { y = Mul(x, k) }", "1e200", "-3e200"),

@@ -44,6 +44,13 @@ def test_a_faulty_rule_of_our_own_is_left_out(exactness, own, tmp_path):
     assert "The rule bend was left out" in ran.err and ran.report["output"]["operators"] == {"Tanh": 1, "Neg": 1}
 
 
+@pytest.mark.parametrize("precision", ["float16", "int4"])
+def test_a_lower_precision_hides_no_faulty_lossy_rule(precision, own):
+    own(bending(LOSSY, -1))
+    found = onnx_hone.optimize(parse(CHAIN), precision=precision, samples=[RAMP] * 4).report["verification"]
+    assert (found["status"], found["left_out"][0]["rule"]) == ("passed", "bend")
+
+
 def test_a_users_rule_and_a_missed_min_db_still_fail(own):
     with pytest.raises(CheckFailed, match="bend"):
         onnx_hone.optimize(parse(CHAIN), rules=[bending(ROUNDING, -1)])

@@ -60,8 +60,8 @@ def verify(a: Source, b: Source, options: Options, progress: Callable[[str], Non
         baseline = Baseline(ours, runner, options, journal.fixed_inputs, journal.bridges, _TITLES, other)
         journal.warnings += baseline.warnings
         tolerance = for_equal = baseline.tolerance(ROUNDING, options.min_db)
-        if _is_narrower(other, ours):
-            tolerance = dataclasses.replace(tolerance, narrowest_float=other.narrowest_float(stored_too=True))
+        if narrower := _narrower_floats(other, ours):
+            tolerance = dataclasses.replace(tolerance, output_floats={**tolerance.output_floats, **narrower})
             journal.warn("The second model computes in narrower floats than the first, and those set the tolerance.")
         verdict = baseline.judge(other, tolerance)
         if verdict.status != FAILED and baseline.trials and (fault := baseline.loading_fault(given[1])):
@@ -134,8 +134,14 @@ def _flattened(subject: Subject) -> Subject:
     return subject
 
 
-def _is_narrower(second: Subject, first: Subject) -> bool:
-    return any(second.narrowest_float(stored) < first.narrowest_float(stored) for stored in (False, True))
+def _narrower_floats(second: Subject, first: Subject) -> dict[str, int]:
+    """The outputs for which the second model computes or stores narrower floats, each with the bytes of those."""
+    pairs = [(second.output_floats(stored), first.output_floats(stored)) for stored in (False, True)]
+    return {
+        name: width
+        for name, width in pairs[1][0].items()
+        if any(theirs[name] < ours.get(name, 0) for theirs, ours in pairs)
+    }
 
 
 def _compare_outputs(first: ir.Model, second: ir.Model, journal: Journal) -> None:

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir import Node
+from onnx_ir import Node, Value
 
 from onnx_hone.graph.facts import dtype, is_float
 from onnx_hone.graph.initializers import initializers_unlisted
-from onnx_hone.graph.nodes import DQ, Q, inputs, needed_nodes, op, walk
+from onnx_hone.graph.nodes import DQ, Q, inputs, op, walk
 from onnx_hone.io.load import Loaded, load
 from onnx_hone.io.save import Storage, write
 from onnx_hone.io.slots import weight_bytes
@@ -24,6 +24,7 @@ from onnx_hone.running.float16 import OVERFLOW_OUTPUT, Overflow, has_float16, ro
 from onnx_hone.running.runner import Runner, Tensors
 
 _LEAST_SECONDS = 5
+_WIDEST_FLOAT = 8
 _ROUND_TO_CODES = (Q, DQ, "DynamicQuantizeLinear", "com.microsoft.DynamicQuantizeMatMul", "com.microsoft.MatMulNBits")
 _serial = itertools.count()
 
@@ -53,10 +54,22 @@ class Subject:
         return any(op(node) in _ROUND_TO_CODES for node in walk(self.model.graph))
 
     def narrowest_float(self, stored_too: bool = False) -> int:
-        """In bytes, of what is computed on the way to the outputs. A weight that is only widened rounds nothing."""
-        nodes = [node for node in walk(needed_nodes(self.model.graph)) if op(node) != "Constant"]
-        values = (value for node in nodes for value in (*node.outputs, *(inputs(node) if stored_too else ())))
-        return min((int(dtype(value).itemsize) for value in values if is_float(value)), default=8)
+        return min(self.output_floats(stored_too).values(), default=_WIDEST_FLOAT)
+
+    def output_floats(self, stored_too: bool = False) -> dict[str, int]:
+        """For each output, the bytes of the narrowest float that is computed on the way to it.
+
+        A weight that is only widened rounds nothing, and counts only with `stored_too`.
+        """
+        widths: dict[Value, int] = {}
+        for top in self.model.graph:
+            nodes = [node for node in walk([top]) if op(node) not in ("Constant", "Shape", "Size")]
+            read = [value for node in nodes for value in inputs(node)]
+            own = [*(value for node in nodes for value in node.outputs), *(read if stored_too else ())]
+            found = [int(dtype(value).itemsize) for value in own if is_float(value)]
+            found += [widths[value] for value in read if value in widths]
+            widths |= dict.fromkeys(top.outputs, min(found, default=_WIDEST_FLOAT))
+        return {value.name or "": widths.get(value, _WIDEST_FLOAT) for value in self.model.graph.outputs}
 
     @functools.cached_property
     def is_random(self) -> bool:

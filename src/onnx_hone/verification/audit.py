@@ -72,9 +72,11 @@ class Audit:
             self._journal.warn(warning)
         return findings
 
-    def _examine(self, result: Subject, options: Options, journal: Journal) -> Findings:
+    def _examine(
+        self, result: Subject, options: Options, journal: Journal, tolerance: Tolerance | None = None
+    ) -> Findings:
         """The options and the journal are those of the run that made this result."""
-        tolerance = self._tolerance(journal.exactness)
+        tolerance = tolerance or self._tolerance(journal.exactness)
         findings = Findings(self._baseline.judge(result, tolerance), self._baseline)
         if findings.verdict.status == FAILED:
             self._blame(findings, self._culprit(options, journal, self._test_for(findings.verdict, tolerance)))
@@ -97,6 +99,10 @@ class Audit:
         if strict.verdict.status == FAILED:
             return strict
         if options.precision:
+            # Up to its first lossy step a run is the same as the lossless one.
+            early = self._journal.steps[: len(journal.steps) + 1]
+            if any(step.author.name in lossy for step in early) and (faulty := self._fault_before_precision()):
+                return faulty
             is_long = len(baseline.trials) > _FEW_TRIALS and options.reference is None
             trials = baseline.usual.part(range(_FEW_TRIALS)) if is_long else baseline.usual
             findings = Findings(baseline.judge_on(trials, result, self._tolerance(LOSSY)), baseline)
@@ -107,6 +113,13 @@ class Audit:
         if findings.verdict.status == PASSED and strict.verdict.status == NOT_VERIFIED:
             findings.verdict.status, findings.verdict.reason = NOT_VERIFIED, strict.verdict.reason
         return findings
+
+    def _fault_before_precision(self) -> Findings | None:
+        """Any distance may be the lower precision's, so the lossy rules are judged on the model that it starts from."""
+        self._journal.progress("Verifying the lossy rules")
+        with self._replay(self._options) as (subject, journal):
+            findings = self._examine(subject, self._options, journal, self._baseline.tolerance(LOSSY, None))
+        return findings if findings.verdict.status == FAILED else None
 
     def _faulty_row(self, result: Subject, verdict: Verdict) -> Verdict | None:
         """With --batch, the verdict is on one row of the batch. The others must be as good."""

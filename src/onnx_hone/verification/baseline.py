@@ -84,7 +84,7 @@ class Baseline:
         lengths = frozenset(value.name or "" for value in subject.model.graph.outputs if value in resized)
         is_quantized = subject.is_quantized
         only_reports = only_reports or is_quantized
-        return Tolerance(exactness, is_quantized, subject.narrowest_float(), min_db, only_reports, lengths)
+        return Tolerance(exactness, is_quantized, subject.output_floats(), min_db, only_reports, lengths)
 
     def reference_results(self, reference: Subject) -> Sequence[Tensors]:
         try:

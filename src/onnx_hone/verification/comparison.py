@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -85,20 +87,33 @@ class Comparison:
         indices = range(len(each)) if self.subject.is_random else sorted(outcome.distant)
         count = 1 if self.subject.is_random else math.ceil(len(indices) / _TRIALS_AT_ONCE)
         for group in (tuple(indices[start::count]) for start in range(count)):
-            left = [output for output in pooled(each[index] for index in group) if not tolerance.accepts(output)]
-            own: dict[str, list[Difference]] = {output.name: [] for output in left}
-            for number, draw in enumerate(self._disturbed_runs(group, tolerance.narrowest_float)):
-                for output in (output for output in draw if output.name in own):
-                    own[output.name].append(output)
-                    known = math.inf if outcome.own_decibels is None else outcome.own_decibels
-                    outcome.own_decibels = min(known, tolerance.agreement(output))
-                left = [output for output in left if not tolerance.explains(output, own[output.name])]
-                is_hopeless = not all(tolerance.explains(output, own[output.name], _HOPELESS) for output in left)
-                if not left or (number and is_hopeless and not self._has_ties):
-                    break
-            outcome.rejected = [output for output in outcome.outputs if output.name in {o.name for o in left}]
+            by_width: defaultdict[int, list[Difference]] = defaultdict(list)
+            for output in itertools.filterfalse(tolerance.accepts, pooled(each[index] for index in group)):
+                by_width[tolerance.float_behind(output.name)].append(output)
+            left = {
+                output.name
+                for width, outputs in by_width.items()
+                for output in self._unexplained(outputs, self._disturbed_runs(group, width), outcome, tolerance)
+            }
+            outcome.rejected = [output for output in outcome.outputs if output.name in left]
             if left:
                 return
+
+    def _unexplained(
+        self, left: list[Difference], draws: Iterator[list[Difference]], outcome: Outcome, tolerance: Tolerance
+    ) -> list[Difference]:
+        """Those that are further off than the disturbed runs are. The outcome notes how far that is."""
+        own: dict[str, list[Difference]] = {output.name: [] for output in left}
+        for number, draw in enumerate(draws):
+            for output in (output for output in draw if output.name in own):
+                own[output.name].append(output)
+                known = math.inf if outcome.own_decibels is None else outcome.own_decibels
+                outcome.own_decibels = min(known, tolerance.agreement(output))
+            left = [output for output in left if not tolerance.explains(output, own[output.name])]
+            is_hopeless = not all(tolerance.explains(output, own[output.name], _HOPELESS) for output in left)
+            if not left or (number and is_hopeless and not self._has_ties):
+                break
+        return left
 
     def _disturbed_runs(self, group: tuple[int, ...], widest_float: int) -> Iterator[list[Difference]]:
         """How far the model is from itself on these trials, for each draw of noise on which it runs."""

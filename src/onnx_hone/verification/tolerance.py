@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from onnx_hone.rewrite.rule import EXACT, LOSSY, ROUNDING, Exactness
 from onnx_hone.running.compare import Difference
@@ -25,7 +25,8 @@ _SIZE_MARGIN_BITS = 2
 class Tolerance:
     exactness: Exactness
     quantized: bool = False  # The model rounds inner values to codes.
-    narrowest_float: int = 8  # In bytes. A float32 output is no more precise than the float16 that it came from.
+    # In bytes, for each output. A float32 one is no more precise than the float16 that it came from.
+    output_floats: Mapping[str, int] = field(default_factory=dict)
     min_db: float | None = None
     only_reports: bool = False  # Whether a lossy result may be any distance away.
     free_lengths: frozenset[str] = frozenset()  # The outputs whose length depends on the data.
@@ -34,6 +35,14 @@ class Tolerance:
     def is_in_decibels(self) -> bool:
         """If not, it is for each element, and grows where the model amplifies rounding."""
         return self.exactness == LOSSY or self.min_db is not None
+
+    @property
+    def narrowest_float(self) -> int:
+        return min(self.output_floats.values(), default=8)
+
+    def float_behind(self, name: str) -> int:
+        """An inner tensor counts as no more precise than any output."""
+        return self.output_floats.get(name) or self.narrowest_float
 
     def accepts(self, difference: Difference) -> bool:
         if difference.is_identical:
@@ -100,7 +109,8 @@ class Tolerance:
     def _limit(self, difference: Difference) -> float:
         if not difference.kind.is_floating_point():
             return 0
-        return _RELATIVE_ERROR[self.exactness][max(min(int(difference.kind.itemsize), self.narrowest_float), 2)]
+        width = min(int(difference.kind.itemsize), self.float_behind(difference.name))
+        return _RELATIVE_ERROR[self.exactness][max(width, 2)]
 
     def __str__(self) -> str:
         return str(self.exactness) if self.min_db is None else f"at least {self.min_db:g} dB"
