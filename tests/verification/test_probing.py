@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import onnx_hone
+from tests.algebra.text import with_arrays
 from tests.support import parse
 
 FLOATS = "m (float[n,8] x) => (float[n,8] y)"
@@ -43,7 +44,22 @@ LABEL = """m (float[1,4] x) => (int64[1,1] y) <float[4] bias = {0, 0, 0, %s}> {
 DETECTOR = """m (float[n,8] x) => (float[n,9] y) <float pixels = {640}, float bias = {%s}, int64[1] last = {1}> {
     m = ReduceMax(x, last) box = Mul(m, pixels) logits = Sub(x, bias) s = Sigmoid(logits)
     y = Concat<axis = 1>(box, s) }"""
+DEAD_UNIT = """m (float[n,4] x) => (float[n,1] y) <float[4] b = {0, 0, 0, -50},
+    float[4,4] first = {1, 0, 0, 1, 0, 1, 0, 1, 0, 0, 1, 1, 1, 1, 1, %s}, float[4,1] second = {1, 2, 3, %s}> {
+    p = MatMul(x, first) h = Add(p, b) r = Relu(h) y = MatMul(r, second) }"""
+NESTED = """m (float[n,8] x, bool c) => (float[n,8] y) <float t = {%s}, float k = {%s}> { y = If(c) <
+    then_branch = outer () => (float[n,8] a) { s = ReduceSum<keepdims = 0>(x) g = %s(s, t) a = If(g) <
+        then_branch = i () => (float[n,8] u) { u = Mul(x, k) }, else_branch = j () => (float[n,8] v) { v = Abs(x) }> },
+    else_branch = f () => (float[n,8] b) { b = Neg(x) }> }"""
+HIDDEN = """m (float[n,8] x, int64[n,8] mask) => (float[n,8] y) <float k = {%s}, float zero = {0}> {
+    keep = Cast<to = 9>(mask) b = Where(keep, zero, k) s = Add(x, b) y = Softmax(s) }"""
 PAIRS = {
+    "weight before a dead unit": (DEAD_UNIT, (1, 4), (-1, 4), "failed", "node 'p' (MatMul)"),
+    "weight behind a dead unit": (DEAD_UNIT, (1, 4), (1, -4), "not verified", "'r' is large in the places"),
+    "nested branch": (NESTED, ("1e7", 2, "Equal"), ("1e7", 3, "Equal"), "not verified", "'g' is true"),
+    "nested threshold": (NESTED, ("1e7", 2, "Greater"), ("1e9", 2, "Greater"), "failed", "(If)"),
+    "infinite mask": (HIDDEN, "-1e9", "-inf", "failed", "NaN or infinity in other places"),
+    "mask that only shifts a hidden row": (HIDDEN, "-1e9", "-1e4", "failed", "(Where)"),
     "faint scores": (DETECTOR, "15", "16", "not verified", "'logits' differs"),
     "last time step": (
         "m (int64[1] t) => (float[1] y) <float k = {%s}> { f = Cast<to = 1>(t) y = Min(f, k) }",
@@ -94,6 +110,29 @@ def test_the_difference_is_caught_or_named(name):
     for found in (verdict(first, second), verdict(second, first)):
         assert found[0] == status and words in found[1]
     assert verdict(first, onnx_hone.optimize(first, verify=False).to_proto()) == ("passed", None)
+
+
+def test_a_dead_unit_at_the_end_of_a_large_weight():
+    text = "m (float[1,600] x) => (float[1,600] y) { h = Add(x, bias) r = Relu(h) y = MatMul(r, w) }"
+    w, models = np.random.default_rng(0).standard_normal((600, 600), np.float32), []
+    for _ in range(2):
+        models.append(with_arrays(parse(text), w=w, bias=np.float32([0] * 599 + [-50])))
+        w[-1] *= -1
+    assert verdict(*models)[0] == "not verified"
+
+
+def test_an_epsilon_that_a_gemm_loses():
+    """The terms cancel, and are so many that a Gemm adds them to its bias block by block."""
+    w = np.zeros((600, 2), np.float32)
+    w[[0, -1]] = [[1], [-1]]
+    text = "m (float[3,600] x) => (float[3,2] y) <float[2] b = {1e-9, 2e-9}> { %s y = Log(s) }"
+    pair = [with_arrays(parse(text % body), w=w) for body in ("p = MatMul(x, w) s = Add(p, b)", "s = Gemm(x, w, b)")]
+    assert verdict(*pair)[0] == verdict(*reversed(pair))[0] == "failed"
+
+
+def test_swapped_branches_are_no_difference():
+    swapped = NESTED.replace("then_branch = i", "else_branch = i").replace("else_branch = j", "then_branch = j")
+    assert verdict(parse(NESTED % (1e7, 2, "Greater")), parse(swapped % (1e7, 2, "LessOrEqual"))) == ("passed", None)
 
 
 def test_names_are_not_needed():

@@ -17,7 +17,7 @@ from onnx_hone.running.runner import Tensors
 
 _MASK_MAGNITUDE = 1e9  # Such values stand for infinity, and would hide every error among the others.
 _WIDEST_SPREAD = 100  # A typical element counts as at most this many times the 5th percentile.
-_FAINT = 1e-3
+FAINT = 1e-3  # Of a typical element.
 _WILD_MAGNITUDE = 1e5
 _CHUNK = 1 << 15  # Its doubles stay in the cache.
 _RUNS_FOR_TYPICAL_SIZE = 8
@@ -186,7 +186,7 @@ def _typical_size(results: Iterable[Any]) -> float:
 def is_mostly_faint(array: Array) -> bool:
     """Whether most elements are so far below a typical one that no error in them would count."""
     some = np.abs(_some_of(array.ravel()))
-    return bool(np.count_nonzero((some > 0) & (some < _FAINT * _typical_size([some]))) > some.size / 2)
+    return bool(np.count_nonzero((some > 0) & (some < FAINT * _typical_size([some]))) > some.size / 2)
 
 
 def _some_of(array: Array) -> Array:

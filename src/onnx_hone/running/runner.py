@@ -10,8 +10,8 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -103,6 +103,16 @@ class Runner:
             cause = str(error).replace(f"Load model from {path} failed:", "").strip()
             failure = Timeout if isinstance(error, Timeout) else Breakdown
             raise failure(f"{self.backend.name} cannot load it: {cause}") from error
+
+    @contextlib.contextmanager
+    def loading_with(self, **settings: Any) -> Iterator[None]:
+        """For a while, these settings go beside the back end's own."""
+        usual = self.backend
+        self.backend, self._loaded = replace(usual, settings={**usual.settings, **settings}), None
+        try:
+            yield
+        finally:
+            self.backend, self._loaded = usual, None
 
     def unload(self) -> None:
         """Release the model and its files. The next call loads its model anew."""

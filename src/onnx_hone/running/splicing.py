@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -40,6 +41,10 @@ class Splicer:
     def go_to(self, graph: Graph, node: Node | None) -> None:
         """Behind the node, or without one to the start of the graph."""
         self._graph, self._last = graph, node
+
+    def go_before(self, node: Node) -> None:
+        assert node.graph is not None
+        self.go_to(node.graph, next((before for before, one in itertools.pairwise(node.graph) if one is node), None))
 
     def go_behind(self, value: Value) -> None:
         assert value.graph is not None

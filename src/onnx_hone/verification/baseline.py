@@ -17,7 +17,6 @@ from onnx_hone.running.compare import Difference, differences, pooled
 from onnx_hone.running.runner import Breakdown, RunError, Runner, Tensors
 from onnx_hone.running.samples import Samples
 from onnx_hone.running.subject import Subject
-from onnx_hone.running.variations import switches
 from onnx_hone.verification.comparison import Comparison
 from onnx_hone.verification.coverage import Variety
 from onnx_hone.verification.inner import showing
@@ -222,10 +221,7 @@ class Baseline:
         from onnx_hone.verification.probing import Prober
 
         unrounded = Comparison(self._extra.subject, self.runner, self.trials, self.usual.expected)
-        # Each way through the model's branches has its own values to start from.
-        starts = {tuple(switches(trial).items()): trial for trial in reversed(self.trials)}
-        probers = (Prober(unrounded, trial, other, tolerance, self.chosen) for trial in reversed(starts.values()))
-        return next(filter(None, (prober.objection() for prober in probers)), None)
+        return Prober(unrounded, other, tolerance, self.chosen).objection()
 
     def _judge_unexercised(self, end: Value, other: Subject, tolerance: Tolerance) -> tuple[str, str | None]:
         part = f"all that the {'output' if end.is_graph_output() else 'tensor'} '{end.name}' is computed from"

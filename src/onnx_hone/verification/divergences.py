@@ -11,10 +11,10 @@ import onnx
 import onnx_ir as ir
 from onnx_ir import DataType, Node, TensorProtocol, Value
 
-from onnx_hone.graph.facts import SMALL_BYTES, facts
+from onnx_hone.analysis.divisors import comes_near_a_pole
+from onnx_hone.graph.facts import facts
 from onnx_hone.graph.kinds import MOVEMENT, names
 from onnx_hone.graph.nodes import DQ, Q, op, reads, walk
-from onnx_hone.graph.tensors import leading_bytes
 from onnx_hone.io.load import load
 from onnx_hone.running.roles import LOOKUPS, uses_through
 from onnx_hone.running.subject import Subject
@@ -25,6 +25,12 @@ _RESULT = "onnx_hone.result"
 _DISCRETE = names("Cast CastLike Ceil Floor Round Sign") | {DQ}
 _KEEP_VALUES = MOVEMENT | names("Clip MaxPool Relu")
 _KEEP_ROWS = ("Cast", "Identity", DQ)
+_PRODUCTS = names("Conv ConvTranspose Einsum Gemm MatMul")
+# If two ways through these agree on noise in every element, they agree on everything.
+LINEAR = MOVEMENT | names("""
+    Add AveragePool BatchNormalization Concat Constant ConstantOfShape Conv ConvTranspose Einsum Gemm GlobalAveragePool
+    MatMul Mean Mul Neg Pad ReduceMean ReduceSum Shape Sub Sum
+""")  # fmt: skip
 
 
 @dataclass
@@ -69,6 +75,17 @@ class Divergence:
     @property
     def nodes(self) -> list[Node]:
         return [*self.ours.nodes, *self.theirs.nodes]
+
+    @property
+    def is_linear(self) -> bool:
+        return all(op(node) in LINEAR for node in self.nodes)
+
+    @property
+    def guards_a_pole(self) -> bool:
+        """Whether it adds to a product what may keep a Log or a divisor from 0."""
+        operators = set(map(op, self.nodes))
+        is_biased = not operators.isdisjoint(_PRODUCTS) and not operators.isdisjoint(("Add", "Sub", "Sum"))
+        return self.is_linear and is_biased and comes_near_a_pole(self.ours.result)
 
     @property
     def has_same_operators(self) -> bool:
@@ -207,13 +224,12 @@ def _tensor(value: Value) -> TensorProtocol | None:
 
 
 def _contents(value: Value) -> Hashable:
-    """Any input shows a change in the weight of a product, so only a table is worth reading whole."""
+    """All of a weight counts, as a change may be in a rare row or at a unit that noise never fires."""
     if (tensor := _tensor(value)) is None:
         return value
     if tensor.dtype == DataType.STRING:
         return tensor.shape.numpy(), *tensor.numpy().flat
-    is_read = tensor.nbytes <= SMALL_BYTES or _is_table(value)
-    return tensor.dtype, tensor.shape.numpy(), zlib.crc32(tensor.tobytes()) if is_read else leading_bytes(tensor)
+    return tensor.dtype, tensor.shape.numpy(), zlib.crc32(tensor.tobytes())
 
 
 def _is_table(value: Value) -> bool:

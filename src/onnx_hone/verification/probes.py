@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple
 
@@ -12,10 +13,11 @@ from onnx_ir import Node, Value
 from onnx_hone.analysis.quantization import real_constant
 from onnx_hone.analysis.ranges import Range, Ranges
 from onnx_hone.errors import attempt, require
-from onnx_hone.graph.facts import Array
-from onnx_hone.graph.kinds import MOVEMENT
-from onnx_hone.graph.nodes import attribute, op, operand
+from onnx_hone.graph.facts import Array, is_float
+from onnx_hone.graph.kinds import COMPARISONS, MOVEMENT
+from onnx_hone.graph.nodes import attribute, inputs, op, operand, subgraphs, walk
 from onnx_hone.running import trees, variations
+from onnx_hone.running.compare import FAINT, has_blown_up, typical_sizes
 from onnx_hone.running.roles import LOOKUPS, role_of, uses_through
 from onnx_hone.running.runner import Tensors
 from onnx_hone.verification.divergences import Divergence
@@ -23,6 +25,7 @@ from onnx_hone.verification.divergences import Divergence
 # Odd ones, so that integers keep a remainder.
 _FACTORS = (1e-3, 7, -7, 1e-6, 61, -61, -1, 0, 997, -997, 99_991)
 _LOUDEST_INTEGERS = 61
+_BESIDE = (129 / 128, 127 / 128)
 _MOST_OF_A_KIND = 16
 _ROWS_AT_ONCE = 4096
 
@@ -30,6 +33,8 @@ _ROWS_AT_ONCE = 4096
 class Probe(NamedTuple):
     changed: Tensors
     condition: str  # Follows "when the tensor".
+    is_about_nan: bool = False  # If so, it counts even where the first model's results are not finite.
+    loudness: float = math.inf  # The factor of one that only scales.
 
 
 class Probes:
@@ -37,7 +42,7 @@ class Probes:
         self, divergence: Divergence, usual: Tensors, varying: Container[Value], ranges: Ranges, loudest: float
     ) -> None:
         """`usual` holds the operands' values in an ordinary run."""
-        self._divergence, self._usual, self._loudest = divergence, usual, loudest
+        self._divergence, self._usual, self._varying, self._loudest = divergence, usual, varying, loudest
         self._values = {name: ours[0] for name, (ours, _) in divergence.operands.items()}
         self._ranges = {name: ranges.of(value) for name, value in self._values.items()}
         # What follows from sizes alone is tied to them, so it is varied only where nothing but a constant differs.
@@ -55,7 +60,10 @@ class Probes:
         )
 
     def __iter__(self) -> Iterator[Probe]:
-        kinds = self._changed_rows, self._changed_leaves, self._not_finite, self._special, self._halves, self._scaled
+        kinds = (
+            self._changed_rows, self._changed_leaves, self._not_finite, self._special, self._halves, self._flat,
+            self._woken, self._at_inner_thresholds, self._hidden_rows, self._scaled,
+        )  # fmt: skip
         probes = (probe for kind in kinds for probe in itertools.islice(kind(), _MOST_OF_A_KIND))
         return (p for p in probes if any(not np.array_equal(a, self._usual[name]) for name, a in p.changed.items()))
 
@@ -69,7 +77,7 @@ class Probes:
             with np.errstate(all="ignore"):
                 scaled = self._within_ranges((name, array.astype(float) * factor) for name, array in chosen)
             if all((np.isfinite(array) == np.isfinite(self._usual[name])).all() for name, array in scaled.items()):
-                yield Probe(scaled, f"is {factor:g} times as large")
+                yield Probe(scaled, f"is {factor:g} times as large", loudness=abs(factor))
 
     def _special(self) -> Iterator[Probe]:
         for name, array in self._free.items():
@@ -81,6 +89,40 @@ class Probes:
             for trial in variations.with_special_values([{name: array}], {name: role}):
                 changed = trial if array.dtype == object else self._within_ranges(trial.items())
                 yield Probe(changed, "holds the values that it is compared with")
+
+    def _at_inner_thresholds(self) -> Iterator[Probe]:
+        """Of comparisons in subgraphs. An operand that is all near one takes its mean and its extremes there too."""
+        inner = (node for top in self._divergence.nodes for body in subgraphs(top) for node in walk(body))
+        compared = (value for node in inner if op(node) in COMPARISONS for value in inputs(node) if is_float(value))
+        limits = dict.fromkeys(limit for value in compared for limit in role_of(value).thresholds)
+        floats = {name: array for name, array in self._amounts.items() if array.dtype.kind == "f"}
+        for number in (limit * factor for limit in limits for factor in _BESIDE):
+            filled = self._within_ranges((name, np.full(array.shape, number)) for name, array in floats.items())
+            if not has_blown_up(filled, math.inf):
+                yield Probe(filled, f"is all {number:g}")
+
+    def _flat(self) -> Iterator[Probe]:
+        """Weights that sum to 0 cancel on it, which leaves only the addend that keeps a Log or a divisor from 0."""
+        if self._divergence.guards_a_pole:
+            ones = self._within_ranges((name, np.ones_like(array)) for name, array in self._amounts.items())
+            yield Probe(ones, "is all 1", is_about_nan=True)
+
+    def _woken(self) -> Iterator[Probe]:
+        """The weights behind a unit that never fires have no say, however the others are scaled."""
+        for name, array in self._amounts.items() if self._divergence.is_linear else ():
+            if array.dtype.kind == "f" and not self._values[name].is_graph_input():
+                size = typical_sizes([{name: array}])[name]
+                noise = np.random.default_rng(0).uniform(0.5, 1.5, array.shape) * size
+                woken = np.where(abs(array) < size * FAINT, noise, array)
+                yield Probe(self._within_ranges([(name, woken)]), "is large in the places where it stayed near 0")
+
+    def _hidden_rows(self) -> Iterator[Probe]:
+        """Two constants hide a score equally well, until a whole row is hidden. Either state of a mask may do that."""
+        masks = {n: a for n, a in self._free.items() if a.size > 1 and a.dtype.kind in "bfiu" and variations.is_mask(a)}
+        for (name, array), state in itertools.product(masks.items(), (0, 1)):
+            if self._divergence.has_same_operators and self._values[name] in self._varying:
+                filled = self._within_ranges([(name, np.full(array.shape, state))])
+                yield Probe(filled, f"is all {str(array.dtype.type(state)).lower()}", is_about_nan=True)
 
     def _halves(self) -> Iterator[Probe]:
         """Round takes them to the even side, which its spellings by Floor or Cast do not."""
@@ -98,7 +140,7 @@ class Probes:
             for number in wanted + [end for end in (np.inf, -np.inf) if "IsInf" in tests and end in known]:
                 changed = array.copy()
                 changed.reshape(-1)[::2] = number
-                yield Probe({name: changed}, f"holds {number}")
+                yield Probe({name: changed}, f"holds {number}", is_about_nan=True)
 
     def _changed_rows(self) -> Iterator[Probe]:
         for name, ours, theirs in self._counterparts(LOOKUPS):
