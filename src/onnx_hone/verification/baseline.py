@@ -6,10 +6,8 @@ import contextlib
 import functools
 from collections.abc import Mapping, Sequence
 
-from onnx_ir import Value
-
 from onnx_hone.errors import HoneError
-from onnx_hone.graph.facts import Array, is_float
+from onnx_hone.graph.facts import Array
 from onnx_hone.options import Options
 from onnx_hone.rewrite.journal import Bridge
 from onnx_hone.rewrite.rule import LOSSY, Exactness
@@ -17,13 +15,11 @@ from onnx_hone.running.compare import Difference, differences, pooled
 from onnx_hone.running.runner import Breakdown, RunError, Runner, Tensors
 from onnx_hone.running.samples import Samples
 from onnx_hone.running.subject import Subject
+from onnx_hone.verification.blind_spots import BlindSpots
 from onnx_hone.verification.comparison import Comparison
-from onnx_hone.verification.coverage import Variety
-from onnx_hone.verification.inner import showing
 from onnx_hone.verification.steps import Steps
 from onnx_hone.verification.tolerance import MEANINGLESS_DB, POOR_DB, Tolerance
 from onnx_hone.verification.trials import Runs, Trials
-from onnx_hone.verification.twins import frontier, suppression_settings
 from onnx_hone.verification.verdict import FAILED, NOT_VERIFIED, PASSED, Titles, Verdict, complaint
 
 _CLOSE_DB = 60.0  # Outputs that agree this well leave no room for a fault to hide in.
@@ -108,7 +104,9 @@ class Baseline:
             verdict.reason = self._why_meaningless(pooled(seen))
             verdict.status = NOT_VERIFIED if verdict.reason else PASSED
         if verdict.status == PASSED and not is_lossy:
-            verdict.status, verdict.reason = self._blind_spot(other, tolerance)
+            judge = functools.partial(self.judge_on, tolerance=tolerance, noun="inner tensor")
+            spots = BlindSpots(self.usual, other, self.chosen, judge, self._has_samples)
+            verdict.status, verdict.reason = spots.status(self.titles.first)
         if verdict.status == PASSED and self._probes and not tolerance.is_in_decibels:
             return self._probe(other, tolerance) or verdict
         return verdict
@@ -199,63 +197,11 @@ class Baseline:
             return f"the outputs of {first} are empty, NaN or infinite on every input tried"
         return None
 
-    def _blind_spot(self, other: Subject, tolerance: Tolerance) -> tuple[str, str | None]:
-        """The status and its reason, once the parts that equal outputs say nothing of are considered."""
-        for end in self.chosen.unexercised:
-            if (found := self._judge_unexercised(end, other, tolerance))[0] != PASSED:
-                return found
-        for end in self.chosen.coarse:
-            if (found := self._judge_scores(end, other, tolerance))[0] != PASSED:
-                return found
-        ours, theirs = suppression_settings(self.subject.model), suppression_settings(other.model)
-        if ours and theirs - ours and not any(None in settings for settings in ours):
-            return NOT_VERIFIED, "the models have other limits in a NonMaxSuppression, which no input tried has met"
-        if self.chosen.unreached_size:
-            return NOT_VERIFIED, f"the models may differ once {self.chosen.unreached_size}, which is too large to try"
-        if self.chosen.stuck_sizes and not self._has_samples:
-            stuck, first = self.chosen.stuck_sizes[0], self.titles.first
-            return NOT_VERIFIED, f"the free size {stuck} ran only at 1, as {first} fails at the others tried"
-        return PASSED, None
-
     def _probe(self, other: Subject, tolerance: Tolerance) -> Verdict | None:
         from onnx_hone.verification.probing import Prober
 
         unrounded = Comparison(self._extra.subject, self.runner, self.trials, self.usual.expected)
         return Prober(unrounded, other, tolerance, self.chosen).objection()
-
-    def _judge_unexercised(self, end: Value, other: Subject, tolerance: Tolerance) -> tuple[str, str | None]:
-        part = f"all that the {'output' if end.is_graph_output() else 'tensor'} '{end.name}' is computed from"
-        unreached = (
-            NOT_VERIFIED,
-            f"no input tried exercises {part}, and the models differ there. Pass a sample that does",
-        )
-        ends = frontier(end.name, self.subject.model, other.model)
-        if None in ends or not (inner := list(filter(None, ends))):
-            return unreached if ends else (PASSED, None)
-        try:
-            comparison, verdict = self._judge_inside(inner, other, tolerance)
-        except RunError:
-            return unreached
-        varying = {value.name for value in inner if value in self.chosen.flow.varying}
-        if verdict.status == PASSED and varying - Variety(comparison.expected, self._has_samples).varied:
-            return unreached
-        return verdict.status, verdict.reason
-
-    def _judge_scores(self, end: Value, other: Subject, tolerance: Tolerance) -> tuple[str, str | None]:
-        """Other scores may still give the same output on every input, so they prove no difference."""
-        scores = [value for value in frontier(end.name, self.subject.model, other.model) if value and is_float(value)]
-        with contextlib.suppress(RunError):
-            rejected = self._judge_inside(scores, other, tolerance)[1].outcome.rejected if scores else []
-            # Under another type or shape, the name stands for something else.
-            if apart := next((difference for difference in rejected if not difference.mismatch), None):
-                agrees = f"the output '{end.name}' agrees on the few inputs tried"
-                return NOT_VERIFIED, f"{agrees}, but {complaint('inner tensor', apart)}"
-        return PASSED, None
-
-    def _judge_inside(self, inner: list[Value], other: Subject, tolerance: Tolerance) -> tuple[Comparison, Verdict]:
-        names = [value.name or "" for value in dict.fromkeys(inner)]
-        comparison = Comparison(showing(self.subject, names), self.runner, self.trials)
-        return comparison, self.judge_on(comparison, showing(other, names), tolerance, "inner tensor")
 
 
 def _is_ruined(outputs: Sequence[Difference]) -> bool:
