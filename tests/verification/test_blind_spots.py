@@ -57,6 +57,12 @@ def test_min_db_takes_no_index_for_its_neighbour(kind, is_equal):
     assert report["ok"] == is_equal and (not is_equal or report["verification"]["loss_db"] >= 40)
 
 
+@pytest.mark.parametrize("default", ['string[2] k = {"1", "2"}', "bfloat16[2] k = {16256, 16384}"])
+def test_a_frozen_default_may_be_of_any_type(default):
+    text = f"m (float[n,2] x%s) => (float[n,2] y) <{default}> {{ c = Cast<to=1>(k) y = Mul(x, c) }}"
+    assert compared(text, f", {default.partition(' =')[0]}", "")["ok"]
+
+
 def test_narrower_floats_are_not_called_equal():
     report = compared(FLOATS + " { %s }", "y = Sin(x)", "h = Cast<to=10>(x) s = Sin(h) y = Cast<to=1>(s)")
     assert report["ok"] and 60 < report["verification"]["loss_db"] < 80

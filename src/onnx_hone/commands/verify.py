@@ -15,7 +15,6 @@ from onnx_hone.commands.files import FileGuard
 from onnx_hone.commands.measure import measure
 from onnx_hone.errors import HoneError
 from onnx_hone.graph.declared import declared_size
-from onnx_hone.graph.facts import SMALL_BYTES
 from onnx_hone.graph.nodes import label, op
 from onnx_hone.graph.perms import inverse, permuted
 from onnx_hone.interface.sizes import fix_sizes
@@ -29,6 +28,7 @@ from onnx_hone.report.words import json_decibels
 from onnx_hone.rewrite.journal import Journal
 from onnx_hone.rewrite.rule import ROUNDING
 from onnx_hone.running.compare import least_decibels
+from onnx_hone.running.inputs import is_varied_default
 from onnx_hone.running.runner import RunError, Runner, Tensors, cpu_backend
 from onnx_hone.running.splicing import inline_functions
 from onnx_hone.running.subject import Subject
@@ -121,7 +121,7 @@ def _agree_on_defaults(first: ir.Model, second: ir.Model, journal: Journal) -> N
     taken = {value.name for value in second.graph.inputs}
     frozen = {v.name or "": v.const_value for v in first.graph.inputs if v.const_value and v.name not in taken}
     if frozen and first.ir_version >= 4:
-        journal.fixed_inputs |= {name: t.numpy() for name, t in frozen.items() if t.nbytes <= SMALL_BYTES}
+        journal.fixed_inputs |= {name: tensor.numpy() for name, tensor in frozen.items() if is_varied_default(tensor)}
         journal.changes.append(
             f"The second model lacks {plural(len(frozen), 'input')} that the first has a default for."
         )

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir import DataType, Value
+from onnx_ir import DataType, TensorProtocol, Value
 
 from onnx_hone.graph.facts import INDEX_TYPES, SMALL_BYTES, Array, is_constant
 from onnx_hone.graph.nodes import walk
@@ -83,10 +83,14 @@ def _negated_lists(made: Tensors, roles: Mapping[Value, Role]) -> Tensors:
     return {name: -array for name, array in arrays.items() if getattr(array, "ndim", 0) == 1}
 
 
+def is_varied_default(tensor: TensorProtocol) -> bool:
+    return tensor.dtype == DataType.FLOAT and tensor.nbytes <= SMALL_BYTES
+
+
 def _overrides(model: ir.Model) -> Tensors:
     """Other values for the small float inputs that have a default."""
     defaults = {v.name or "": v.const_value for v in model.graph.inputs if v.const_value and not is_constant(v)}
-    small = {name: t.numpy() for name, t in defaults.items() if t.dtype == DataType.FLOAT and t.nbytes <= SMALL_BYTES}
+    small = {name: t.numpy() for name, t in defaults.items() if is_varied_default(t)}
     return {name: np.asarray(array * 1.25 + 0.01 * (array == 0), np.float32) for name, array in small.items()}
 
 
