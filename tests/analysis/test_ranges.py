@@ -167,3 +167,11 @@ def test_scale_and_zero_point(code_type, how, scales, zero_points):
 def test_a_range_without_a_scale(high):
     with pytest.raises(Unproved):
         scale_and_zero_point(0, high, DataType.UINT8, scale_type=DataType.FLOAT16)
+
+
+@pytest.mark.parametrize(("steps", "high"), [(4, 1), (100, math.inf)])
+def test_a_nearby_range_rests_on_the_last_few_nodes_alone(steps, high):
+    copies = " ".join(f"a{index + 1} = Neg(a{index})" for index in range(steps))
+    y = by_name(graph(f"a0 = Tanh(x) {copies} y = Abs(a{steps})"))["y"]
+    assert (Ranges.nearby(y).low, Ranges.nearby(y).high) == (0, pytest.approx(high))
+    assert Ranges().of(y).high == pytest.approx(1)

@@ -17,7 +17,7 @@ _NEAR_ZERO = 1 / 64  # Of the operand's largest magnitude, or of 1.
 def divisor(node: Node) -> Value | None:
     """The operand by which the node may divide."""
     if op(node) == "Pow":
-        return operand(node) if Ranges().of(operand(node, 1)).low < 0 else None
+        return operand(node) if Ranges.nearby(operand(node, 1)).low < 0 else None
     return operand(node, 1) if op(node) == "Div" else operand(node) if op(node) == "Reciprocal" else None
 
 
@@ -40,5 +40,5 @@ def comes_near_a_pole(value: Value) -> bool:
 
 def _gap_to_pole(reader: Node, x: Value) -> Range | None:
     if op(reader) == "Atanh":
-        return abs(Range(1, 1) + -abs(Ranges().of(x)))
-    return abs(Ranges().of(x)) if operand_with_pole(reader) is x else None
+        return abs(Range(1, 1) + -abs(Ranges.nearby(x)))
+    return abs(Ranges.nearby(x)) if operand_with_pole(reader) is x else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -18,6 +19,7 @@ from onnx_hone.graph.facts import INDEX_TYPES, byte_size, dtype, facts, is_const
 from onnx_hone.graph.nodes import DQ, inputs, op
 
 _LARGEST_READ_BYTES = 1 << 20
+_MOST_NEARBY = 16
 # Their results do not depend on the elements of their inputs.
 _ON_SIZES = frozenset(("ArgMax", "ArgMin", "ConstantOfShape", "NonZero", "Shape", "Size"))
 
@@ -44,6 +46,15 @@ class Ranges:
             if not missing:
                 self._look_up(pending.pop())
         return self._known[value]
+
+    @staticmethod
+    def nearby(value: Value) -> Range:
+        """What the last few nodes prove. That takes constant time, so it may be asked at every node, between edits."""
+        ranges, found = Ranges(), [value]
+        for later in itertools.islice(found, _MOST_NEARBY):
+            found += [source for source in dict.fromkeys(_sources(later)) if source not in found]
+        ranges._known = {far: Range.of_type(far.dtype) for far in found[_MOST_NEARBY:] if _sources(far)}
+        return ranges.of(value)
 
     def _look_up(self, value: Value) -> Range:
         """The range of a value whose sources are known."""
