@@ -9,7 +9,7 @@ from onnx_ir import DataType, Node
 from onnx_hone.analysis.match import producer
 from onnx_hone.errors import require
 from onnx_hone.graph.facts import dtype
-from onnx_hone.graph.nodes import operand
+from onnx_hone.graph.nodes import attribute, operand
 from onnx_hone.rewrite.builder import Builder
 from onnx_hone.rewrite.rule import EXACT, Replacement, rule
 
@@ -40,6 +40,14 @@ def cast_chain(node: Node, g: Builder) -> Replacement:
     if first in _INTEGERS and middle in _SIGNIFICAND_BITS and last in _INTEGERS:
         require(_holds(last, first), "an integer that is out of range wraps round, and a float does not")
     return x if first == last else g.like(node, x)
+
+
+@rule("Cast", exactness=EXACT)
+def idle_saturate(node: Node, g: Builder) -> Replacement:
+    """A Cast to another type than float8 loses its `saturate`, which means nothing there and ONNX Runtime refuses."""
+    require(not attribute(node, "saturate", 1), "it does not turn saturation off")
+    require(dtype(node.outputs[0]) in _PLAIN, "it casts to a string, a float8 or less than a byte")
+    return g.like(node, saturate=None)
 
 
 @rule("CastLike", exactness=EXACT)
