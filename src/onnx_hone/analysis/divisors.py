@@ -11,7 +11,7 @@ from onnx_hone.graph.kinds import ELEMENTWISE, MOVEMENT
 from onnx_hone.graph.nodes import DQ, Q, op, operand
 
 _MOST_READERS = 32
-_NEAR_ZERO = 1 / 64  # Of the operand's largest magnitude, or of 1.
+_NEAR_ZERO = 1 / 16  # Of the operand's largest magnitude, or of 1.
 
 
 def divisor(node: Node) -> Value | None:

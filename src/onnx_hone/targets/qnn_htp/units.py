@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 from onnx_ir import DataType, Node, Value
 
+from onnx_hone.analysis.divisors import comes_near_a_pole
 from onnx_hone.analysis.quantization import Quantization, quantized_constant, real_constant
 from onnx_hone.analysis.units import data_inputs, dequantizer, keeps_parameters, missing_qdq
 from onnx_hone.errors import Unproved, attempt, require
@@ -74,6 +75,7 @@ def _operand(node: Node, value: Value, result: Quantization, g: Builder) -> Valu
     others = [input_grid(other) for other in inputs(node) if other is not value]
     gain = max(max(map(abs, bounds(other))) for other in others if other) if op(node) in ("Mul", "PRelu") else 1
     require(op(node) not in ("Div", "Pow"), "rounding a divisor or an exponent could move the result far")
+    require(not comes_near_a_pole(node.outputs[0]), "a division or a logarithm would magnify the constant's rounding")
     require(
         gain * grid.scale.item() / 2 <= _MOST_STEPS * result.scale.item(),
         "rounding the constant would move the result by several steps",
