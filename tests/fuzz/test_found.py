@@ -319,10 +319,11 @@ def test_a_form_that_mends_only_some_faults_is_not_undone():
     assert check(text, target="qnn-htp").fired["top_k_of_last_axis"] == 1
 
 
-@pytest.mark.parametrize("pole", ["Reciprocal(b)", "Log(b)", "Div(x, b)", "Pow(b, x)", "Atanh(b)"])
+@pytest.mark.parametrize("pole", ["Reciprocal(b)", "Log(b)", "Div(x, b)", "Pow(b, x)", "Atanh(b)", "Log(c)"])
 @pytest.mark.parametrize("gate", ["com.microsoft.FastGelu", "Erf"])
 def test_no_other_formula_comes_in_front_of_a_pole(gate, pole):
-    text = f"g (float[4,8] x) => (float[4,8] y) {{ a = {gate}(x) b = Abs(a) y = {pole} }}"
+    text = f"""g (float[4,8] x) => (float[4,8] y) <float small = {{0.03}}> {{
+        a = {gate}(x) b = Abs(a) c = Add(b, small) y = {pole} }}"""
     assert check(text, opset=18, target="qnn-htp").ops[gate.rpartition(".")[2]] == 1
 
 
@@ -372,3 +373,40 @@ def test_a_pair_stays_behind_an_infinite_scale():
 def test_an_attention_of_doubles_keeps_its_float32_scale(size, scale):
     text = f"g (double[1,2,3,{size}] x, double[1,2,3,{size}] w) => (y) {{ y = Attention{scale}(x, w, w) }}"
     assert examine(Case(parse(text, 23), {"avoid": ["Attention"]})) == Verdict(frozenset({"spell_out_attention"}))
+
+
+@pytest.mark.parametrize("guard", ["n = Clip(r, tiny)", "n = Identity(r)"])
+@pytest.mark.parametrize("move", ["Identity(d)", "Expand(d, full)"])
+def test_a_silent_row_stays_silent_behind_a_stripped_l2_norm(guard, move):
+    """The quantizer may have dropped the Clip."""
+    text = f"""g (float[2,4] x) => (float[2,4] y)
+        <float s = {{1e-3}}, uint16 z = {{0}}, float tiny = {{1e-12}}, int64[2] full = {{2, 4}}> {{
+        r = ReduceL2<axes = [1]>(x) {guard} q = com.microsoft.QuantizeLinear(n, s, z)
+        d = com.microsoft.DequantizeLinear(q, s, z) e = {move} u = Div(x, e)
+        p = com.microsoft.QuantizeLinear(u, s, z) y = com.microsoft.DequantizeLinear(p, s, z) }}"""
+    outcome = rewrite(parse(text, 17), target="openvino-npu")
+    (y,) = session(outcome.model).run(None, {"x": np.float32([[0, 0, 0, 0], [1, 1, 1, 1]])})
+    assert outcome.fired["strip_pair"] == 2
+    np.testing.assert_allclose(y, [[0] * 4, [0.5] * 4])
+
+
+def test_a_guard_outlives_the_q_that_made_it_idle():
+    text = """g (float[2] x) => (float[2] y) <float s = {0.01}, uint8 z = {0}, float small = {1e-3}> {
+        a = Relu(x) c = Clip(a, small) q = QuantizeLinear(c, s, z) d = DequantizeLinear(q, s, z)
+        u = Div(a, d) p = QuantizeLinear(u, s, z) y = DequantizeLinear(p, s, z) }"""
+    result = rewrite(parse(text, 21), target="openvino-npu").model
+    np.testing.assert_allclose(session(result).run(None, {"x": np.float32([-1, 5e-4])})[0], [0, 0.5])
+
+
+@pytest.mark.parametrize(("end", "rounded"), [("Reciprocal(a)", 0), ("Sqrt(a)", 1)])
+def test_no_constant_is_rounded_in_front_of_a_pole(end, rounded):
+    text = f"""g (uint16[4] x) => (float[4] y)
+        <float s = {{1e-4}}, uint16 z = {{32768}}, float[4] b = {{0, 0.1, -0.3, 1}}> {{
+        d = DequantizeLinear(x, s, z) t = Add(d, b) q = QuantizeLinear(t, s, z) e = DequantizeLinear(q, s, z)
+        a = Abs(e) y = {end} }}"""
+    assert rewrite(parse(text, 21), target="qnn-htp").fired["quantize_operands"] == rounded
+
+
+def test_a_cast_that_loaded_only_in_front_of_another_still_loads():
+    text = "g (int8[4] x) => (float[4] y) { a = Cast<to = 1, saturate = 0>(x) y = Cast<to = 1>(a) }"
+    assert check(text, opset=21).fired["idle_saturate"] == 1

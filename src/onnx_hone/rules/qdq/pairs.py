@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from onnx_ir import Node, Value
 
+from onnx_hone.analysis.divisors import comes_near_a_pole
 from onnx_hone.analysis.match import broadcasts_into, made_by, operands_where, producer
 from onnx_hone.analysis.quantization import Quantization, quantized_constant, real_constant
+from onnx_hone.analysis.ranges import Ranges
 from onnx_hone.analysis.units import absorbs
 from onnx_hone.errors import require
 from onnx_hone.graph.facts import SMALL_BYTES, byte_size
@@ -43,6 +45,8 @@ def clamp_before_q(clamp: Node, g: Builder) -> Replacement:
         all(absorbs(reader, clamp) for reader in clamped.consumers()),
         "one of its readers is not a Q that saturates at least as tightly",
     )
+    is_guard = Ranges.nearby(clamped).low > 0 and comes_near_a_pole(clamped)
+    require(not is_guard, "it keeps a divisor from 0, which matters again where its Q is stripped")
     return operand(clamp)
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from onnx_ir import Node, Value
 
+from onnx_hone.analysis.divisors import divisor
 from onnx_hone.analysis.quantization import Quantization, is_real_constant
 from onnx_hone.analysis.ranges import Range, Ranges, grid_range
 from onnx_hone.errors import attempt
@@ -20,6 +21,7 @@ from onnx_hone.targets.openvino_npu.decisions import QdqPair
 _ENDING_AT_ONE = names("Acos Acosh Asin Atanh")
 _UNDEFINED_SOMEWHERE = _ENDING_AT_ONE | names("Div Log Pow Reciprocal Sqrt")
 _LONGEST_FORMULA = 16
+_LEAST_FLOAT16 = 2.0**-24
 
 
 def may_swallow_nan(pair: QdqPair) -> bool:
@@ -34,6 +36,20 @@ def may_prevent_nan(pair: QdqPair) -> bool:
             readers += reader.outputs[0].consumers()
     found = set(map(op, readers))
     return not found.isdisjoint(_UNDEFINED_SOMEWHERE if found & {"Add", "Sub", "Sum"} else _ENDING_AT_ONE)
+
+
+def least_divisor(pair: QdqPair) -> float:
+    """A floor for a divisor whose codes start at 0, or else 0.
+
+    Its Q may stand for a Clip at a tiny number, as in an L2 norm. The Q behind the Div then hides the NaN of 0 / 0.
+    """
+    grid, values = pair.quantization, [pair.dq.outputs[0]]
+    for value in itertools.islice(values, _LONGEST_FORMULA):
+        if any(divisor(reader) is value for reader in value.consumers()):
+            is_fit = grid.is_per_tensor and not grid.value_range[0].any() and grid.scale.item() > _LEAST_FLOAT16
+            return _LEAST_FLOAT16 if is_fit else 0
+        values += [reader.outputs[0] for reader in value.consumers() if op(reader) in MOVEMENT]
+    return 0
 
 
 def _follows_infinite_scale(value: Value) -> bool:

@@ -7,7 +7,6 @@ import contextlib
 import numpy as np
 from onnx_ir import Node, Value
 
-from onnx_hone.analysis.quantization import Quantization
 from onnx_hone.analysis.ranges import Ranges
 from onnx_hone.errors import Unproved, attempt, require
 from onnx_hone.graph.edges import use_count
@@ -19,7 +18,7 @@ from onnx_hone.rewrite.passes import graph_pass
 from onnx_hone.rewrite.rule import EXACT, LOSSY, Replacement, rule
 from onnx_hone.rules.masks.passes import repaired, rewrite_masks
 from onnx_hone.targets.openvino_npu.decisions import CONVERTS_KEY, DECIDING_READERS, QdqPair, converts
-from onnx_hone.targets.openvino_npu.nans import may_prevent_nan, may_swallow_nan
+from onnx_hone.targets.openvino_npu.nans import least_divisor, may_prevent_nan, may_swallow_nan
 from onnx_hone.targets.openvino_npu.review import overflows_float16
 
 # Rounding a zero point shifts a range by up to half a step, in this pair and in the one that bounds its source.
@@ -68,7 +67,7 @@ def strip_pair(dq: Node, g: Builder) -> Replacement:
         "the pair stays for one of its readers, as the report's Q/DQ pairs tell",
     )
     require(not may_swallow_nan(pair), "its Q may swallow a NaN, which a clamp would pass on")
-    result = _clamped(pair.source, pair.quantization, 0 if may_prevent_nan(pair) else _SLACK_STEPS, g)
+    result = _clamped(pair, g)
     for reader in decisions:
         if reader is not None and op(reader) == Q and converts(dq, reader):
             g.annotate(reader, CONVERTS_KEY, pair.quantization.code_type.name.lower())
@@ -77,8 +76,9 @@ def strip_pair(dq: Node, g: Builder) -> Replacement:
     return result
 
 
-def _clamped(x: Value, quantization: Quantization, slack_steps: float, g: Builder) -> Value:
-    """x within the range of the codes, by no more operators than that takes."""
+def _clamped(pair: QdqPair, g: Builder) -> Value:
+    """Its source within the range of the codes, by no more operators than that takes."""
+    x, quantization, slack_steps = pair.source, pair.quantization, 0 if may_prevent_nan(pair) else _SLACK_STEPS
     largest = float(dtype(x).max)
     with np.errstate(invalid="ignore"):  # The scale may be infinite.
         low, high = (np.clip(np.nan_to_num(end), -largest, largest) for end in quantization.value_range)
@@ -88,6 +88,8 @@ def _clamped(x: Value, quantization: Quantization, slack_steps: float, g: Builde
         (known.low < low - np.where(low, slack, 0)).any(),
         (known.high > high + np.where(high, slack, 0)).any(),
     )
+    if known.low <= 0 and (floor := least_divisor(pair)):
+        low, clips_low = np.full_like(low, floor), np.True_
     if not clips_high and not clips_low:
         return x
     if not clips_high and not low.any():
