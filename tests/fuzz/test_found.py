@@ -410,3 +410,9 @@ def test_no_constant_is_rounded_in_front_of_a_pole(end, rounded):
 def test_a_cast_that_loaded_only_in_front_of_another_still_loads():
     text = "g (int8[4] x) => (float[4] y) { a = Cast<to = 1, saturate = 0>(x) y = Cast<to = 1>(a) }"
     assert check(text, opset=21).fired["idle_saturate"] == 1
+
+
+def test_a_constant_without_channels_has_no_scales_to_factor_out():
+    text = """g (float[2,0] x) => (float[2,0] y) <float[0] s = {}, int8[0] none = {}> {
+        d = DequantizeLinear<axis = -1>(none, s, none) y = Add(x, d) }"""
+    assert not rewrite(parse(text, 21), target="qnn-htp").fired["factor_out_scales"]

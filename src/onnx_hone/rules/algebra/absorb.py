@@ -164,8 +164,8 @@ class Absorber:
         require(
             None in (own.axis, affine.axis) or own.axis == affine.axis, "the Add's constant varies along another axis"
         )
-        reach = np.abs(finite(addend) * affine.spread(affine.scale)).max()
-        may_overflow = np.abs(affine.scale).max() > 1 and not is_moderate(np.maximum(reach, 1), x)
+        reach = np.abs(finite(addend) * affine.spread(affine.scale)).max(initial=0)
+        may_overflow = (np.abs(affine.scale) > 1).any() and not is_moderate(np.maximum(reach, 1), x)
         require(not may_overflow, "the factor could overflow what a large addend has yet to cancel")
         new = self._mapped(finite(addend), affine.spread(affine.scale), affine.spread(affine.shift), x, affine.trained)
         return self.g.like(node, self.into(x, affine.without_shift()), new)
@@ -203,7 +203,7 @@ class Absorber:
     def _rectifier(self, node: Node, affine: Affine) -> Value:
         require(not affine.shifts and (affine.scale > 0).all(), "only a positive factor can pass a Relu")
         require(is_moderate(affine.scale, node.outputs[0]), "the factor is too large or too small to move")
-        may_overflow = op(node) == "LeakyRelu" and dtype(operand(node)) == DataType.FLOAT16 and affine.scale.max() > 1
+        may_overflow = op(node) == "LeakyRelu" and dtype(operand(node)) == DataType.FLOAT16 and (affine.scale > 1).any()
         require(not may_overflow, "in float16 the factor could overflow what the slope has yet to shrink")
         return self.g.like(node, self.into(operand(node), affine))
 

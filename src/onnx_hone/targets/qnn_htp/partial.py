@@ -117,6 +117,7 @@ def _factored(dq: Node, g: Builder) -> Replacement:
     (codes, grid), readers = quantized_constant(weight), weight.consumers()
     require(needs_unit(grid) and grid.code_type.is_integer() and grid.code_type.bitwidth <= 16, "any operator takes it")
     require(grid.is_increasing and any(_refuses(reader, weight, g) for reader in readers), "its readers take it")
+    require(grid.scale.size, "it has no channels")
     sizes, largest = static_shape(codes), float(grid.scale.max())
     if grid.code_type.bitwidth < 8:  # Outside of a unit, the compiler fails on those.
         codes = g.computed(lambda array: array, codes, dtype=DataType.INT8, shape=sizes)
