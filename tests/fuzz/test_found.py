@@ -413,6 +413,7 @@ def test_a_cast_that_loaded_only_in_front_of_another_still_loads():
 
 
 def test_a_constant_without_channels_has_no_scales_to_factor_out():
-    text = """g (float[2,0] x) => (float[2,0] y) <float[0] s = {}, int8[0] none = {}> {
-        d = DequantizeLinear<axis = -1>(none, s, none) y = Add(x, d) }"""
+    text = """g (float[2,1] x, int64[1] end) => (float[?,0] y)
+        <float[0] s = {}, int8[0] none = {}, int64[1] start = {0}> {
+        d = DequantizeLinear<axis = -1>(none, s, none) t = Slice(x, start, end, start) y = Add(t, d) }"""
     assert not rewrite(parse(text, 21), target="qnn-htp").fired["factor_out_scales"]
